@@ -37,6 +37,9 @@ pub enum Error {
     /// The arguments ask for something impossible.
     #[error("{0}")]
     Usage(String),
+    /// The data directory is another cluster's. The text says whose, and what to do.
+    #[error("{0}")]
+    Stranger(String),
     /// Another server has the data directory.
     #[error("the data directory {} is in use by another process", .0.display())]
     Locked(PathBuf),
@@ -57,7 +60,7 @@ impl Error {
     /// The exit status for it: 2 for bad usage or input, otherwise 1.
     pub fn exit_status(&self) -> u8 {
         match self {
-            Self::Config(_) | Self::Usage(_) => 2,
+            Self::Config(_) | Self::Usage(_) | Self::Stranger(_) => 2,
             _ => 1,
         }
     }

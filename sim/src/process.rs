@@ -12,7 +12,7 @@ use caplab_env::{
     backend::{Alarm, Backend, Observer},
 };
 use caplab_faults::{Place, Random};
-use futures::future::LocalBoxFuture;
+use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
 use madsim::task::NodeId;
 use rand::RngCore;
 
@@ -34,6 +34,8 @@ pub(crate) struct Process {
     pub(crate) scheduler: Rc<Scheduler>,
     pub(crate) monitor: Rc<Monitor>,
     pub(crate) plants: Rc<[String]>,
+    /// Those who wait to hear that it should stop.
+    pub(crate) stop_handlers: RefCell<Vec<oneshot::Sender<()>>>,
 }
 
 impl Backend for Process {
@@ -65,6 +67,16 @@ impl Backend for Process {
 
     fn connect(&self, address: &Address) -> Io<Stream> {
         Box::pin(self.network.clone().connect(self.place, address.clone()))
+    }
+
+    fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {
+        let (handler, signal) = oneshot::channel();
+        self.stop_handlers.borrow_mut().push(handler);
+        Ok(Box::pin(signal.map(drop)))
+    }
+
+    fn descriptor_limit(&self) -> Option<u64> {
+        None
     }
 }
 

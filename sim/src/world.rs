@@ -168,6 +168,7 @@ impl World {
             scheduler: self.0.scheduler.clone(),
             monitor: self.monitor(),
             plants: self.0.plants.clone(),
+            stop_handlers: RefCell::default(),
         })
     }
 

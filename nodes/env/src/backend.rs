@@ -22,6 +22,8 @@ pub trait Backend {
     fn alarm(&self) -> Box<dyn Alarm>;
     fn listen(&self, address: &Address) -> io::Result<Listener>;
     fn connect(&self, address: &Address) -> Io<Stream>;
+    fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>>;
+    fn descriptor_limit(&self) -> Option<u64>;
     fn run_command(&self, _program: &str, _arguments: &[String]) -> io::Result<Stream> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -48,7 +50,22 @@ pub trait Socket {
         into: &mut BytesMut,
     ) -> Poll<io::Result<usize>>;
     fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
+    fn shutdown(&mut self) {}
     fn label(&mut self, _name: &'static str) {}
+    /// How full this socket has left its process's table of descriptors, if that has a limit.
+    fn descriptors(&self) -> Option<Descriptors> {
+        None
+    }
+}
+
+/// A process's file descriptors.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "a world fills it in")]
+pub struct Descriptors {
+    /// How many are taken.
+    pub used: u64,
+    /// How many it may have.
+    pub limit: u64,
 }
 
 /// The back end of a [`Disk`](crate::Disk).
@@ -81,6 +98,7 @@ pub trait OpenFile {
     fn read_at(&self, offset: u64, length: usize) -> Io<Bytes>;
     fn append(&self, bytes: Bytes) -> Io<()>;
     fn truncate(&self, size: u64) -> Io<()>;
+    fn reserve(&self, size: u64) -> Io<()>;
     fn sync(&self) -> Io<()>;
     fn append_and_sync(&self, bytes: Bytes) -> Io<()>;
 }

@@ -22,6 +22,7 @@ use crate::{Address, Env, Listener, frame};
 const LINGER: Duration = Duration::from_secs(10);
 /// The pause after a failed accept, which is usually a lack of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const LOOPBACK: &str = "127.0.0.1";
 /// Marks a key on the ready list as the end of its connection's linger.
 const EXPIRED: u64 = 1 << 63;
 
@@ -57,6 +58,9 @@ pub enum NetworkEvent {
     Received(ConnectionId),
     /// A [`backlog`](Connections::backlog) that the socket had pushed back on is now written.
     Drained(ConnectionId),
+    /// The peer of a connection that [may half-close](Connections::allow_half_close) has sent its
+    /// last byte. The inbox stays, and what is sent may still be read.
+    Ended(ConnectionId),
     /// The attempt failed, or the peer closed or reset the connection. It is gone.
     Closed(ConnectionId, io::Error),
 }
@@ -97,9 +101,36 @@ impl Connections {
 
     /// Listens on `address`. Beyond `limit` open connections, new ones are closed at once.
     pub fn listen(&mut self, address: &Address, limit: usize) -> io::Result<ListenerId> {
-        let listener = self.env.listen(address).map_err(|error| {
+        let listener = self.bind(address)?;
+        Ok(self.add_port(listener, limit))
+    }
+
+    /// Like [`listen`](Self::listen), for a port that only [peers](Listener::for_peers) use.
+    pub fn listen_for_peers(&mut self, address: &Address, limit: usize) -> io::Result<ListenerId> {
+        let listener = self.bind(address)?.for_peers();
+        Ok(self.add_port(listener, limit))
+    }
+
+    /// Makes a port take connections on 127.0.0.1 too, under the same limit, unless it does.
+    pub fn add_loopback(&mut self, listener: ListenerId) -> io::Result<()> {
+        let is_covered = |it: &&Address| matches!(it.host(), LOOPBACK | "0.0.0.0" | "::");
+        let Some(own) = self.local_address(listener).filter(|it| !is_covered(it)) else {
+            return Ok(());
+        };
+        let loopback = self.bind(&Address::new(LOOPBACK, own.port()))?;
+        let port = self.ports.get_mut(&listener.0).expect("it has an address");
+        port.listener.also(loopback);
+        port.waker.wake_by_ref();
+        Ok(())
+    }
+
+    fn bind(&self, address: &Address) -> io::Result<Listener> {
+        self.env.listen(address).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
-        })?;
+        })
+    }
+
+    fn add_port(&mut self, listener: Listener, limit: usize) -> ListenerId {
         let (key, waker) = self.new_source();
         let port = Port {
             listener,
@@ -107,7 +138,7 @@ impl Connections {
             room: limit,
         };
         self.ports.insert(key, port);
-        Ok(ListenerId(key))
+        ListenerId(key)
     }
 
     /// The address that `listener` is bound to.
@@ -193,6 +224,15 @@ impl Connections {
         }
     }
 
+    /// Lets the owner finish what the peer has sent. However the peer's input ends, also by a
+    /// reset, the event is then [`Ended`](NetworkEvent::Ended) and never `Closed`, and the owner
+    /// must close the connection itself. Once the peer is gone, what is sent to it is dropped.
+    pub fn allow_half_close(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.connections.get_mut(&id.0) {
+            connection.may_half_close = true;
+        }
+    }
+
     /// Closes a connection and drops its backlog. No event about it follows.
     pub fn close(&mut self, id: ConnectionId) {
         let accepted_by = self.connections.remove(&id.0).and_then(|it| it.accepted_by);
@@ -201,17 +241,17 @@ impl Connections {
         }
     }
 
-    /// Closes a connection once its backlog is written, or after ten seconds. No event follows.
+    /// Closes a connection once its backlog is written and the peer has closed too, or after ten
+    /// seconds. Input is dropped meanwhile, since closing on unread input would reset the
+    /// connection and could take the last answer with it. No event follows.
     pub fn close_after_flush(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.get_mut(&id.0).filter(|it| !it.closing) else {
             return;
         };
-        connection.write();
-        if connection.outbox.is_empty() {
+        connection.closing = true;
+        if connection.linger() {
             return self.close(id);
         }
-        connection.closing = true;
-        connection.reading = false;
         self.wake_after(LINGER, id.0 | EXPIRED);
     }
 
@@ -266,13 +306,13 @@ impl Connections {
         let Some(connection) = self.connections.get_mut(&id.0) else {
             return self.accept(key);
         };
-        let event = connection.step(id);
         if connection.closing {
-            if connection.outbox.is_empty() || key & EXPIRED != 0 {
+            if key & EXPIRED != 0 || connection.linger() {
                 self.close(id);
             }
             return None;
         }
+        let event = connection.step(id);
         match event {
             Some(NetworkEvent::Closed(..)) => self.close(id),
             // It may have more to say, but only after the others, and after a flush: a peer that

@@ -151,6 +151,13 @@ impl File {
         self.0.truncate(size)
     }
 
+    /// Lengthens the file to `size` with zeros, which this handle's appends then overwrite: its
+    /// own [`size`](Self::size) stays where they go. Every handle opened later, and
+    /// [`status`](Self::status), sees the whole length. It counts as a write.
+    pub fn reserve(&self, size: u64) -> Io<()> {
+        self.0.reserve(size)
+    }
+
     /// Makes durable the writes that completed before this call.
     ///
     /// After a failure an unknown part is durable, and a later sync reports success without

@@ -2,6 +2,8 @@
 
 use std::{future::poll_fn, io, pin::pin, rc::Rc, task::Poll, time::Duration};
 
+use futures::future::LocalBoxFuture;
+
 use crate::{
     Address, Disk, Instant, Instruments, Io, Listener, Stream, TimedOut, Timer, backend::Backend,
 };
@@ -90,6 +92,17 @@ impl Env {
     /// fails if the program did. Dropping the stream kills it. A simulated host has no programs.
     pub fn run_command(&self, program: &str, arguments: &[String]) -> io::Result<Stream> {
         self.backend.run_command(program, arguments)
+    }
+
+    /// Catches the request to stop from now on, and gives a future that ends when one comes: SIGTERM
+    /// or SIGINT, or the fault `stop`. A process that has not called this is simply killed.
+    pub fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {
+        self.backend.terminated()
+    }
+
+    /// How many files and sockets the process may have open, if there is a limit.
+    pub fn descriptor_limit(&self) -> Option<u64> {
+        self.backend.descriptor_limit()
     }
 
     /// The host's disk.

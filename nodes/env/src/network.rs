@@ -10,19 +10,48 @@ use bytes::BytesMut;
 
 use crate::{
     Address,
-    backend::{Acceptor, Socket},
+    backend::{Acceptor, Descriptors, Socket},
 };
 
+/// The descriptors that clients may not take. Peers may take half of them, and the other half is
+/// left for files and for the process's own calls.
+fn reserve(limit: u64) -> u64 {
+    (limit / 8).clamp(32, 1024)
+}
+
 /// A listening port. Dropping it refuses new connections.
+///
+/// It closes a new connection at once if that would leave the process short of descriptors, so
+/// that no crowd of clients can keep a server from opening its next file.
 pub struct Listener {
-    acceptor: Box<dyn Acceptor>,
+    acceptors: Vec<Box<dyn Acceptor>>,
     address: Address,
+    is_for_peers: bool,
+    /// So that a crowd is logged once, and not once for each of its members.
+    is_turning_away: bool,
 }
 
 impl Listener {
     /// Wraps a world's listener, bound to `address`.
     pub fn new(acceptor: Box<dyn Acceptor>, address: Address) -> Self {
-        Self { acceptor, address }
+        Self {
+            acceptors: vec![acceptor],
+            address,
+            is_for_peers: false,
+            is_turning_away: false,
+        }
+    }
+
+    /// The same port, for the cluster's own servers: they still get in when clients no longer do.
+    #[must_use]
+    pub fn for_peers(mut self) -> Self {
+        self.is_for_peers = true;
+        self
+    }
+
+    /// Takes the connections of `other` too.
+    pub fn also(&mut self, other: Self) {
+        self.acceptors.extend(other.acceptors);
     }
 
     /// The address that it is bound to, with the port that was picked for port 0.
@@ -32,7 +61,29 @@ impl Listener {
 
     /// Takes the next connection, if there is one.
     pub fn poll_accept(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Stream>> {
-        self.acceptor.poll_accept(context)
+        let accepted = self.acceptors.iter_mut().map(|it| it.poll_accept(context));
+        let Some(Poll::Ready(outcome)) = { accepted }.find(Poll::is_ready) else {
+            return Poll::Pending;
+        };
+        // A busy interface must not starve the others.
+        self.acceptors.rotate_left(1);
+        let stream = outcome?;
+        let is_short = |it: &Descriptors| {
+            it.used + reserve(it.limit) / if self.is_for_peers { 2 } else { 1 } > it.limit
+        };
+        let Some(Descriptors { limit, .. }) = stream.socket.descriptors().filter(is_short) else {
+            self.is_turning_away = false;
+            return Poll::Ready(Ok(stream));
+        };
+        if !std::mem::replace(&mut self.is_turning_away, true) {
+            tracing::warn!(
+                "{} turns connections away: this process is near its limit of {limit} open files, \
+                 which `ulimit -n` raises",
+                self.address
+            );
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
     }
 
     /// Waits for the next connection.
@@ -42,7 +93,8 @@ impl Listener {
 }
 
 /// One end of a connection. Bytes arrive in order, split anywhere. Dropping it closes the
-/// connection after what was written.
+/// connection after what was written, unless input is unread: then the peer gets a reset, and
+/// may miss the end of what was written.
 pub struct Stream {
     socket: Box<dyn Socket>,
     peer: Address,
@@ -83,6 +135,11 @@ impl Stream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.socket.poll_write(context, bytes)
+    }
+
+    /// Half-closes: the peer reads to the end of what was written, and can still answer.
+    pub fn shutdown(&mut self) {
+        self.socket.shutdown();
     }
 
     /// Waits for [`poll_read`](Self::poll_read).

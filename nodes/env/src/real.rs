@@ -7,6 +7,7 @@
 
 mod command;
 mod disk;
+mod names;
 mod network;
 
 use std::{
@@ -26,6 +27,7 @@ use futures::{
     future::{Either, LocalBoxFuture, select},
 };
 use rand::{RngCore, SeedableRng, rngs::StdRng};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -37,8 +39,10 @@ use crate::{
 pub const ROLE_LOG_TARGET: &str = "caplab::role";
 
 /// Runs `main` on this thread with a real [`Env`]. Its other tasks end with it, and a panic in
-/// any of them unwinds out of this call.
+/// any of them unwinds out of this call. It raises the process's soft limit of open files to the
+/// hard one.
 pub fn run<F: Future>(main: impl FnOnce(Env) -> F) -> io::Result<F::Output> {
+    raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(8)
@@ -60,6 +64,21 @@ pub fn run<F: Future>(main: impl FnOnce(Env) -> F) -> io::Result<F::Output> {
         }
     });
     Ok(output)
+}
+
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: limit.maximum,
+        ..limit
+    };
+    if let Err(error) = setrlimit(Resource::Nofile, raised) {
+        tracing::warn!("cannot raise the limit of open files: {error}");
+    }
+}
+
+fn descriptor_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
 }
 
 /// Catches SIGTERM and SIGINT from now on, and gives a future that ends at the first of them.
@@ -118,6 +137,14 @@ impl Backend for RealWorld {
 
     fn connect(&self, address: &Address) -> Io<Stream> {
         Box::pin(network::connect(address.clone()))
+    }
+
+    fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {
+        Ok(Box::pin(terminated()?))
+    }
+
+    fn descriptor_limit(&self) -> Option<u64> {
+        descriptor_limit()
     }
 
     fn run_command(&self, program: &str, arguments: &[String]) -> io::Result<Stream> {

@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::identity::ClusterId;
+
 /// A reason not to go on using a journal or a data directory.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -43,6 +45,20 @@ pub enum Error {
         found: String,
         /// Who asked for it.
         wanted: String,
+    },
+    /// One cluster's directory was copied over another's. Nothing in it was changed.
+    #[error(
+        "{} holds files of both cluster {first} and cluster {second}: empty it, and restore one \
+         backup into it or let its peers fill it",
+        path.display()
+    )]
+    MixedClusters {
+        /// The data directory.
+        path: PathBuf,
+        /// One of the clusters.
+        first: ClusterId,
+        /// The other.
+        second: ClusterId,
     },
 }
 

@@ -21,6 +21,7 @@
 mod error;
 pub mod files;
 mod group;
+pub mod identity;
 mod instruments;
 mod journal;
 mod manifest;

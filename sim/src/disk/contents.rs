@@ -1,6 +1,6 @@
 //! A file's bytes: what reads see, and what the disk would hold if the power went now.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, ops::Range, rc::Rc};
 
 use caplab_faults::Random;
 use rand::{Rng, RngCore};
@@ -33,6 +33,7 @@ impl Fate {
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     length: usize,
+    reserved: usize,
     truncations: usize,
 }
 
@@ -45,6 +46,10 @@ pub(super) struct Contents {
     bytes: Vec<u8>,
     /// How many of `bytes` the page cache takes to be on the disk.
     synced: usize,
+    /// The file's length, where that is more than that of `bytes`. The rest is zeros.
+    reserved: usize,
+    /// The same, as the disk has it.
+    reserved_on_disk: usize,
     /// What the disk holds after those: the part that an unsynced truncation cut off.
     cut_off: Vec<u8>,
     /// The size after each truncation so far.
@@ -54,19 +59,32 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
+    pub(super) fn length(&self) -> usize {
+        self.bytes.len().max(self.reserved)
+    }
+
+    pub(super) fn read(&self, range: Range<usize>) -> Vec<u8> {
+        let mut bytes = vec![0; range.end.min(self.length()).saturating_sub(range.start)];
+        copy_from(&self.bytes, range.start, &mut bytes);
+        bytes
     }
 
     pub(super) fn synced(&self) -> usize {
         self.synced
     }
 
-    pub(super) fn append(&mut self, bytes: &[u8]) {
+    /// Writes at `offset`, beyond which nothing is written yet. A gap before it reads as zeros.
+    pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self.bytes.resize(offset.max(self.bytes.len()), 0);
         self.bytes.extend_from_slice(bytes);
     }
 
+    pub(super) fn reserve(&mut self, size: usize) {
+        self.reserved = self.reserved.max(size);
+    }
+
     pub(super) fn truncate(&mut self, size: usize) {
+        self.reserved = self.reserved.min(size);
         if size < self.synced {
             self.forget_cache();
             self.cut_off
@@ -80,6 +98,7 @@ impl Contents {
     pub(super) fn extent(&self) -> Extent {
         Extent {
             length: self.bytes.len(),
+            reserved: self.reserved,
             truncations: self.truncations.len(),
         }
     }
@@ -87,6 +106,12 @@ impl Contents {
     pub(super) fn sync(&mut self, extent: Extent) {
         let since = &self.truncations[extent.truncations..];
         let covered = since.iter().copied().fold(extent.length, usize::min);
+        self.reserved_on_disk = match since.is_empty() {
+            true => extent
+                .reserved
+                .max(self.reserved_on_disk.min(self.reserved)),
+            false => self.reserved_on_disk,
+        };
         let gained = covered.saturating_sub(self.synced);
         self.synced += gained;
         if since.is_empty() {
@@ -100,7 +125,9 @@ impl Contents {
     pub(super) fn fail_sync(&mut self, extent: Extent, random: &mut Random) {
         let start = self.synced;
         let mut on_disk = self.unsynced_after(Fate::draw(random), random);
+        let reserved_on_disk = self.reserved_on_disk;
         self.sync(extent);
+        self.reserved_on_disk = reserved_on_disk;
         on_disk.resize(self.synced - start, 0);
         self.unwritten.push((start, on_disk));
     }
@@ -116,6 +143,15 @@ impl Contents {
         self.forget_cache();
         // A client outlives its host's power, and its sync in flight must not vouch for lost bytes.
         self.truncations.push(self.synced);
+        if self.reserved != self.reserved_on_disk {
+            let is_kept = fate == Fate::AllKept || (fate != Fate::AllLost && random.random());
+            self.reserved = if is_kept {
+                self.reserved
+            } else {
+                self.reserved_on_disk
+            };
+            self.reserved_on_disk = self.reserved;
+        }
         if self.synced < self.bytes.len() || !self.cut_off.is_empty() {
             let tail = self.unsynced_after(fate, random);
             self.bytes.splice(self.synced.., tail);

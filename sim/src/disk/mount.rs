@@ -1,6 +1,7 @@
 //! A process's view of its host's drive: the back end of `Disk` and `File`.
 
 use std::{
+    cell::Cell,
     io,
     path::{Path, PathBuf},
     rc::Rc,
@@ -25,6 +26,7 @@ enum Operation {
     Append,
     Truncate,
     Sync,
+    Reserve,
 }
 
 #[derive(Clone)]
@@ -85,18 +87,27 @@ impl Mount {
     fn file(&self, inode: Inode) -> File {
         inode.borrow_mut().forget_cache();
         let mount = self.clone();
-        File::new(Rc::new(Handle { mount, inode }))
+        let opened = Rc::new(Opened {
+            inode,
+            position: Cell::new(None),
+        });
+        File::new(Rc::new(Handle { mount, opened }))
     }
 
-    fn append(&self, inode: &Inode, bytes: &[u8]) -> io::Result<()> {
-        inode.borrow_mut().modified = self.drive.clock.now();
-        if self.drive.full.get() == 0 || bytes.is_empty() {
-            inode.borrow_mut().append(bytes);
-            return Ok(());
+    fn append(&self, opened: &Opened, bytes: &[u8]) -> io::Result<()> {
+        let room = match self.drive.full.get() == 0 || bytes.is_empty() {
+            true => bytes.len(),
+            false => self.drive.random.borrow_mut().random_range(0..bytes.len()),
+        };
+        let end = opened.end();
+        let mut contents = opened.inode.borrow_mut();
+        contents.modified = self.drive.clock.now();
+        contents.write(end, &bytes[..room]);
+        opened.position.update(|it| it.map(|_| end + room));
+        match room == bytes.len() {
+            true => Ok(()),
+            false => Err(io::ErrorKind::StorageFull.into()),
         }
-        let room = self.drive.random.borrow_mut().random_range(0..bytes.len());
-        inode.borrow_mut().append(&bytes[..room]);
-        Err(io::ErrorKind::StorageFull.into())
     }
 }
 
@@ -227,13 +238,27 @@ impl FileSystem for Mount {
 
 struct Handle {
     mount: Mount,
+    opened: Rc<Opened>,
+}
+
+struct Opened {
     inode: Inode,
+    /// Where appends go, once the handle has reserved room beyond that.
+    position: Cell<Option<usize>>,
+}
+
+impl Opened {
+    fn end(&self) -> usize {
+        let length = || self.inode.borrow().length();
+        self.position.get().unwrap_or_else(length)
+    }
 }
 
 impl Handle {
     /// Starts a sync, which covers `appended` among the rest.
     fn start_sync(&self, appended: &[u8]) -> Io<()> {
-        let (inode, extent) = (self.inode.clone(), self.inode.borrow().extent());
+        let inode = self.opened.inode.clone();
+        let extent = inode.borrow().extent();
         self.mount.happened(Happening::Sync);
         self.mount.start(Operation::Sync, appended, move |mount| {
             let outcome = mount.drive.roll_for_error(true);
@@ -250,45 +275,54 @@ impl Handle {
 
 impl OpenFile for Handle {
     fn size(&self) -> u64 {
-        self.inode.borrow().bytes().len() as u64
+        self.opened.end() as u64
     }
 
     fn status(&self) -> Io<FileStatus> {
-        let inode = self.inode.clone();
+        let inode = self.opened.inode.clone();
         self.mount.start(Operation::Names, &[], move |_| {
             let mut contents = inode.borrow_mut();
             contents.forget_cache();
-            let (size, modified) = (
-                contents.bytes().len(),
-                Duration::from_nanos(contents.modified),
-            );
+            let (size, modified) = (contents.length(), Duration::from_nanos(contents.modified));
             Ok(FileStatus::new(contents.number, size as u64, modified))
         })
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Io<Bytes> {
-        let inode = self.inode.clone();
+        let opened = self.opened.clone();
         self.mount
             .start(Operation::Read, &offset.to_le_bytes(), move |_| {
-                let contents = inode.borrow();
-                let rest = contents.bytes().get(offset as usize..).unwrap_or_default();
-                Ok(Bytes::copy_from_slice(&rest[..length.min(rest.len())]))
+                let start = offset as usize;
+                let end = opened.end().min(start.saturating_add(length));
+                Ok(opened.inode.borrow().read(start..end).into())
             })
     }
 
     fn append(&self, bytes: Bytes) -> Io<()> {
-        let (inode, kept) = (self.inode.clone(), bytes.clone());
+        let (opened, kept) = (self.opened.clone(), bytes.clone());
         self.mount.start(Operation::Append, &bytes, move |mount| {
-            mount.append(&inode, &kept)
+            mount.append(&opened, &kept)
         })
     }
 
     fn truncate(&self, size: u64) -> Io<()> {
-        let inode = self.inode.clone();
+        let opened = self.opened.clone();
         self.mount
             .start(Operation::Truncate, &size.to_le_bytes(), move |mount| {
-                inode.borrow_mut().truncate(size as usize);
+                let size = opened.end().min(size as usize);
+                opened.inode.borrow_mut().truncate(size);
+                opened.position.update(|it| it.map(|_| size));
                 mount.happened(Happening::Truncate);
+                Ok(())
+            })
+    }
+
+    fn reserve(&self, size: u64) -> Io<()> {
+        let opened = self.opened.clone();
+        self.mount
+            .start(Operation::Reserve, &size.to_le_bytes(), move |_| {
+                opened.position.set(Some(opened.end()));
+                opened.inode.borrow_mut().reserve(size as usize);
                 Ok(())
             })
     }
@@ -299,7 +333,7 @@ impl OpenFile for Handle {
 
     /// The bytes reach the page cache at once, so that the pair costs one timer.
     fn append_and_sync(&self, bytes: Bytes) -> Io<()> {
-        match self.mount.append(&self.inode, &bytes) {
+        match self.mount.append(&self.opened, &bytes) {
             Ok(()) => self.start_sync(&bytes),
             Err(error) => self.mount.start(Operation::Append, &bytes, |_| Err(error)),
         }

@@ -27,6 +27,8 @@ struct Side {
     writer: Sleeper,
     /// It was closed, or its process died.
     gone: bool,
+    /// It has sent its last byte.
+    shut: bool,
     /// Whether a partition holds what it sends.
     cut: bool,
 }
@@ -60,6 +62,25 @@ impl Connection {
             let arrives = self.arrival(network, side, time);
             self.sides[side].pipe.push(arrives, load);
             self.alert(network, side);
+        }
+    }
+
+    fn shut(&mut self, network: &Network, side: usize) {
+        if !std::mem::replace(&mut self.sides[side].shut, true) {
+            self.signal(network, side, network.clock.now(), Load::Close);
+        }
+    }
+
+    /// Closes `side`'s socket. Unread input makes that a reset, which overtakes what is unsent.
+    fn close(&mut self, network: &Network, side: usize) {
+        let now = network.clock.now();
+        self.sides[side].gone = true;
+        if self.sides[1 - side].pipe.has_data(now) {
+            self.lose_unsent(network, side);
+            self.signal(network, side, now, Load::Reset);
+        } else {
+            self.shut(network, side);
+            self.answer_strays(network, side);
         }
     }
 
@@ -193,6 +214,7 @@ impl End {
             pipe: Pipe::default(),
             writer: Sleeper::default(),
             gone: false,
+            shut: false,
             cut: false,
         };
         let connection = Rc::new(RefCell::new(Connection {
@@ -248,6 +270,9 @@ impl Socket for End {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         }
         let own = &mut connection.sides[self.side];
+        if own.shut {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
         let room = network.hardware.socket_buffer - own.pipe.unread();
         if room == 0 {
             own.writer.set_waker(context.waker());
@@ -259,6 +284,15 @@ impl Socket for End {
             connection.write(network, self.side, &bytes[..length]);
         }
         Poll::Ready(Ok(length))
+    }
+
+    fn shutdown(&mut self) {
+        let (network, side) = (&*self.network, self.side);
+        let connection = &mut *self.connection.borrow_mut();
+        if !connection.sides[side].gone {
+            connection.shut(network, side);
+            connection.answer_strays(network, 1 - side);
+        }
     }
 
     fn label(&mut self, name: &'static str) {
@@ -276,9 +310,8 @@ impl Drop for End {
         let connection = &mut *self.connection.borrow_mut();
         connection.sides[1 - side].pipe.reader = Sleeper::default();
         connection.sides[side].writer = Sleeper::default();
-        if !std::mem::replace(&mut connection.sides[side].gone, true) {
-            connection.signal(network, side, network.clock.now(), Load::Close);
-            connection.answer_strays(network, side);
+        if !connection.sides[side].gone {
+            connection.close(network, side);
         }
         connection.ends -= 1;
         if connection.ends == 0 {

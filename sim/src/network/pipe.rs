@@ -72,6 +72,12 @@ impl Pipe {
         length
     }
 
+    /// Whether data has arrived that is not read.
+    pub(super) fn has_data(&self, now: u64) -> bool {
+        let is_data = |it: &Packet| it.arrives <= now && matches!(it.load, Load::Data(_));
+        self.packets.front().is_some_and(is_data)
+    }
+
     /// Sees that the reader is woken for the next packet.
     pub(super) fn alert_reader(&mut self, clock: &Clock) {
         if let Some(next) = self.packets.front().filter(|it| it.arrives > clock.now()) {

@@ -29,6 +29,11 @@ pub(super) struct Connection {
     pub(super) blocked: bool,
     /// The owner has let go, and the connection lives only to finish writing.
     pub(super) closing: bool,
+    pub(super) may_half_close: bool,
+    /// The peer has sent its last byte.
+    input_ended: bool,
+    /// Our own side is shut.
+    output_ended: bool,
     write_error: Option<io::Error>,
 }
 
@@ -43,6 +48,9 @@ impl Connection {
             reading: true,
             blocked: false,
             closing: false,
+            may_half_close: false,
+            input_ended: false,
+            output_ended: false,
             write_error: None,
         }
     }
@@ -79,11 +87,16 @@ impl Connection {
     pub(super) fn step(&mut self, id: ConnectionId) -> Option<NetworkEvent> {
         if self.blocked {
             self.write();
-            if self.outbox.is_empty() && self.write_error.is_none() {
+            if self.outbox.is_empty() && (self.write_error.is_none() || self.input_ended) {
                 self.blocked = false;
                 return Some(NetworkEvent::Drained(id));
             }
         }
+        if self.input_ended {
+            return None;
+        }
+        // What a peer sent before it went away is bounded by the socket's buffer.
+        let reading = self.reading || (self.may_half_close && self.write_error.is_some());
         let mut context = Context::from_waker(&self.waker);
         let read = match &mut self.link {
             Link::Connecting(attempt) => {
@@ -99,7 +112,7 @@ impl Connection {
                     Err(error) => NetworkEvent::Closed(id, error),
                 });
             }
-            Link::Open(stream) if self.reading => stream.poll_read(&mut context, &mut self.inbox),
+            Link::Open(stream) if reading => stream.poll_read(&mut context, &mut self.inbox),
             Link::Open(_) => Poll::Pending,
         };
         let error = match read {
@@ -108,6 +121,41 @@ impl Connection {
             Poll::Ready(Err(error)) => error,
             Poll::Pending => self.write_error.take()?,
         };
-        Some(NetworkEvent::Closed(id, error))
+        if !self.may_half_close {
+            return Some(NetworkEvent::Closed(id, error));
+        }
+        self.input_ended = true;
+        Some(NetworkEvent::Ended(id))
+    }
+
+    /// Makes progress on a connection that the owner has let go of, and says whether it is done.
+    pub(super) fn linger(&mut self) -> bool {
+        self.write();
+        let mut context = Context::from_waker(&self.waker);
+        let stream = match &mut self.link {
+            Link::Open(stream) => stream,
+            Link::Connecting(_) if self.outbox.is_empty() => return true,
+            Link::Connecting(attempt) => {
+                return match attempt.as_mut().poll(&mut context) {
+                    Poll::Ready(Ok(stream)) => {
+                        self.link = Link::Open(stream);
+                        self.linger()
+                    }
+                    outcome => outcome.is_ready(),
+                };
+            }
+        };
+        if self.outbox.is_empty() && !std::mem::replace(&mut self.output_ended, true) {
+            stream.shutdown();
+        }
+        if !self.input_ended {
+            self.inbox.clear();
+            match stream.poll_read(&mut context, &mut self.inbox) {
+                Poll::Ready(Ok(1..)) => self.waker.wake_by_ref(),
+                Poll::Ready(_) => self.input_ended = true,
+                Poll::Pending => {}
+            }
+        }
+        self.write_error.is_some() || (self.input_ended && self.output_ended)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::{
     fs,
-    io::{self, Write},
+    io::{self, Seek, SeekFrom, Write},
     os::unix::fs::{FileExt, MetadataExt},
     path::Path,
     rc::Rc,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -60,7 +60,11 @@ fn open_with(
     let opening = on_path(path, move |path| {
         let file = open(path)?;
         let size = file.metadata()?.len().into();
-        Ok(RealFile(Arc::new(Shared { file, size })))
+        Ok(RealFile(Arc::new(Shared {
+            file,
+            size,
+            has_reserved: false.into(),
+        })))
     });
     Box::pin(async move { Ok(File::new(Rc::new(opening.await?))) })
 }
@@ -148,6 +152,8 @@ struct RealFile(Arc<Shared>);
 struct Shared {
     file: fs::File,
     size: AtomicU64,
+    /// Appends go to the descriptor's position, since the end of the file lies beyond it.
+    has_reserved: AtomicBool,
 }
 
 impl Shared {
@@ -164,8 +170,11 @@ impl Shared {
 
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         if let Err(error) = (&self.file).write_all(bytes) {
-            self.size
-                .store(self.file.metadata()?.len(), Ordering::Release);
+            let end = match self.has_reserved.load(Ordering::Acquire) {
+                true => (&self.file).stream_position()?,
+                false => self.file.metadata()?.len(),
+            };
+            self.size.store(end, Ordering::Release);
             return Err(error);
         }
         self.size.fetch_add(bytes.len() as u64, Ordering::Release);
@@ -191,7 +200,9 @@ impl OpenFile for RealFile {
     fn status(&self) -> Io<FileStatus> {
         self.with(|shared| {
             let found = shared.file.metadata()?;
-            shared.size.store(found.len(), Ordering::Release);
+            if !shared.has_reserved.load(Ordering::Acquire) {
+                shared.size.store(found.len(), Ordering::Release);
+            }
             let modified = found.modified()?.duration_since(std::time::UNIX_EPOCH);
             Ok(FileStatus::new(
                 found.ino(),
@@ -218,8 +229,21 @@ impl OpenFile for RealFile {
         let size = size.min(self.size());
         self.with(move |shared| {
             shared.file.set_len(size)?;
+            (&shared.file).seek(SeekFrom::Start(size))?;
             shared.size.store(size, Ordering::Release);
             Ok(())
+        })
+    }
+
+    fn reserve(&self, size: u64) -> Io<()> {
+        let end = self.size();
+        self.with(move |shared| {
+            if !shared.has_reserved.swap(true, Ordering::AcqRel) {
+                rustix::fs::fcntl_setfl(&shared.file, OFlags::empty())?;
+                (&shared.file).seek(SeekFrom::Start(end))?;
+            }
+            let length = shared.file.metadata()?.len();
+            shared.file.set_len(size.max(length))
         })
     }
 

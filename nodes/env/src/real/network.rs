@@ -2,11 +2,14 @@
 
 use std::{
     io,
+    os::fd::AsRawFd,
     pin::{Pin, pin},
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::{BufMut, BytesMut};
+use rustix::net::{Shutdown, sockopt};
 use tokio::{
     io::{AsyncReadExt, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -14,11 +17,15 @@ use tokio::{
 
 use crate::{
     Address, Listener, Stream,
-    backend::{Acceptor, Socket},
+    backend::{Acceptor, Descriptors, Socket},
 };
 
 const SMALLEST_READ: usize = 4 << 10;
 const LARGEST_READ: usize = 128 << 10;
+/// With these, a silent connection whose peer has vanished ends after two minutes.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEPALIVE_PROBES: u32 = 6;
 
 pub(super) fn listen(address: &Address) -> io::Result<Listener> {
     let listener = std::net::TcpListener::bind((address.host(), address.port()))?;
@@ -31,12 +38,16 @@ pub(super) fn listen(address: &Address) -> io::Result<Listener> {
 }
 
 pub(super) async fn connect(address: Address) -> io::Result<Stream> {
-    let stream = TcpStream::connect((address.host(), address.port())).await?;
+    let stream = TcpStream::connect(&*super::names::resolve(&address).await?).await?;
     wrap(stream, address)
 }
 
 fn wrap(stream: TcpStream, peer: Address) -> io::Result<Stream> {
     stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(&stream, true)?;
+    sockopt::set_tcp_keepidle(&stream, KEEPALIVE_IDLE)?;
+    sockopt::set_tcp_keepintvl(&stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepcnt(&stream, KEEPALIVE_PROBES)?;
     let socket = RealSocket {
         stream,
         read_size: SMALLEST_READ,
@@ -73,5 +84,18 @@ impl Socket for RealSocket {
 
     fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn shutdown(&mut self) {
+        // It fails only on a connection that has ended, which the next read reports.
+        let _ = rustix::net::shutdown(&self.stream, Shutdown::Write);
+    }
+
+    /// The system gives out the lowest free number, so all below this socket's are taken.
+    fn descriptors(&self) -> Option<Descriptors> {
+        Some(Descriptors {
+            used: u64::from(self.stream.as_raw_fd().unsigned_abs()) + 1,
+            limit: super::descriptor_limit()?,
+        })
     }
 }
