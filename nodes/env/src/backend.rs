@@ -2,7 +2,9 @@
 
 use std::{
     io,
-    path::Path,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -68,6 +70,9 @@ pub struct Descriptors {
     pub limit: u64,
 }
 
+/// Says whether a path, given first, may lead to the second, which has no symbolic link in it.
+pub type Permit = Arc<dyn Fn(&Path, &Path) -> bool + Send + Sync>;
+
 /// The back end of a [`Disk`](crate::Disk).
 #[expect(missing_docs, reason = "documented on the handle")]
 pub trait FileSystem {
@@ -86,6 +91,13 @@ pub trait FileSystem {
         Box::pin(std::future::ready(Ok(u64::MAX)))
     }
     fn boot(&self) -> Option<u64> {
+        None
+    }
+    fn resolve(&self, path: &Path) -> Io<PathBuf> {
+        Box::pin(std::future::ready(Ok(path.to_owned())))
+    }
+    /// A world without symbolic links gives `None`.
+    fn confined(&self, _permit: Permit) -> Option<Rc<dyn FileSystem>> {
         None
     }
 }

@@ -4,15 +4,29 @@
 //! its name by [`Disk::sync_directory`]. Poll an operation's future to its end; one that is
 //! dropped early may or may not take effect.
 
-use std::{io, path::Path, rc::Rc, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::future::LocalBoxFuture;
+use rustix::io::Errno;
 
 use crate::backend::{FileSystem, OpenFile};
 
 /// An I/O operation in progress. It borrows nothing, so a driver can keep it between polls.
 pub type Io<T> = LocalBoxFuture<'static, io::Result<T>>;
+
+/// Whether an operation failed only because no more files can be open, and so can be tried again.
+pub fn lacks_descriptors(error: &io::Error) -> bool {
+    let cause = error.get_ref().and_then(|it| it.source()?.downcast_ref());
+    let number = Errno::from_io_error(cause.unwrap_or(error));
+    matches!(number, Some(Errno::MFILE | Errno::NFILE))
+}
 
 /// A host's disk. Cheap to clone.
 #[derive(Clone)]
@@ -81,6 +95,21 @@ impl Disk {
     /// same, no power loss has taken what an earlier process left unsynced.
     pub fn boot(&self) -> Option<u64> {
         self.0.boot()
+    }
+
+    /// `path` with each symbolic link to a directory replaced by its target. It need not exist.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Io<PathBuf> {
+        self.0.resolve(path.as_ref())
+    }
+
+    /// This disk, with symbolic links followed only where `permit` agrees. At each operation it gets
+    /// the path that was asked for and the one that this leads to, and no link that appears later
+    /// changes the outcome. A refusal is [`io::ErrorKind::CrossesDevices`]. A simulated disk has
+    /// no links, and never asks.
+    #[must_use]
+    pub fn confined(&self, permit: impl Fn(&Path, &Path) -> bool + Send + Sync + 'static) -> Self {
+        let confined = self.0.confined(Arc::new(permit));
+        confined.map_or_else(|| self.clone(), Self)
     }
 
     /// Reads a whole file.

@@ -110,6 +110,15 @@ impl Env {
         &self.disk
     }
 
+    /// The same world with another view of its disk, such as a [confined](Disk::confined) one.
+    #[must_use]
+    pub fn with_disk(&self, disk: Disk) -> Self {
+        Self {
+            disk,
+            ..self.clone()
+        }
+    }
+
     /// Where the process reports its role and progress.
     pub fn instruments(&self) -> &Instruments {
         &self.instruments

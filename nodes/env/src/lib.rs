@@ -20,7 +20,7 @@ mod time;
 
 pub use address::{Address, AddressError};
 pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent, ReadyList};
-pub use disk::{Disk, File, FileStatus, Io};
+pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};
 pub use env::Env;
 pub use instruments::{Bug, Instruments, Probe, Role};
 pub use network::{Listener, Stream};

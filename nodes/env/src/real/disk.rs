@@ -1,10 +1,12 @@
 //! Real files. Each call blocks a pool thread, never the node's.
 
+mod confined;
+
 use std::{
     fs,
     io::{self, Seek, SeekFrom, Write},
     os::unix::fs::{FileExt, MetadataExt},
-    path::Path,
+    path::{Path, PathBuf},
     rc::Rc,
     sync::{
         Arc,
@@ -17,12 +19,19 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::{
     File, FileStatus, Io,
-    backend::{FileSystem, OpenFile},
+    backend::{FileSystem, OpenFile, Permit},
 };
 
 fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Io<T> {
     let task = tokio::task::spawn_blocking(work);
     Box::pin(async move { task.await? })
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {source}", path.display())]
+struct PathError {
+    path: PathBuf,
+    source: io::Error,
 }
 
 /// Runs `work` on `path`, and names the path in its error.
@@ -32,8 +41,7 @@ fn on_path<T: Send + 'static>(
 ) -> Io<T> {
     let path = path.to_owned();
     blocking(move || {
-        work(&path)
-            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+        work(&path).map_err(|source| io::Error::new(source.kind(), PathError { path, source }))
     })
 }
 
@@ -45,12 +53,35 @@ fn open(path: &Path, create: bool) -> Io<File> {
     open_with(path, move |path| {
         let mut options = fs::OpenOptions::new();
         let file = options.read(true).append(true).create(create).open(path)?;
-        // ext4 writes a file out on closing if it was ever cut to nothing, even from nothing.
-        if create && file.metadata()?.len() > 0 {
-            file.set_len(0)?;
-        }
-        Ok(file)
+        if create { emptied(file) } else { Ok(file) }
     })
+}
+
+fn emptied(file: fs::File) -> io::Result<fs::File> {
+    // ext4 writes a file out on closing if it was ever cut to nothing, even from nothing.
+    if file.metadata()?.len() > 0 {
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
+fn regular(file: fs::File) -> io::Result<fs::File> {
+    match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            "not a regular file",
+        )),
+    }
+}
+
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let directory = path.ancestors().find(|it| it.is_dir()).unwrap_or(&path);
+    let rest = path.iter().skip(directory.iter().count());
+    let mut real = fs::canonicalize(directory)?;
+    real.extend(rest);
+    Ok(real)
 }
 
 fn open_with(
@@ -103,14 +134,7 @@ impl FileSystem for RealDisk {
         open_with(path, |path| {
             // Opening a named pipe would otherwise hold a pool thread until someone writes to it.
             let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file = fs::File::from(rustix::fs::open(path, flags, Mode::empty())?);
-            match file.metadata()?.is_file() {
-                true => Ok(file),
-                false => Err(io::Error::new(
-                    io::ErrorKind::InvalidInput,
-                    "not a regular file",
-                )),
-            }
+            regular(rustix::fs::open(path, flags, Mode::empty())?.into())
         })
     }
 
@@ -144,6 +168,14 @@ impl FileSystem for RealDisk {
 
     fn sync_directory(&self, directory: &Path) -> Io<()> {
         on_path(directory, sync_directory)
+    }
+
+    fn resolve(&self, path: &Path) -> Io<PathBuf> {
+        on_path(path, resolve)
+    }
+
+    fn confined(&self, permit: Permit) -> Option<Rc<dyn FileSystem>> {
+        Some(Rc::new(confined::ConfinedDisk(permit)))
     }
 }
 
