@@ -2,20 +2,21 @@
 //! older than what it had reported as safe.
 
 use std::{
-    cell::RefCell, collections::VecDeque, future::poll_fn, rc::Rc, task::Poll, time::Duration,
+    cell::RefCell, collections::VecDeque, future::poll_fn, io, rc::Rc, task::Poll, time::Duration,
 };
 
 use caplab_env::Env;
 use caplab_faults::{Fault, Kind, Start, Strike, Target, Topology};
 use caplab_journal::{
-    Event, Journal, Record, Ticket,
+    Event, Journal, Record, Recovery, Ticket,
     files::{self, Stored},
 };
 use caplab_sim::{Options, Stage, Trace, World, simulate};
 use proptest::{
     collection::vec,
+    option,
     prelude::*,
-    sample::select,
+    sample::{Index, select},
     strategy::ValueTree,
     test_runner::{RngSeed, TestRunner},
 };
@@ -35,12 +36,25 @@ enum Step {
 }
 
 #[derive(Clone, Debug)]
+enum Blow {
+    Fault(Kind),
+    /// One file loses its tail, whether or not the journal runs.
+    Truncate {
+        /// Which of the journal's files; or else its last segment.
+        file: Option<Index>,
+        size: Index,
+        /// The size is rounded down to a multiple of this.
+        unit: usize,
+    },
+}
+
+#[derive(Clone, Debug)]
 struct Case {
     seed: u64,
     options: caplab_journal::Options,
     steps: Vec<Step>,
     /// Each fault, after so many microseconds.
-    faults: Vec<(u64, Kind)>,
+    faults: Vec<(u64, Blow)>,
 }
 
 fn cases() -> impl Strategy<Value = Case> {
@@ -58,28 +72,31 @@ fn cases() -> impl Strategy<Value = Case> {
         Kind::DiskError,
         Kind::DiskFull,
     ];
-    let faults = vec((0..30_000u64, select(kinds.to_vec())), 1..8);
+    let fault = select(kinds.to_vec()).prop_map(Blow::Fault);
+    let faults = vec((0..30_000u64, fault), 1..8);
+    let units = select(vec![1, 512, 1024, usize::MAX]);
+    let truncate = (option::weighted(0.3, any::<Index>()), any::<Index>(), units)
+        .prop_map(|(file, size, unit)| Blow::Truncate { file, size, unit });
+    let harm = prop_oneof![Just(Blow::Fault(Kind::BitRot)), truncate];
+    let harm = option::weighted(0.7, (any::<Index>(), (0..60_000u64, harm)));
     let sizes = (select(vec![1, 4096, 1 << 20]), 0..5);
-    (
-        any::<u64>(),
-        sizes,
-        vec(step, 0..150),
-        faults,
-        any::<bool>(),
-    )
-        .prop_map(|(seed, (segment_bytes, mode), steps, mut faults, rot)| {
+    (any::<u64>(), sizes, vec(step, 0..150), faults, harm).prop_map(
+        |(seed, (segment_bytes, mode), steps, mut faults, harm)| {
             let mut options = caplab_journal::Options::default();
             (options.segment_bytes, options.sync) = (segment_bytes, mode < 2);
             options.lazy = mode == 4;
-            faults.extend(rot.then_some((20_000, Kind::BitRot)));
-            faults.push((1000, Kind::PowerLoss));
+            if let Some((position, harm)) = harm {
+                faults.insert(position.index(faults.len() + 1), harm);
+            }
+            faults.push((1000, Blow::Fault(Kind::PowerLoss)));
             Case {
                 seed,
                 options,
                 steps,
                 faults,
             }
-        })
+        },
+    )
 }
 
 /// A journal's content. Each record's tag is the number of the state that it made.
@@ -112,6 +129,8 @@ struct Model {
     /// Every state so far, and the earliest that recovery may give.
     states: Vec<State>,
     safe: usize,
+    /// The same, so long as nothing unsynced was lost.
+    written: usize,
     /// The state in which the file was last saved for certain.
     saved: usize,
     rotten: bool,
@@ -133,7 +152,8 @@ impl Model {
             let kept = found.iter().filter(|it| it.0 > state.dropped);
             state.last() == last && kept.map(|it| &it.1).eq(&state.records)
         };
-        let mut states = self.states[self.safe.max(saved)..].to_vec();
+        let written = if self.lost_unsynced { 0 } else { self.written };
+        let mut states = self.states[self.safe.max(saved).max(written)..].to_vec();
         if lazy {
             // Its drops can outlast the appends that came before them.
             let dropped = states.iter().map(|it| it.dropped).max().unwrap();
@@ -229,9 +249,10 @@ async fn live(
             if let (Event::Done { ticket }, false) = (event, options.lazy) {
                 model.saved = saves.iter().find(|it| it.0 == ticket).unwrap().1;
             }
-            let durable = model.states.last().unwrap().get(journal.durable());
-            let made = durable.map_or(0, |record| record.tag as usize);
-            model.safe = model.safe.max(made).max(model.saved);
+            let state = model.states.last().unwrap();
+            let made = |index| state.get(index).map_or(0, |record| record.tag as usize);
+            model.safe = model.safe.max(made(journal.durable())).max(model.saved);
+            model.written = model.written.max(made(journal.written()));
         }
         Poll::Pending
     })
@@ -252,6 +273,19 @@ async fn inflict(world: &World, env: &Env, kind: Kind) {
     }
 }
 
+async fn truncate(env: &Env, file: Option<Index>, size: Index, unit: usize) -> io::Result<()> {
+    let names = env.disk().list("/data").await?;
+    let name = match file {
+        Some(file) if !names.is_empty() => Some(file.get(&names)),
+        _ => names.iter().rfind(|name| name.ends_with(".segment")),
+    };
+    let name = name.ok_or(io::ErrorKind::NotFound)?;
+    let file = env.disk().open(format!("/data/{name}")).await?;
+    let size = size.index(file.size().max(1) as usize) / unit * unit;
+    file.truncate(size as u64).await?;
+    file.sync().await
+}
+
 fn run(case: Case, plant: Option<&str>) -> Trace {
     let mut options = Options::new(case.seed, Topology::new(1, &["journal"]));
     options.plants.extend(plant.map(String::from));
@@ -270,11 +304,22 @@ fn run(case: Case, plant: Option<&str>) -> Trace {
             }),
         );
         let env = world.client(0);
-        for (delay, kind) in case.faults {
+        for (delay, blow) in case.faults {
             env.sleep(Duration::from_micros(delay)).await;
-            model.borrow_mut().rotten |= kind == Kind::BitRot;
-            model.borrow_mut().lost_unsynced |= matches!(kind, Kind::PowerLoss | Kind::DiskError);
-            inflict(&world, &env, kind).await;
+            match blow {
+                Blow::Fault(kind) => {
+                    let loses_unsynced = matches!(kind, Kind::PowerLoss | Kind::DiskError);
+                    model.borrow_mut().rotten |= kind == Kind::BitRot;
+                    model.borrow_mut().lost_unsynced |= loses_unsynced;
+                    inflict(&world, &env, kind).await;
+                }
+                Blow::Truncate { file, size, unit } => {
+                    model.borrow_mut().rotten = true;
+                    if let Err(error) = truncate(&env, file, size, unit).await {
+                        assert_eq!(error.kind(), io::ErrorKind::NotFound);
+                    }
+                }
+            }
         }
         model.borrow_mut().recoveries = 0;
         env.sleep(Duration::from_secs(1)).await;
@@ -311,4 +356,90 @@ fn the_property_rejects_each_planted_bug() {
             bug.name
         );
     }
+}
+
+/// Runs `test` beside a host's disk, which it can make lose power.
+fn with_disk(seed: u64, test: impl AsyncFnOnce(&World, &Env) + Send + 'static) {
+    let options = Options::new(seed, Topology::new(1, &["journal"]));
+    let (_, trace) = simulate(options, move |world| async move {
+        let idle = |_| Box::pin(std::future::pending()) as _;
+        world.install(world.topology().process(0, 1), Rc::new(idle));
+        test(&world, &world.client(0)).await;
+    });
+    assert_eq!(trace.halt.map(|it| it.summary), None, "seed {seed}");
+}
+
+/// Opens a journal with four writes to a segment.
+async fn open(env: &Env, lazy: bool) -> (Journal, Recovery) {
+    let mut options = caplab_journal::Options::default();
+    (options.segment_bytes, options.sync, options.lazy) = (4096, !lazy, lazy);
+    let opening = Journal::open(env, "/data", options, |_, _| ());
+    opening.await.unwrap()
+}
+
+async fn write_each(journal: &mut Journal, count: u64) {
+    for tag in 0..count {
+        let index = journal.append(Record::new(tag, "body"));
+        while journal.written() < index {
+            poll_fn(|context| journal.poll(context)).await.unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_lazy_journal_that_turns_to_syncing_makes_all_that_it_holds_durable() {
+    for seed in 0..20 {
+        with_disk(seed, async move |world, env| {
+            let mut journal = open(env, true).await.0;
+            write_each(&mut journal, 10).await;
+            match seed % 2 {
+                0 => journal = open(env, false).await.0,
+                _ => journal.set_sync(true),
+            }
+            write_each(&mut journal, 1).await;
+            assert_eq!(journal.durable(), 11);
+            inflict(world, env, Kind::PowerLoss).await;
+            let (journal, recovery) = open(env, false).await;
+            assert_eq!((journal.last_index(), recovery.damage), (11, None));
+        });
+    }
+}
+
+#[test]
+fn a_power_loss_during_a_repair_leaves_the_old_records_or_the_new() {
+    let outcomes = std::sync::Arc::new(std::sync::Mutex::new([0, 0]));
+    for seed in 0..200 {
+        let outcomes = outcomes.clone();
+        with_disk(seed, async move |world, env| {
+            let (disk, lazy) = (env.disk(), seed % 2 == 0);
+            let mut journal = open(env, lazy).await.0;
+            write_each(&mut journal, 8).await;
+            journal.flush().await.unwrap();
+            let intact = disk.read("/data/0000000002.segment").await.unwrap();
+            let first = disk.open("/data/0000000001.segment").await.unwrap();
+            first.truncate(1024).await.unwrap();
+            first.sync().await.unwrap();
+
+            let mut journal = open(env, lazy).await.0;
+            for tag in 1..8 {
+                journal.append(Record::new(tag, "body"));
+            }
+            journal.mark_repaired();
+            let moment = Duration::from_micros(seed * 100);
+            drop(env.timeout(moment, journal.flush()).await);
+            inflict(world, env, Kind::PowerLoss).await;
+
+            let (journal, recovery) = open(env, lazy).await;
+            let mut copies = Vec::new();
+            for name in ["0000000002.segment", "0000000002.segment.aside"] {
+                copies.extend(disk.read(format!("/data/{name}")).await);
+            }
+            match recovery.damage {
+                Some(_) => assert_eq!(copies, [intact]),
+                None => assert_eq!((journal.last_index(), copies.len()), (8, 0)),
+            }
+            outcomes.lock().unwrap()[usize::from(recovery.damage.is_some())] += 1;
+        });
+    }
+    assert!(outcomes.lock().unwrap().iter().all(|count| *count > 20));
 }

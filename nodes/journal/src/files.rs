@@ -31,6 +31,12 @@ pub async fn write(env: &Env, path: impl AsRef<Path>, content: Bytes) -> Result<
 }
 
 pub(crate) async fn replace(env: &Env, path: &Path, content: Bytes) -> io::Result<()> {
+    put_in_place(env, path, content).await?;
+    sync_names(env, parent(path)).await
+}
+
+/// Replaces a file, which is durable after [`sync_names`].
+pub(crate) async fn put_in_place(env: &Env, path: &Path, content: Bytes) -> io::Result<()> {
     let checksum = crc32fast::hash(&content).to_le_bytes();
     // This reuses the caller's buffer, so that a large checkpoint is in memory only once.
     let mut bytes = Vec::from(content);
@@ -38,24 +44,35 @@ pub(crate) async fn replace(env: &Env, path: &Path, content: Bytes) -> io::Resul
     let draft = path.with_added_extension("new");
     let file = env.disk().create(&draft).await?;
     file.append_and_sync(bytes.into()).await?;
-    env.disk().rename(&draft, path).await?;
+    env.disk().rename(&draft, path).await
+}
+
+pub(crate) async fn sync_names(env: &Env, directory: &Path) -> io::Result<()> {
     if env.instruments().planted(&SKIP_DIRECTORY_SYNC) {
         return Ok(());
     }
-    env.disk().sync_directory(parent(path)).await
+    env.disk().sync_directory(directory).await
 }
 
 /// Reads a file that [`write()`] or [`Journal::save`](crate::Journal::save) wrote.
 pub async fn read(env: &Env, path: impl AsRef<Path>) -> Result<Stored, Error> {
     let path = path.as_ref();
+    let stored = load(env, path).await?;
+    if stored != Stored::Missing {
+        // A process that crashed between its rename and its directory sync left a name that a
+        // power loss could still undo, after we have acted on it.
+        let synced = env.disk().sync_directory(parent(path)).await;
+        synced.map_err(Error::at(path))?;
+    }
+    Ok(stored)
+}
+
+/// Reads a file whose name may not be durable.
+pub(crate) async fn load(env: &Env, path: &Path) -> Result<Stored, Error> {
     let bytes = match env.disk().read(path).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Stored::Missing),
         outcome => outcome.map_err(Error::at(path))?,
     };
-    // A process that crashed between its rename and its directory sync left a name that a power
-    // loss could still undo, after we have acted on it.
-    let synced = env.disk().sync_directory(parent(path)).await;
-    synced.map_err(Error::at(path))?;
     Ok(match bytes.split_at_checked(HEADER) {
         Some((header, content))
             if header[..4] == *MAGIC && header[4..] == crc32fast::hash(content).to_le_bytes() =>

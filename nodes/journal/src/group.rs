@@ -22,14 +22,24 @@ pub(crate) struct Place {
     pub(crate) sector: u32,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Header {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Header {
     /// How many of the file's sectors were synced before this one was written.
-    synced: u32,
+    pub(crate) synced: u32,
     /// The first sector of the group.
-    start: u32,
+    pub(crate) start: u32,
     /// The bytes of records in the group.
     length: u32,
+}
+
+impl Header {
+    /// The sector after the group's last.
+    pub(crate) fn end(&self) -> u32 {
+        match self.length.div_ceil(PAYLOAD as u32) {
+            0 => self.start,
+            data => self.start.saturating_add(data + 1),
+        }
+    }
 }
 
 fn checksum(place: Place, sector: &[u8]) -> [u8; 4] {
@@ -108,11 +118,15 @@ impl Sectors {
         let sectors = bytes.chunks_exact(SECTOR).zip(place.sector..);
         let headers = sectors.map(|(bytes, sector)| {
             let mut fields = &bytes[4..];
-            (bytes[..4] == checksum(Place { sector, ..place }, bytes)).then(|| Header {
+            let header = Header {
                 synced: fields.get_u32_le(),
                 start: fields.get_u32_le(),
                 length: fields.get_u32_le(),
-            })
+            };
+            // No group is empty, so padding needs no checksum.
+            let is_intact =
+                header.length > 0 && bytes[..4] == checksum(Place { sector, ..place }, bytes);
+            is_intact.then_some(header)
         });
         Self {
             headers: headers.collect(),
@@ -121,10 +135,22 @@ impl Sectors {
         }
     }
 
-    /// How many of the file's sectors some intact sector vouches for as synced.
-    pub(crate) fn synced(&self) -> u32 {
-        let claims = self.headers.iter().flatten().map(|header| header.synced);
-        claims.max().unwrap_or(0)
+    /// The header of the last intact sector. No earlier one vouches for more as synced.
+    pub(crate) fn last_header(&self) -> Option<Header> {
+        self.headers.iter().rev().find_map(|header| *header)
+    }
+
+    /// The sector after the last one that is not all zeros, or 0.
+    pub(crate) fn used(&self) -> u32 {
+        let is_used = |sector: &[u8]| *sector != [0; SECTOR][..sector.len()];
+        let last = self.bytes.chunks(SECTOR).rposition(is_used);
+        last.map_or(0, |offset| self.first + offset as u32 + 1)
+    }
+
+    /// The header of the group that begins at sector `start`.
+    pub(crate) fn group_header(&self, start: u32) -> Option<Header> {
+        let (header, _) = self.sector(start).or_else(|| self.sector(start + 1))?;
+        (header.start == start).then_some(header)
     }
 
     fn sector(&self, sector: u32) -> Option<(Header, &[u8])> {
@@ -136,12 +162,11 @@ impl Sectors {
 
     /// The group that begins at sector `start`, unless two of its sectors are bad.
     pub(crate) fn group(&self, start: u32) -> Option<Group> {
-        let (header, _) = self.sector(start).or_else(|| self.sector(start + 1))?;
-        let count = (header.length as usize).div_ceil(PAYLOAD);
-        if header.start != start || count == 0 || count > self.headers.len() {
+        let header = self.group_header(start)?;
+        let end = header.end();
+        if (end - start) as usize > self.headers.len() + 1 {
             return None;
         }
-        let end = start + count as u32 + 1;
         let intact = |sector| self.sector(sector).filter(|it| it.0 == header);
 
         let length = header.length as usize;
@@ -210,11 +235,12 @@ mod tests {
     #[test]
     fn a_group_is_valid_only_where_it_was_written() {
         let bytes = Bytes::from(encoded(&[Record::new(1, "moved")]));
-        assert_eq!(Sectors::check(bytes.clone(), PLACE).synced(), 38);
+        let header = Sectors::check(bytes.clone(), PLACE).last_header();
+        assert_eq!(header.unwrap().synced, 38);
         for (segment, sector) in [(8, 40), (7, 42)] {
             let sectors = Sectors::check(bytes.clone(), Place { segment, sector });
             assert!(sectors.group(sector).is_none());
-            assert_eq!(sectors.synced(), 0);
+            assert_eq!(sectors.last_header(), None);
         }
     }
 

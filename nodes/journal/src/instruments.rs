@@ -31,10 +31,17 @@ pub(crate) static SKIP_DIRECTORY_SYNC: Bug = Bug::new(
     "activemq-chaos",
     "A file is renamed into place, and its directory is not synced.",
 );
+pub(crate) static UNNOTICED_TRUNCATION: Bug = Bug::new(
+    "unnoticed-truncation",
+    "generic",
+    "kafka-chaos",
+    "A log that has lost its synced tail passes for whole, and its node may lead.",
+);
 
 /// The bugs that can be planted in the journal, and so in every role.
 pub static BUGS: &[&Bug] = &[
     &RETRY_FAILED_SYNC,
     &DAMAGE_AS_TORN_TAIL,
     &SKIP_DIRECTORY_SYNC,
+    &UNNOTICED_TRUNCATION,
 ];

@@ -52,7 +52,8 @@ enum Change {
     DropBefore(u64),
     Save(PathBuf, Bytes, Ticket),
     Barrier(Ticket),
-    Repaired,
+    /// Damage is no longer reported. With whether what was set aside stays for good.
+    Settled(bool),
 }
 
 enum Work {
@@ -88,6 +89,8 @@ pub struct Journal {
     /// indexes, as they would otherwise speak for the records that take the cut ones' place.
     changes: VecDeque<(Change, u64)>,
     work: Option<(Work, u64)>,
+    /// Whether the journal was lazy when `work` began.
+    is_work_lazy: bool,
     unwritten_bytes: usize,
     /// The buffer of the last append, for the next.
     spare: Vec<Record>,
@@ -121,6 +124,7 @@ impl Journal {
             held_from: u64::MAX,
             changes: VecDeque::new(),
             work: None,
+            is_work_lazy: false,
             unwritten_bytes: 0,
             spare: Vec::new(),
             reads: VecDeque::new(),
@@ -244,9 +248,16 @@ impl Journal {
         self.last_ticket
     }
 
-    /// Ends the reports of [damage](Recovery::damage), once every earlier change is durable.
+    /// Says that what [damage](Recovery::damage) took has been written again. Once every earlier
+    /// change is durable, this ends the reports and removes the files that were set aside.
     pub fn mark_repaired(&mut self) {
-        self.queue(Change::Repaired);
+        self.queue(Change::Settled(false));
+    }
+
+    /// Says that nothing can replace what [damage](Recovery::damage) took. Once every earlier
+    /// change is durable, this ends the reports. The files that were set aside stay for good.
+    pub fn mark_unrepairable(&mut self) {
+        self.queue(Change::Settled(true));
     }
 
     /// The record at `index`, if it is in memory. Those after it then are too.
@@ -281,7 +292,12 @@ impl Journal {
         if self.reading.is_none() && self.reads.is_empty() {
             return Poll::Pending;
         }
-        self.poll_reads(context)
+        let event = self.poll_reads(context);
+        if self.reads.is_empty() {
+            // A process may have many journals, and few descriptors.
+            self.writer.last_read = None;
+        }
+        event
     }
 
     /// Waits until every change is durable, for an owner with nothing else to do. The events of
@@ -331,11 +347,12 @@ impl Journal {
     fn poll_changes(&mut self, context: &mut Context<'_>) -> Poll<Result<Event, Error>> {
         if self.work.is_none() {
             self.work = self.start_change();
+            self.is_work_lazy = self.writer.options.is_lazy();
         }
         let Some((work, through)) = &mut self.work else {
             return Poll::Pending;
         };
-        let (mut synced, mut event) = (!self.writer.is_lazy(), Event::Progress);
+        let (mut synced, mut event) = (!self.is_work_lazy, Event::Progress);
         let outcome = match work {
             Work::Append(io, syncs) => {
                 synced = *syncs;
@@ -371,7 +388,7 @@ impl Journal {
         let writer = &mut self.writer;
         let needs_segment = match self.changes.front()?.0 {
             Change::Append(_) => writer.needs_segment(),
-            Change::DropBefore(_) | Change::Repaired => writer.file.is_none(),
+            Change::DropBefore(_) | Change::Settled(_) => writer.file.is_none(),
             _ => false,
         };
         if needs_segment {
@@ -396,10 +413,7 @@ impl Journal {
                 Work::Sync(writer.save(path, content), Some(ticket))
             }
             Change::Barrier(ticket) => Work::Barrier(writer.sync(), ticket),
-            Change::Repaired if mem::take(&mut writer.damaged) => {
-                Work::Sync(writer.install_manifest(), None)
-            }
-            Change::Repaired => Work::Sync(writer.sync(), None),
+            Change::Settled(keep) => Work::Sync(writer.settle_damage(keep), None),
         };
         Some((work, through))
     }

@@ -14,10 +14,14 @@
 //! written, which settles the question for all but the last writes. For those, each group of
 //! sectors carries a parity sector: one bad sector is mended whichever it was, and more than one
 //! is a torn write. So the one blind spot is damage to two sectors of a group that no later write
-//! has vouched for.
+//! has vouched for. A tail that was cut off leaves no sector to tell of it, so the last segment is
+//! padded with zeros, and the loss of those is damage too.
+//!
+//! A journal keeps one file open. It opens one more for a change, and one more for reads.
 //!
 //! The journal does not replicate, compact or repair itself.
 
+mod directory;
 mod error;
 pub mod files;
 mod group;
@@ -25,8 +29,10 @@ pub mod identity;
 mod instruments;
 mod journal;
 mod manifest;
+mod padding;
 mod reader;
 mod recovery;
+mod scanner;
 mod writer;
 
 use bytes::Bytes;
@@ -72,12 +78,19 @@ pub struct Options {
     pub group_bytes: usize,
     /// How much of the newest written records stays in memory. Unwritten ones always do.
     pub cache_bytes: usize,
-    /// Whether each write is synced. If not, only barriers, saves and new segments sync.
+    /// Whether each write is synced. If not, barriers, saves and new segments sync, and so does a
+    /// write each time that a segment has grown fourfold.
     pub sync: bool,
     /// Without [`sync`](Self::sync), whether only barriers and opening sync, so that appends go at
     /// the speed of memory. A power loss then often shows as damage, and a drop can outlast the
-    /// appends before it. Set it in every run or in none.
+    /// appends before it.
     pub lazy: bool,
+}
+
+impl Options {
+    pub(crate) fn is_lazy(&self) -> bool {
+        self.lazy && !self.sync
+    }
 }
 
 impl Default for Options {

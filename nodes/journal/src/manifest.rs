@@ -1,18 +1,23 @@
 //! The list of a journal's segments, whose replacement is the journal's one atomic step.
+//!
+//! It is stored twice. A step is over only when both files are durable, so if a crash leaves them
+//! different, nothing has relied on the newer yet and either will do.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::{io, path::Path};
 
+use bytes::Bytes;
 use caplab_env::Env;
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::{
+    directory::{Listing, Spared},
+    files::{self, Stored},
+};
 
 pub(crate) const NAME: &str = "manifest";
+pub(crate) const COPY: &str = "manifest.copy";
 
-/// Stored in postcard, so fields cannot be added or moved within a format version.
+/// Stored in postcard, so fields cannot be moved within a format version.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     /// Oldest first.
@@ -21,6 +26,9 @@ pub(crate) struct Manifest {
     pub(crate) synced: u32,
     /// Synced records were lost, and the owner has not yet fetched them again.
     pub(crate) damaged: bool,
+    /// Stored after the rest. A manifest without it has a last segment without padding.
+    #[serde(skip)]
+    pub(crate) trailer: Option<Trailer>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -30,32 +38,54 @@ pub(crate) struct Entry {
     pub(crate) first: u64,
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Trailer {
+    /// The last segment was begun by a lazy journal, so any segment may be unsynced.
+    pub(crate) lazy: bool,
+    pub(crate) spared: Spared,
+}
+
 impl Manifest {
-    /// Replaces the stored manifest, and then removes the segments that it does not list.
-    pub(crate) async fn install(&self, env: &Env, directory: &Path) -> io::Result<()> {
-        let content = postcard::to_stdvec(self).expect("a manifest serialises");
-        files::replace(env, &directory.join(NAME), content.into()).await?;
-        self.remove_unlisted(env, directory).await
-    }
-
-    pub(crate) async fn remove_unlisted(&self, env: &Env, directory: &Path) -> io::Result<()> {
-        for number in list_segments(env, directory).await? {
-            let listed = self.segments.binary_search_by_key(&number, |it| it.number);
-            if listed.is_err() {
-                env.disk().remove(segment_path(directory, number)).await?;
-            }
+    /// The manifest in `stored`, if it is intact.
+    pub(crate) fn decode(stored: &Stored) -> Option<Self> {
+        let Stored::Intact(bytes) = stored else {
+            return None;
+        };
+        let (mut manifest, rest) = postcard::take_from_bytes::<Self>(bytes).ok()?;
+        if !rest.is_empty() {
+            manifest.trailer = Some(postcard::from_bytes(rest).ok()?);
         }
-        Ok(())
+        Some(manifest)
     }
-}
 
-pub(crate) fn segment_path(directory: &Path, number: u64) -> PathBuf {
-    directory.join(format!("{number:010}.segment"))
-}
+    pub(crate) fn last_number(&self) -> u64 {
+        self.segments.last().map_or(0, |last| last.number)
+    }
 
-/// The numbers of the segment files in `directory`, listed in its manifest or not.
-pub(crate) async fn list_segments(env: &Env, directory: &Path) -> io::Result<Vec<u64>> {
-    let names = env.disk().list(directory).await?;
-    let number = |name: &String| name.strip_suffix(".segment")?.parse().ok();
-    Ok(names.iter().filter_map(number).collect())
+    /// Replaces the stored manifest, and then lets go of the segments that it does not list.
+    pub(crate) async fn install(&self, env: &Env, directory: &Path) -> io::Result<()> {
+        let content = postcard::to_stdvec(&(self, self.trailer.unwrap_or_default()));
+        let content = Bytes::from(content.expect("a manifest serialises"));
+        for name in [NAME, COPY] {
+            files::put_in_place(env, &directory.join(name), content.clone()).await?;
+        }
+        files::sync_names(env, directory).await?;
+        self.tidy(env, directory).await
+    }
+
+    pub(crate) async fn tidy(&self, env: &Env, directory: &Path) -> io::Result<()> {
+        let listing = Listing::read(env, directory).await?;
+        let spared = self.spared(&listing);
+        let find = |number| self.segments.binary_search_by_key(&number, |it| it.number);
+        (listing.tidy(env, directory, |number| find(number).is_ok(), spared)).await
+    }
+
+    /// What is set aside stays for good, if the manifest does not say otherwise.
+    pub(crate) fn spared(&self, listing: &Listing) -> Spared {
+        let all = Spared {
+            through: listing.last_aside(),
+            for_good: listing.last_aside(),
+        };
+        self.trailer.map_or(all, |it| it.spared)
+    }
 }

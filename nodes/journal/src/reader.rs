@@ -1,14 +1,18 @@
 //! Reads records back from a segment.
 
-use std::{cell::OnceCell, io, rc::Rc};
+use std::{
+    cell::OnceCell,
+    io::ErrorKind::{NotFound, UnexpectedEof},
+    rc::Rc,
+};
 
 use futures::future::LocalBoxFuture;
 
 use crate::{
     Damage, Error, Record,
+    directory::segment_path,
     group::{Place, SECTOR, Sectors},
     instruments::{DAMAGE, DISK_READ},
-    manifest::segment_path,
     writer::Writer,
 };
 
@@ -35,7 +39,13 @@ pub(crate) fn read(writer: &mut Writer, from: u64, written: u64, max_bytes: usiz
         sector: start,
     };
     let same = writer.last_read.take().filter(|it| it.0 == place.segment);
-    let open = same.unwrap_or_else(|| Rc::new((place.segment, OnceCell::new())));
+    let open = same.unwrap_or_else(|| {
+        let written = writer.file.clone().filter(|_| successor.is_none());
+        Rc::new((
+            place.segment,
+            written.map(OnceCell::from).unwrap_or_default(),
+        ))
+    });
     writer.last_read = Some(open.clone());
     let (env, directory) = (writer.env.clone(), writer.directory.clone());
     env.instruments().probe(&DISK_READ);
@@ -49,15 +59,11 @@ pub(crate) fn read(writer: &mut Writer, from: u64, written: u64, max_bytes: usiz
                     open.1.get_or_init(|| file)
                 }
             };
-            // A real handle knows the size that its file had, and the writer has another handle.
-            if file.size() < u64::from(end) * SECTOR as u64 {
-                file.status().await?;
-            }
             let length = (end - start) as usize * SECTOR;
             file.read_at(u64::from(start) * SECTOR as u64, length).await
         };
         let bytes = match fetch.await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Default::default(),
+            Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => Default::default(),
             outcome => outcome.map_err(|cause| Error::at(&path())(cause))?,
         };
         let sectors = Sectors::check(bytes, place);

@@ -2,19 +2,16 @@
 
 use std::{io, path::PathBuf};
 
-use caplab_env::File;
-
 use crate::{
     Damage, Error, Record,
+    directory::{Listing, segment_path},
     files::{self, Stored},
-    group::{Group, Place, SECTOR, Sectors},
-    instruments::{DAMAGE, DAMAGE_AS_TORN_TAIL, MENDED, TORN_TAIL},
-    manifest::{self, Entry, Manifest, list_segments, segment_path},
+    instruments::{DAMAGE, DAMAGE_AS_TORN_TAIL, MENDED, TORN_TAIL, UNNOTICED_TRUNCATION},
+    manifest::{self, Entry, Manifest},
+    padding,
+    scanner::Scanner,
     writer::{Segment, Writer},
 };
-
-/// How much of a segment is read at once. The allocator keeps a few times this for each disk thread.
-const WINDOW_BYTES: u64 = 1 << 20;
 
 /// What [`Journal::open`](crate::Journal::open) found.
 #[derive(Clone, Debug, Default)]
@@ -23,12 +20,14 @@ pub struct Recovery {
     /// There was no journal: the directory is new, or was wiped.
     pub fresh: bool,
     /// Records that were durable may be missing from the end of what was recovered. The files
-    /// are left as they are until the journal is first changed, and every later open reports
-    /// damage too until [`mark_repaired`](crate::Journal::mark_repaired).
+    /// are left as they are until the journal is first changed. From then on, those that it lets
+    /// go of are set aside. Every later open reports damage too, until
+    /// [`mark_repaired`](crate::Journal::mark_repaired) or
+    /// [`mark_unrepairable`](crate::Journal::mark_unrepairable).
     pub damage: Option<Damage>,
 }
 
-/// How the scan of a segment ended.
+/// How the scan of a journal ended.
 enum Ending {
     /// Everything known to be synced is there. These whole records follow it.
     Tail(Vec<Record>),
@@ -44,23 +43,18 @@ pub(crate) async fn recover(
     let failed = Error::at(&directory);
     let created = env.disk().create_directory(&directory).await;
     created.map_err(&failed)?;
-    let numbers = list_segments(&env, &directory).await.map_err(&failed)?;
-    writer.last_number = numbers.iter().copied().max().unwrap_or(0);
+    let listing = Listing::read(&env, &directory).await.map_err(&failed)?;
+    writer.last_number = listing.last_number();
 
-    let path = directory.join(manifest::NAME);
-    let mut recovery = Recovery::default();
-    let manifest = match files::read(&env, &path).await? {
-        Stored::Intact(bytes) => postcard::from_bytes(&bytes).ok(),
-        // A journal's first segment is created before its first manifest, but stays empty.
-        Stored::Missing if all_empty(writer, &numbers).await.map_err(&failed)? => {
-            recovery.fresh = true;
-            Some(Manifest::default())
-        }
-        Stored::Missing | Stored::Damaged => None,
+    let manifest = find_manifest(writer, &listing).await?;
+    writer.spared = (manifest.as_ref().unwrap_or(&Manifest::default())).spared(&listing);
+    let mut recovery = Recovery {
+        fresh: manifest.as_ref().is_some_and(|it| it.segments.is_empty()),
+        damage: None,
     };
     let ending = match &manifest {
         Some(manifest) => scan(writer, manifest, visit).await?,
-        None => Ending::Damaged(path),
+        None => Ending::Damaged(directory.join(manifest::NAME)),
     };
 
     let tail = match ending {
@@ -68,7 +62,8 @@ pub(crate) async fn recover(
         Ending::Damaged(_) if env.instruments().planted(&DAMAGE_AS_TORN_TAIL) => Vec::new(),
         Ending::Damaged(path) => {
             env.instruments().probe(&DAMAGE);
-            writer.damaged = true;
+            writer.note_damage();
+            writer.sync().await.map_err(&failed)?;
             let index = writer.next;
             recovery.damage = Some(Damage { path, index });
             return Ok(recovery);
@@ -79,8 +74,7 @@ pub(crate) async fn recover(
     }
     if let Some(manifest) = manifest {
         // Starts that keep failing must not fill the disk with the segments they began.
-        let removed = manifest.remove_unlisted(&env, &directory).await;
-        removed.map_err(&failed)?;
+        manifest.tidy(&env, &directory).await.map_err(&failed)?;
     }
     // Syncing the tail where it lies would not do. If the last run ended in a failed sync, the
     // tail can be readable, not durable, and skipped by every later sync.
@@ -93,14 +87,46 @@ pub(crate) async fn recover(
     Ok(recovery)
 }
 
-async fn all_empty(writer: &Writer, numbers: &[u64]) -> io::Result<bool> {
-    for &number in numbers {
-        let path = segment_path(&writer.directory, number);
-        if writer.env.disk().open(path).await?.size() > 0 {
-            return Ok(false);
+/// The manifest or its copy, an empty one for a new journal, or none if it is lost.
+async fn find_manifest(writer: &mut Writer, listing: &Listing) -> Result<Option<Manifest>, Error> {
+    let path = writer.directory.join(manifest::NAME);
+    let stored = [
+        files::load(&writer.env, &path).await?,
+        files::load(&writer.env, &writer.directory.join(manifest::COPY)).await?,
+    ];
+    let is_missing = stored.iter().all(|it| *it == Stored::Missing);
+    if !is_missing {
+        // A crashed process may have left names that a power loss could still undo.
+        let synced = writer.env.disk().sync_directory(&writer.directory).await;
+        synced.map_err(|cause| writer.failure(cause))?;
+    }
+    let [first, copy] = stored.each_ref().map(Manifest::decode);
+    // A number that either file lists must never name another segment.
+    let listed = first.iter().chain(&copy).map(Manifest::last_number);
+    writer.last_number = listed.fold(writer.last_number, u64::max);
+    if first.is_some() {
+        return Ok(first);
+    }
+    let Some(manifest) = copy.or(is_missing.then(Manifest::default)) else {
+        return Ok(None);
+    };
+    // A segment is created before a manifest lists it. One with data may have been listed since.
+    for &number in &listing.segments {
+        if number > manifest.last_number() && !is_blank(writer, number).await? {
+            return Ok(None);
         }
     }
-    Ok(true)
+    if !is_missing {
+        tracing::warn!("{} is damaged or missing: using its copy", path.display());
+    }
+    Ok(Some(manifest))
+}
+
+async fn is_blank(writer: &Writer, number: u64) -> Result<bool, Error> {
+    let path = segment_path(&writer.directory, number);
+    let file = writer.env.disk().open(&path).await;
+    let mut scanner = Scanner::new(file.map_err(Error::at(&path))?, number);
+    Ok(scanner.end().await.map_err(Error::at(&path))?.used == 0)
 }
 
 async fn scan(
@@ -109,115 +135,99 @@ async fn scan(
     visit: &mut impl FnMut(u64, &Record),
 ) -> Result<Ending, Error> {
     writer.damaged = manifest.damaged;
-    let highest = manifest.segments.last().map_or(0, |last| last.number);
-    writer.last_number = writer.last_number.max(highest);
-    for (position, &entry) in manifest.segments.iter().enumerate() {
-        writer.next = entry.first;
-        let path = segment_path(&writer.directory, entry.number);
-        let file = match writer.env.disk().open(&path).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Ok(Ending::Damaged(path));
-            }
-            outcome => outcome.map_err(Error::at(&path))?,
-        };
-        let successor = manifest.segments.get(position + 1).map(|it| it.first);
-        // All of a lazy journal's last segment may be unsynced, which is too much to copy.
-        let in_place = writer.is_lazy();
-        let span = match successor.is_some() || in_place {
-            true => WINDOW_BYTES,
-            false => u64::MAX,
-        };
-        let read = async |sector, span| {
-            let window = Window::read(&file, entry, sector, span).await;
-            window.map_err(Error::at(&path))
-        };
-        let mut window = read(0, span).await?;
-        let mut synced = manifest.synced.max(window.sectors.synced());
-
-        let mut segment = Segment::new(entry);
-        segment.unsynced = writer.options.lazy;
-        let mut whole = true;
-        while successor.map_or(in_place || segment.end < synced, |first| {
-            writer.next < first
-        }) {
-            let mut group = window.group(segment.end);
-            // A long record needs a wider window, but seldom all the rest of the segment.
-            for span in [WINDOW_BYTES, 8 * WINDOW_BYTES, u64::MAX] {
-                if group.is_none() && !window.is_last {
-                    window = read(segment.end, span).await?;
-                    synced = synced.max(window.sectors.synced());
-                    group = window.group(segment.end);
-                }
-            }
-            let Some(group) = group else {
-                whole = successor.is_none() && segment.end >= synced;
-                break;
-            };
-            segment.groups.push((writer.next, segment.end));
-            segment.end = group.end;
-            let room = successor.map_or(usize::MAX, |first| (first - writer.next) as usize);
-            for record in group.records.iter().take(room) {
-                visit(writer.next, record);
-                writer.next += 1;
-            }
-        }
-        let end = segment.end;
-        writer.segments.push(segment);
-        if !whole {
-            return Ok(Ending::Damaged(path));
-        }
-        if successor.is_none() {
-            return Ok(Ending::Tail(salvage(
-                writer,
-                &window.sectors,
-                end,
-                file.size() as usize,
-            )));
-        }
-    }
-    Ok(Ending::Tail(Vec::new()))
-}
-
-/// The part of a segment that is in memory.
-struct Window {
-    sectors: Sectors,
-    /// Whether it reaches the end of the file.
-    is_last: bool,
-}
-
-impl Window {
-    async fn read(file: &File, entry: Entry, sector: u32, span: u64) -> io::Result<Self> {
-        let (segment, offset) = (entry.number, u64::from(sector) * SECTOR as u64);
-        let rest = file.size().saturating_sub(offset);
-        let bytes = file.read_at(offset, rest.min(span) as usize).await?;
-        Ok(Self {
-            sectors: Sectors::check(bytes, Place { segment, sector }),
-            is_last: rest <= span,
-        })
-    }
-
-    fn group(&self, start: u32) -> Option<Group> {
-        // Parity could mend this too, but a disk that changes synced data is to be reported.
-        self.sectors.group(start).filter(|group| !group.mended)
-    }
-}
-
-/// The records from sector `start` on, which may or may not have been synced, up to the first
-/// group that parity cannot mend.
-fn salvage(writer: &Writer, sectors: &Sectors, mut start: u32, file_size: usize) -> Vec<Record> {
-    let instruments = writer.env.instruments();
     let mut tail = Vec::new();
-    while let Some(group) = sectors.group(start) {
+    for (position, &entry) in manifest.segments.iter().enumerate() {
+        let path = segment_path(&writer.directory, entry.number);
+        let successor = manifest.segments.get(position + 1).map(|it| it.first);
+        let scanned = scan_segment(writer, manifest, entry, successor, visit).await;
+        match scanned.map_err(Error::at(&path))? {
+            Some(records) => tail = records,
+            None => return Ok(Ending::Damaged(path)),
+        }
+    }
+    Ok(Ending::Tail(tail))
+}
+
+/// Adds a segment to `writer`. Unless it is damaged, gives the records to be copied out of it.
+async fn scan_segment(
+    writer: &mut Writer,
+    manifest: &Manifest,
+    entry: Entry,
+    successor: Option<u64>,
+    visit: &mut impl FnMut(u64, &Record),
+) -> io::Result<Option<Vec<Record>>> {
+    writer.next = entry.first;
+    let path = segment_path(&writer.directory, entry.number);
+    let mut scanner = match writer.env.disk().open(path).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        outcome => Scanner::new(outcome?, entry.number),
+    };
+    let mut segment = Segment::new(entry);
+    segment.unsynced = manifest.trailer.is_none_or(|it| it.lazy);
+    if let Some(first) = successor {
+        adopt(writer, &mut scanner, segment, first, u32::MAX, visit).await?;
+        return Ok((writer.next == first).then(Vec::new));
+    }
+
+    let end = scanner.end().await?;
+    let synced = manifest.synced.max(end.header.synced);
+    let is_cut = manifest.trailer.is_some()
+        && padding::is_cut(scanner.size(), end.header.end())
+        && !writer.env.instruments().planted(&UNNOTICED_TRUNCATION);
+    // All of a lazy journal's last segment may be unsynced, which is too much to copy. Nothing is
+    // copied out of a damaged one, since the files are left as they are.
+    let in_place = is_cut || manifest.trailer.map_or(writer.options.lazy, |it| it.lazy);
+    segment.unsynced |= in_place;
+    let stop = if in_place { u32::MAX } else { synced };
+    let mut sector = adopt(writer, &mut scanner, segment, u64::MAX, stop, visit).await?;
+    if is_cut || sector < synced {
+        return Ok(None);
+    }
+
+    // The rest may or may not have been synced. It ends at the first group that parity cannot mend.
+    let (instruments, mut tail) = (writer.env.instruments(), Vec::new());
+    while let Some(group) = scanner.group(sector).await? {
         if group.mended {
             instruments.probe(&MENDED);
         }
         tail.extend(group.records);
-        start = group.end;
+        sector = group.end;
     }
-    if (start as usize) * SECTOR < file_size {
+    // A lazy journal's sectors vouch for nothing, yet a crash alone leaves no gap between them.
+    if manifest.trailer.is_some_and(|it| it.lazy) && end.header.start > sector {
+        return Ok(None);
+    }
+    if sector < end.used {
         instruments.probe(&TORN_TAIL);
         let directory = writer.directory.display();
         tracing::info!("{directory}: cut a write that was never synced");
     }
-    tail
+    Ok(Some(tail))
+}
+
+/// Adds `segment` to `writer` with its flawless groups, as far as index `stop_index` or sector
+/// `stop_sector`. Gives the sector after them.
+async fn adopt(
+    writer: &mut Writer,
+    scanner: &mut Scanner,
+    mut segment: Segment,
+    stop_index: u64,
+    stop_sector: u32,
+    visit: &mut impl FnMut(u64, &Record),
+) -> io::Result<u32> {
+    while writer.next < stop_index && segment.end < stop_sector {
+        // Parity could mend this too, but a disk that changes synced data is to be reported.
+        let Some(group) = scanner.group(segment.end).await?.filter(|it| !it.mended) else {
+            break;
+        };
+        segment.groups.push((writer.next, segment.end));
+        segment.end = group.end;
+        for (record, index) in group.records.iter().zip(writer.next..stop_index) {
+            visit(index, record);
+            writer.next += 1;
+        }
+    }
+    let end = segment.end;
+    writer.segments.push(segment);
+    Ok(end)
 }

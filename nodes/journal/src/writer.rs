@@ -12,12 +12,16 @@ use std::{
 
 use bytes::Bytes;
 use caplab_env::{Env, File, Io};
+use futures::future::join;
 
 use crate::{
-    Options, Record, files,
+    Options, Record,
+    directory::{Spared, segment_path, set_manifest_aside},
+    files,
     group::{self, Place, SECTOR},
     instruments::{HEAD_DROPPED, RETRY_FAILED_SYNC},
-    manifest::{Entry, Manifest, segment_path},
+    manifest::{self, Entry, Manifest, Trailer},
+    padding::Padding,
 };
 
 /// The number and the file of the segment that was read last, once it is open.
@@ -31,7 +35,7 @@ pub(crate) struct Segment {
     pub(crate) groups: Vec<(u64, u32)>,
     /// The sector after the last group.
     pub(crate) end: u32,
-    /// Whether a lazy journal has left it behind without a sync.
+    /// Whether it may have been left behind without a sync.
     pub(crate) unsynced: bool,
 }
 
@@ -43,6 +47,10 @@ impl Segment {
             end: 0,
             unsynced: false,
         }
+    }
+
+    fn bytes(&self) -> u64 {
+        u64::from(self.end) * SECTOR as u64
     }
 
     /// The bytes that add `records` to this segment, from index `first` on.
@@ -103,6 +111,12 @@ pub(crate) struct Writer {
     pub(crate) next: u64,
     pub(crate) last_number: u64,
     pub(crate) damaged: bool,
+    pub(crate) spared: Spared,
+    /// Whether the stored manifest is still the one under which damage was found.
+    has_old_manifest: bool,
+    /// Whether the journal was lazy when it began the last segment.
+    began_lazy: bool,
+    padding: Padding,
     /// How many sectors of the last segment are synced when the change in flight is done.
     synced: u32,
 }
@@ -119,6 +133,10 @@ impl Writer {
             next: 1,
             last_number: 0,
             damaged: false,
+            spared: Spared::default(),
+            has_old_manifest: false,
+            began_lazy: false,
+            padding: Padding::default(),
             synced: 0,
         }
     }
@@ -126,33 +144,36 @@ impl Writer {
     /// Whether [`begin_segment`](Self::begin_segment) must come before an append.
     pub(crate) fn needs_segment(&self) -> bool {
         let limit = self.options.segment_bytes.max(1);
-        let full = |last: &Segment| u64::from(last.end) * SECTOR as u64 >= limit;
-        self.file.is_none() || self.segments.last().is_none_or(full)
+        let is_full = self.segments.last().is_none_or(|it| it.bytes() >= limit);
+        self.file.is_none() || is_full || self.began_lazy != self.options.is_lazy()
     }
 
     pub(crate) fn append(&mut self, records: &[Record]) -> Io<()> {
-        let (Some(file), Some(segment)) = (&self.file, self.segments.last_mut()) else {
+        let (Some(file), Some(segment)) = (self.file.clone(), self.segments.last_mut()) else {
             unreachable!("a segment is begun before an append");
         };
         let bytes = segment.extend(self.next, records, self.synced, self.options.group_bytes);
         self.next += records.len() as u64;
-        if !self.options.sync {
-            return file.append(bytes);
+        let growth = (self.padding).grow(segment.bytes(), bytes.len() as u64, &self.options);
+        let syncs = self.options.sync;
+        if syncs {
+            self.synced = segment.end;
         }
-        self.synced = segment.end;
-        if self.env.instruments().planted(&RETRY_FAILED_SYNC) {
-            let file = file.clone();
-            return Box::pin(async move {
+        let retries = syncs && self.env.instruments().planted(&RETRY_FAILED_SYNC);
+        Box::pin(async move {
+            if let Some(growth) = growth {
+                growth.apply(&file).await?;
+            }
+            if retries {
                 file.append(bytes).await?;
                 while file.sync().await.is_err() {}
-                Ok(())
-            });
-        }
-        file.append_and_sync(bytes)
-    }
-
-    pub(crate) fn is_lazy(&self) -> bool {
-        self.options.lazy && !self.options.sync
+                return Ok(());
+            }
+            match syncs {
+                true => file.append_and_sync(bytes).await,
+                false => file.append(bytes).await,
+            }
+        })
     }
 
     /// Makes every appended record durable.
@@ -171,7 +192,7 @@ impl Writer {
     }
 
     fn sync_unless_lazy(&mut self) -> Io<()> {
-        match self.is_lazy() && self.file.is_some() {
+        match self.options.is_lazy() && self.file.is_some() {
             true => Box::pin(async { Ok(()) }),
             false => self.sync(),
         }
@@ -203,13 +224,16 @@ impl Writer {
         if let (Some(_), Some(last)) = (&self.file, self.segments.last_mut()) {
             last.unsynced |= self.synced < last.end;
         }
-        (self.file, self.last_read) = (None, None);
+        let checked = self.file.take().map(|file| self.padding.check(file));
+        (self.last_read, self.began_lazy) = (None, self.options.is_lazy());
+        let old_manifest = mem::take(&mut self.has_old_manifest).then_some(self.spared.through);
         self.last_number += 1;
         let number = self.last_number;
         let mut segment = Segment::new(Entry { number, first });
         let bytes = segment.extend(first, records, 0, self.options.group_bytes);
         self.next = first + records.len() as u64;
         self.synced = segment.end;
+        let size = self.padding.begin(segment.bytes(), &self.options);
         self.segments.retain(|it| it.entry.first < first);
         self.segments.push(segment);
 
@@ -217,12 +241,18 @@ impl Writer {
             (self.env.clone(), self.directory.clone(), self.manifest());
         Box::pin(async move {
             synced.await?;
-            let file = env.disk().create(segment_path(&directory, number)).await?;
-            if !bytes.is_empty() {
-                file.append_and_sync(bytes).await?;
+            if let Some(checked) = checked {
+                checked.await?;
             }
+            let file = env.disk().create(segment_path(&directory, number)).await?;
+            file.reserve(size).await?;
             // Names persist in any order, and the manifest must not outlive a file that it lists.
-            env.disk().sync_directory(&directory).await?;
+            let named = env.disk().sync_directory(&directory);
+            let (filled, named) = join(file.append_and_sync(bytes), named).await;
+            filled.and(named)?;
+            if let Some(number) = old_manifest {
+                set_manifest_aside(&env, &directory, manifest::NAME, number).await?;
+            }
             manifest.install(&env, &directory).await?;
             Ok(file)
         })
@@ -237,12 +267,33 @@ impl Writer {
         self.env.instruments().probe(&HEAD_DROPPED);
         self.segments.drain(..begun - 1);
         self.last_read = None;
-        self.install_manifest()
+        let synced = self.sync_unless_lazy();
+        self.install_manifest(synced)
     }
 
-    pub(crate) fn install_manifest(&mut self) -> Io<()> {
+    /// Spares every file that is there, since any may hold records that are out of reach.
+    pub(crate) fn note_damage(&mut self) {
+        (self.damaged, self.has_old_manifest) = (true, true);
+        // The old manifest is set aside under a number of its own.
+        self.last_number += 1;
+        self.spared.through = self.last_number;
+    }
+
+    /// Ends the reports of damage, and removes the files that it spared unless they are to `keep`.
+    pub(crate) fn settle_damage(&mut self, keep: bool) -> Io<()> {
+        let synced = self.sync();
+        if !mem::take(&mut self.damaged) {
+            return synced;
+        }
+        match keep {
+            true => self.spared.for_good = self.spared.through,
+            false => self.spared.through = self.spared.for_good,
+        }
+        self.install_manifest(synced)
+    }
+
+    fn install_manifest(&self, synced: Io<()>) -> Io<()> {
         let (env, directory) = (self.env.clone(), self.directory.clone());
-        let synced = self.sync_unless_lazy();
         let manifest = self.manifest();
         Box::pin(async move {
             synced.await?;
@@ -255,6 +306,10 @@ impl Writer {
             segments: self.segments.iter().map(|it| it.entry).collect(),
             synced: self.synced,
             damaged: self.damaged,
+            trailer: Some(Trailer {
+                lazy: self.began_lazy,
+                spared: self.spared,
+            }),
         }
     }
 
