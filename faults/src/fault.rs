@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use crate::{Cue, Kind, Target};
+use crate::{Cue, Effect, Kind, Target};
 
 /// When a fault starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,30 +17,12 @@ pub enum Start {
     Recovery,
 }
 
-/// A signed step of a clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Offset(i64);
-
-impl Offset {
-    /// A step of `size`, back in time if `backwards`.
-    pub fn new(size: Duration, backwards: bool) -> Self {
-        let nanos = i64::try_from(size.as_nanos()).unwrap_or(i64::MAX);
-        Self(if backwards { -nanos } else { nanos })
-    }
-
-    /// The step in nanoseconds.
-    pub fn as_nanos(self) -> i64 {
-        self.0
-    }
-}
-
-/// A fault: what happens, when, for how long, and to whom. Keys that its kind has no use for
-/// stay at zero.
+/// A fault: what happens, when, for how long, and to whom.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Fault {
     /// What happens.
-    pub kind: Kind,
+    pub effect: Effect,
     /// When it starts, or starts to wait for its cue.
     pub at: Start,
     /// The event that it waits for.
@@ -55,23 +37,14 @@ pub struct Fault {
     pub targets: Vec<Target>,
     /// Network faults: the other end of the links. Empty means everything else.
     pub from: Vec<Target>,
-    /// Partitions: only what the targets send is lost.
-    pub one_way: bool,
-    /// Latency and slow disks: the time added.
-    pub delay: Duration,
-    /// Packet loss: the share of packets lost.
-    pub share: f64,
-    /// Clock skew: the step of the wall clock.
-    pub offset: Offset,
-    /// Clock skew: how much faster the clocks run; -0.1 is a tenth slower.
-    pub drift: f64,
 }
 
 impl Fault {
-    /// A fault that hits `targets` from `at` until the load ends.
-    pub fn new(kind: Kind, at: Start, targets: Vec<Target>) -> Self {
+    /// A fault that hits `targets` from `at` until the load ends. A [`Kind`] stands for its
+    /// usual effect.
+    pub fn new(effect: impl Into<Effect>, at: Start, targets: Vec<Target>) -> Self {
         Self {
-            kind,
+            effect: effect.into(),
             at,
             on: None,
             skip: 0,
@@ -79,12 +52,12 @@ impl Fault {
             length: None,
             targets,
             from: Vec::new(),
-            one_way: false,
-            delay: Duration::ZERO,
-            share: 0.0,
-            offset: Offset::default(),
-            drift: 0.0,
         }
+    }
+
+    /// The name of its effect.
+    pub fn kind(&self) -> Kind {
+        self.effect.kind()
     }
 
     /// The same fault, healed after `length`.
@@ -95,7 +68,7 @@ impl Fault {
     }
 }
 
-fn text(duration: Duration) -> String {
+pub(crate) fn text(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
@@ -108,21 +81,10 @@ impl fmt::Display for Start {
     }
 }
 
-impl fmt::Display for Offset {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = if self.0 < 0 { "-" } else { "" };
-        write!(
-            out,
-            "{sign}{}",
-            text(Duration::from_nanos(self.0.unsigned_abs()))
-        )
-    }
-}
-
 impl Serialize for Fault {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut table = serializer.serialize_map(None)?;
-        table.serialize_entry("kind", &self.kind)?;
+        table.serialize_entry("kind", &self.kind())?;
         table.serialize_entry("at", &self.at.to_string())?;
         if let Some(cue) = &self.on {
             table.serialize_entry("on", cue)?;
@@ -140,16 +102,7 @@ impl Serialize for Fault {
         if !self.from.is_empty() {
             table.serialize_entry("from", &self.from)?;
         }
-        match self.kind {
-            Kind::Partition if self.one_way => table.serialize_entry("one_way", &true)?,
-            Kind::Latency | Kind::SlowDisk => table.serialize_entry("delay", &text(self.delay))?,
-            Kind::PacketLoss => table.serialize_entry("share", &self.share)?,
-            Kind::ClockSkew => {
-                table.serialize_entry("offset", &self.offset.to_string())?;
-                table.serialize_entry("drift", &self.drift)?;
-            }
-            _ => {}
-        }
+        self.effect.serialize_parameters(&mut table)?;
         table.end()
     }
 }

@@ -17,7 +17,7 @@ use rand::{
     seq::{IndexedRandom, SliceRandom},
 };
 
-use crate::{Fault, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream};
+use crate::{Effect, Fault, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream};
 
 /// What a plan is drawn for.
 #[derive(Clone, Debug)]
@@ -103,7 +103,7 @@ impl<'a> Weather<'a> {
         for kind in allowed {
             let (chance, heaviest) = match kind {
                 Kind::Partition | Kind::Crash | Kind::PowerLoss => (0.65, 8),
-                Kind::Pause | Kind::SlowDisk | Kind::ConnectionReset => (0.45, 4),
+                Kind::Stop | Kind::Pause | Kind::SlowDisk | Kind::ConnectionReset => (0.45, 4),
                 _ => (0.35, 4),
             };
             if random.random_bool(chance) {
@@ -148,10 +148,11 @@ impl<'a> Weather<'a> {
 
     /// Keeps the spare hosts broken through recovery. Healing everything hides livelocks.
     fn lasting_damage(&mut self, plan: &mut Vec<Fault>) {
-        const LASTING: [Kind; 7] = [
+        const LASTING: [Kind; 8] = [
             Kind::Partition,
             Kind::Partition,
             Kind::Crash,
+            Kind::Stop,
             Kind::Pause,
             Kind::PowerLoss,
             Kind::DiskFull,
@@ -174,7 +175,7 @@ impl<'a> Weather<'a> {
             if kind == Kind::Partition {
                 match self.random.random_range(0..3) {
                     0 => {}
-                    1 => fault.one_way = true,
+                    1 => fault.effect = Effect::Partition { one_way: true },
                     _ => {
                         let service = self.service();
                         fault.targets = vec![Target::Process(service.into(), host)];

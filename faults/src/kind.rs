@@ -6,10 +6,13 @@ use serde::Serialize;
 
 use crate::{UnknownName, find_name};
 
-/// What a fault does.
+/// The name of an [`Effect`](crate::Effect), without its parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
+#[expect(
+    clippy::exhaustive_enums,
+    reason = "the compiler lists what a new kind needs"
+)]
 pub enum Kind {
     /// Traffic stops, silently.
     Partition,
@@ -21,6 +24,8 @@ pub enum Kind {
     ConnectionReset,
     /// Processes die, and start again at the end.
     Crash,
+    /// Processes shut down cleanly, and start again at the end.
+    Stop,
     /// Processes stand still.
     Pause,
     /// Hosts go dark, and lose what they had not synced.
@@ -37,6 +42,12 @@ pub enum Kind {
     DiskWipe,
     /// A bit of synced data flips in each data directory, once.
     BitRot,
+    /// A synced file loses its tail in each data directory, once.
+    FileTruncate,
+    /// Hosts restart with another cluster's disk, and get their own back at the end.
+    ForeignDisk,
+    /// Processes may open only so many more files and sockets, and idle clients crowd their ports.
+    DescriptorLimit,
 }
 
 impl Kind {
@@ -47,6 +58,7 @@ impl Kind {
         Self::PacketLoss,
         Self::ConnectionReset,
         Self::Crash,
+        Self::Stop,
         Self::Pause,
         Self::PowerLoss,
         Self::SlowDisk,
@@ -55,6 +67,9 @@ impl Kind {
         Self::ClockSkew,
         Self::DiskWipe,
         Self::BitRot,
+        Self::FileTruncate,
+        Self::ForeignDisk,
+        Self::DescriptorLimit,
     ];
 
     /// The name in scenario files.
@@ -65,6 +80,7 @@ impl Kind {
             Self::PacketLoss => "packet-loss",
             Self::ConnectionReset => "connection-reset",
             Self::Crash => "crash",
+            Self::Stop => "stop",
             Self::Pause => "pause",
             Self::PowerLoss => "power-loss",
             Self::SlowDisk => "slow-disk",
@@ -73,31 +89,68 @@ impl Kind {
             Self::ClockSkew => "clock-skew",
             Self::DiskWipe => "disk-wipe",
             Self::BitRot => "bit-rot",
+            Self::FileTruncate => "file-truncate",
+            Self::ForeignDisk => "foreign-disk",
+            Self::DescriptorLimit => "descriptor-limit",
+        }
+    }
+
+    fn reach(self) -> Reach {
+        match self {
+            Self::Partition | Self::Latency | Self::PacketLoss | Self::ConnectionReset => {
+                Reach::Links
+            }
+            Self::Crash | Self::Stop | Self::Pause | Self::DescriptorLimit => Reach::Process,
+            Self::PowerLoss
+            | Self::SlowDisk
+            | Self::DiskFull
+            | Self::DiskError
+            | Self::ClockSkew => Reach::Host,
+            Self::DiskWipe | Self::BitRot | Self::FileTruncate | Self::ForeignDisk => {
+                Reach::SyncedData
+            }
         }
     }
 
     /// Whether it acts on the links between its targets and others.
     pub fn is_network(self) -> bool {
-        matches!(
-            self,
-            Self::Partition | Self::Latency | Self::PacketLoss | Self::ConnectionReset
-        )
+        self.reach() == Reach::Links
     }
 
     /// Whether it reaches the whole host of a process that it targets.
     pub(crate) fn is_host_wide(self) -> bool {
-        !self.is_network() && !matches!(self, Self::Crash | Self::Pause)
+        matches!(self.reach(), Reach::Host | Reach::SyncedData)
+    }
+
+    /// Whether it takes away data that was synced.
+    pub fn is_destructive(self) -> bool {
+        self.reach() == Reach::SyncedData
     }
 
     /// Whether it happens once, and so has no length.
     pub fn is_instant(self) -> bool {
-        matches!(self, Self::ConnectionReset | Self::BitRot)
+        matches!(
+            self,
+            Self::ConnectionReset | Self::BitRot | Self::FileTruncate
+        )
     }
 
-    /// Whether it destroys data that was synced.
-    pub fn is_destructive(self) -> bool {
-        matches!(self, Self::DiskWipe | Self::BitRot)
+    /// Whether it ends the processes that it hits.
+    pub fn ends_processes(self) -> bool {
+        matches!(
+            self,
+            Self::Crash | Self::Stop | Self::PowerLoss | Self::DiskWipe | Self::ForeignDisk
+        )
     }
+}
+
+/// What a kind acts on.
+#[derive(PartialEq, Eq)]
+enum Reach {
+    Links,
+    Process,
+    Host,
+    SyncedData,
 }
 
 impl fmt::Display for Kind {

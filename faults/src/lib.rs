@@ -4,6 +4,7 @@
 //! strands a heal. [`generate`] draws a plan from a seed. Nothing here runs anything.
 
 mod cue;
+mod effect;
 mod fault;
 mod generator;
 mod kind;
@@ -16,7 +17,8 @@ mod target;
 mod topology;
 
 pub use cue::{Cue, Happening};
-pub use fault::{Fault, Offset, Start};
+pub use effect::{Effect, Offset};
+pub use fault::{Fault, Start};
 pub use generator::{Cluster, generate};
 pub use kind::Kind;
 pub use names::{UnknownName, canonical, find_name};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Fault, Start};
+use crate::{Effect, Fault, Start};
 
 /// The plan without one run of faults: first without each half, last without each single fault.
 pub fn removals(plan: &[Fault]) -> Vec<Vec<Fault>> {
@@ -46,7 +46,7 @@ fn are_simultaneous(one: &Fault, other: &Fault) -> bool {
     let (Start::At(first), Start::At(second)) = (one.at, other.at) else {
         return false;
     };
-    let is_alike = (one.kind, &one.on, &one.from) == (other.kind, &other.on, &other.from);
+    let is_alike = (one.kind(), &one.on, &one.from) == (other.kind(), &other.on, &other.from);
     is_alike && first.abs_diff(second) <= Duration::from_secs(2)
 }
 
@@ -82,7 +82,11 @@ fn plainer(fault: &Fault) -> Vec<Fault> {
         attempt(&|it| (it.on, it.skip, it.after) = (None, 0, Duration::ZERO));
     }
     attempt(&|it| (it.skip, it.after) = (0, Duration::ZERO));
-    attempt(&|it| it.drift = 0.0);
+    attempt(&|it| {
+        if let Effect::ClockSkew { drift, .. } = &mut it.effect {
+            *drift = 0.0;
+        }
+    });
     if fault.targets.len() > 1 {
         (0..fault.targets.len())
             .for_each(|position| attempt(&|it| drop(it.targets.remove(position))));

@@ -35,12 +35,12 @@ impl Strike {
             targets.iter().flat_map(each).collect()
         };
         let mut places = resolve(&fault.targets);
-        if fault.kind.is_network() {
+        if fault.kind().is_network() {
             let from = (!fault.from.is_empty()).then(|| resolve(&fault.from));
             return Self::on_links(fault, topology, places, from);
         }
         places.retain(|place| topology.service(*place).is_some());
-        if fault.kind.is_host_wide() {
+        if fault.kind().is_host_wide() {
             places = with_their_hosts(places, topology).into_iter().collect();
         }
         (!places.is_empty()).then(|| Self {
@@ -66,7 +66,9 @@ impl Strike {
             }
             Some(from) => &from - &places,
             // A partition keeps its targets together; other faults reach the links among them.
-            None if fault.kind == Kind::Partition && places != everything => &everything - &places,
+            None if fault.kind() == Kind::Partition && places != everything => {
+                &everything - &places
+            }
             None => everything,
         };
         let mut links = BTreeSet::new();
@@ -76,7 +78,7 @@ impl Strike {
                     continue;
                 }
                 links.insert((near, far));
-                if !fault.one_way {
+                if !fault.effect.is_one_way() {
                     links.insert((far, near));
                 }
             }
@@ -134,7 +136,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::Start;
+    use crate::{Effect, Start};
 
     struct Leaderless;
 
@@ -149,8 +151,13 @@ mod tests {
             let each = |name: &&str| Target::parse(name, 3, &["kv"]).unwrap();
             names.iter().map(each).collect()
         };
-        let mut fault = Fault::new(kind, Start::At(Duration::ZERO), parse(targets));
-        (fault.from, fault.one_way) = (parse(from), one_way);
+        let effect = if one_way {
+            Effect::Partition { one_way }
+        } else {
+            kind.into()
+        };
+        let mut fault = Fault::new(effect, Start::At(Duration::ZERO), parse(targets));
+        fault.from = parse(from);
         Strike::aim(&fault, &cluster(), &Leaderless, None)
     }
 

@@ -44,7 +44,7 @@ proptest! {
         prop_assert_eq!(&plan, &generate(seed, &cluster));
         prop_assert!(plan.is_sorted_by_key(|it| it.at));
         for fault in &plan {
-            prop_assert!(cluster.kinds.contains(&fault.kind));
+            prop_assert!(cluster.kinds.contains(&fault.kind()));
             prop_assert!(fault.at == Start::Recovery || fault.at < Start::At(cluster.duration));
             prop_assert!(!fault.targets.is_empty());
             for target in fault.targets.iter().chain(&fault.from) {
@@ -58,7 +58,7 @@ proptest! {
     #[test]
     fn a_majority_keeps_its_data_and_is_healed(seed: u64, cluster in clusters()) {
         let plan = generate(seed, &cluster);
-        let harmed = plan.iter().filter(|it| it.kind.is_destructive() || it.at == Start::Recovery);
+        let harmed = plan.iter().filter(|it| it.kind().is_destructive() || it.at == Start::Recovery);
         prop_assert!(2 * hosts_of(harmed).len() < cluster.hosts);
     }
 }
@@ -75,7 +75,7 @@ fn every_kind_is_drawn_by_some_seeds_and_left_out_by_others() {
     for kind in Kind::ALL {
         let with_it = plans
             .iter()
-            .filter(|plan| plan.iter().any(|it| it.kind == *kind));
+            .filter(|plan| plan.iter().any(|it| it.kind() == *kind));
         assert!((20..180).contains(&with_it.count()), "{kind}");
     }
 }
@@ -83,7 +83,7 @@ fn every_kind_is_drawn_by_some_seeds_and_left_out_by_others() {
 #[test]
 fn a_failing_plan_shrinks_to_the_faults_that_matter() {
     let outcome = TestRunner::new(seeded()).run(&plans(three_hosts()), |plan| {
-        let has = |kind| plan.iter().any(|it| it.kind == kind);
+        let has = |kind| plan.iter().any(|it| it.kind() == kind);
         prop_assert!(!(has(Kind::Pause) && has(Kind::Crash)));
         Ok(())
     });

@@ -68,7 +68,7 @@ pub(crate) fn exposures(
 fn exposure_by_host(topology: &Topology, episodes: &[Episode], time: u64) -> Vec<Exposure> {
     let in_force = episodes
         .iter()
-        .filter_map(|it| Some((it.fault.kind, it.strike_at(time)?)));
+        .filter_map(|it| Some((it.fault.kind(), it.strike_at(time)?)));
     let partitions = in_force
         .clone()
         .filter(|(kind, _)| *kind == Kind::Partition);
@@ -178,17 +178,13 @@ pub(crate) fn changes_of_leader(
             .iter()
             .find(|it| it.place == old.place);
         let end_of_term = stood_down.map_or(successor.time, |it| it.time);
-        let silences = |kind| {
-            matches!(
-                kind,
-                Kind::Partition | Kind::Crash | Kind::Pause | Kind::PowerLoss | Kind::DiskWipe
-            )
-        };
+        let silences =
+            |kind: Kind| kind.ends_processes() || matches!(kind, Kind::Partition | Kind::Pause);
         let causes = episodes.iter().filter(|it| {
             let hit = it
                 .strike_at(end_of_term)
                 .is_some_and(|it| it.places.contains(&old.place));
-            hit && silences(it.fault.kind)
+            hit && silences(it.fault.kind())
         });
         let start = causes
             .filter_map(|it| it.start)

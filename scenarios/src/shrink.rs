@@ -250,8 +250,8 @@ impl Search<'_> {
             let leader =
                 leader.filter(|it| own.clone().rfind(|last| last.place == it.place) == Some(it));
             let host = leader.map(|it| topology.host(it.place));
-            if let [target] = &mut fault.targets[..]
-                && !fault.kind.is_destructive()
+            if !fault.kind().is_destructive()
+                && let [target] = &mut fault.targets[..]
                 && fault.at != Start::Recovery
             {
                 match target {

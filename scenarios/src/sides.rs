@@ -102,7 +102,7 @@ impl Run {
         let episodes = self.record.episodes.iter();
         let during_load = |start: u64| u128::from(start) < self.scenario.duration.as_nanos();
         let cuts = episodes
-            .filter(|it| it.fault.kind == Kind::Partition && it.start.is_some_and(during_load))
+            .filter(|it| it.fault.kind() == Kind::Partition && it.start.is_some_and(during_load))
             .flat_map(|it| &it.strike);
         let servers = topology.processes(topology.services().len() - 1);
         let mut groups: Vec<(Vec<bool>, Vec<usize>)> = Vec::new();

@@ -52,8 +52,14 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
-    /// Every kind, for a system that needs a majority and syncs on one before it acknowledges.
+    /// For a system that needs a majority and syncs on one before it acknowledges: every kind but
+    /// the two that [`guarded`](Self::guarded) adds.
     pub fn majority(hosts: usize) -> Self {
+        Self::guarded(hosts).without(&[Kind::FileTruncate, Kind::ForeignDisk])
+    }
+
+    /// Every kind, for such a system that also notices a cut file and another cluster's data.
+    pub fn guarded(hosts: usize) -> Self {
         let minority = hosts.saturating_sub(1) / 2;
         Self {
             kinds: Kind::ALL.to_vec(),

@@ -105,6 +105,11 @@ impl Process {
         self.signal(Signal::CONT);
     }
 
+    /// Asks it to stop, with SIGTERM.
+    pub fn terminate(&self) {
+        self.signal(Signal::TERM);
+    }
+
     /// Sends SIGTERM to all, and SIGKILL to those that are left after five seconds.
     pub fn stop_all(mut processes: Vec<Self>) {
         for process in &processes {

@@ -43,6 +43,8 @@ pub(crate) struct Hardware {
     pub(crate) socket_buffer: usize,
     /// The chance, out of 256, that a write arrives in two parts.
     pub(crate) split_chance: u32,
+    /// Whether TCP waits ever longer to retransmit, so that a long partition outlasts its heal.
+    pub(crate) backs_off: bool,
     /// A disk operation that the page cache serves.
     pub(crate) cached: Delay,
     pub(crate) sync: Delay,
@@ -55,6 +57,7 @@ impl Hardware {
         loopback: Delay::steady(20),
         socket_buffer: 256 << 10,
         split_chance: 4,
+        backs_off: false,
         cached: Delay::steady(20),
         sync: Delay::steady(700),
     };
@@ -72,6 +75,7 @@ impl Hardware {
             sync: delay(&[100, 700, 700, 3_000, 10_000]),
             socket_buffer: pick(random, &[1 << 10, 8 << 10, 256 << 10, 256 << 10]),
             split_chance: pick(random, &[0, 4, 4, 48]),
+            backs_off: random.random(),
         }
     }
 }

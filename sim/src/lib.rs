@@ -12,6 +12,7 @@ compile_error!(
 );
 
 mod clock;
+mod descriptors;
 mod disk;
 mod hardware;
 mod monitor;
@@ -23,6 +24,7 @@ mod tasks;
 mod trace;
 mod world;
 
+pub use disk::DiskImage;
 pub use monitor::Monitor;
 pub use nemesis::{Episode, Nemesis, Stage};
 pub use simulation::{Options, simulate};

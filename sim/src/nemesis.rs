@@ -166,19 +166,19 @@ impl Nemesis {
                 let strike = episode.strike.as_ref()?;
                 tracing::info!(
                     "{} of {}",
-                    fault.kind,
+                    fault.kind(),
                     topology.names(&strike.places).join(", ")
                 );
                 self.stage.strike(fault, strike);
                 (self.on_change)(episode);
-                episode.end = fault.kind.is_instant().then_some(now);
+                episode.end = fault.kind().is_instant().then_some(now);
                 fault.length
             }
             Step::Heal => {
                 let strike = episode.strike.as_ref().filter(|_| episode.end.is_none())?;
                 tracing::info!(
                     "{} of {} heals",
-                    fault.kind,
+                    fault.kind(),
                     topology.names(&strike.places).join(", ")
                 );
                 self.stage.heal(fault, strike);

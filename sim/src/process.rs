@@ -19,6 +19,7 @@ use rand::RngCore;
 use crate::{
     Monitor,
     clock::{HostAlarm, HostClock},
+    descriptors::Table,
     network::Network,
     tasks::Scheduler,
 };
@@ -30,10 +31,12 @@ pub(crate) struct Process {
     pub(crate) alive: Cell<bool>,
     pub(crate) clock: Rc<HostClock>,
     pub(crate) random: RefCell<Random>,
+    pub(crate) descriptors: Rc<Table>,
     pub(crate) network: Rc<Network>,
     pub(crate) scheduler: Rc<Scheduler>,
     pub(crate) monitor: Rc<Monitor>,
     pub(crate) plants: Rc<[String]>,
+    pub(crate) is_stopping: Cell<bool>,
     /// Those who wait to hear that it should stop.
     pub(crate) stop_handlers: RefCell<Vec<oneshot::Sender<()>>>,
 }
@@ -62,11 +65,13 @@ impl Backend for Process {
     }
 
     fn listen(&self, address: &Address) -> io::Result<Listener> {
-        self.network.listen(self.place, address)
+        self.network
+            .listen(self.place, self.descriptors.open()?, address)
     }
 
     fn connect(&self, address: &Address) -> Io<Stream> {
-        Box::pin(self.network.clone().connect(self.place, address.clone()))
+        let (network, descriptor) = (self.network.clone(), self.descriptors.open());
+        Box::pin(network.connect(self.place, descriptor, address.clone()))
     }
 
     fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {
@@ -76,7 +81,7 @@ impl Backend for Process {
     }
 
     fn descriptor_limit(&self) -> Option<u64> {
-        None
+        Some(self.descriptors.usage()?.limit)
     }
 }
 

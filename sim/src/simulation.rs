@@ -17,7 +17,7 @@ use std::{
 use caplab_faults::Topology;
 use madsim::{Config, runtime::Runtime};
 
-use crate::{Incident, Trace, World};
+use crate::{DiskImage, Incident, Trace, World};
 
 /// A task that has not yielded for this many real seconds never will.
 const PATIENCE_IN_SECONDS: u32 = 60;
@@ -34,6 +34,8 @@ pub struct Options {
     pub swarm: Option<u64>,
     /// The names of the bugs to switch on.
     pub plants: Vec<String>,
+    /// What `foreign-disk` puts into each host: the [disks](World::disks) of another world.
+    pub foreign_disks: Vec<DiskImage>,
     /// Whether the trace keeps what reports draw. It does not change the run.
     pub detail: bool,
 }
@@ -46,6 +48,7 @@ impl Options {
             topology,
             swarm: None,
             plants: Vec::new(),
+            foreign_disks: Vec::new(),
             detail: false,
         }
     }

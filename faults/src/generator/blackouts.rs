@@ -10,7 +10,7 @@ use rand::{
 };
 
 use super::{Weather, episode::millis};
-use crate::{Cue, Fault, Happening, Kind, Start, Target};
+use crate::{Cue, Effect, Fault, Happening, Kind, Start, Target};
 
 /// One blackout, and the time until the next.
 struct Round {
@@ -20,12 +20,12 @@ struct Round {
 }
 
 impl Weather<'_> {
-    /// Adds nothing unless this seed has crashes or power losses.
+    /// Adds nothing unless this seed has crashes, stops or power losses.
     pub(super) fn blackouts(&mut self, plan: &mut Vec<Fault>) {
         let outages = self
             .kinds
             .iter()
-            .filter(|it| matches!(it, Kind::Crash | Kind::PowerLoss));
+            .filter(|it| matches!(it, Kind::Crash | Kind::Stop | Kind::PowerLoss));
         let Some(&kind) = outages
             .copied()
             .collect::<Vec<_>>()
@@ -82,9 +82,13 @@ impl Weather<'_> {
     fn cold_disk(&mut self, service: &str, host: usize, from: Duration) -> Option<Fault> {
         let possible = self.cluster.kinds.contains(&Kind::SlowDisk) && self.has_leader(service);
         (possible && self.random.random_bool(0.5)).then(|| {
-            let mut fault = Fault::new(Kind::SlowDisk, Start::At(from), vec![Target::Host(host)]);
+            let delay = self.between(millis(5), millis(40));
+            let mut fault = Fault::new(
+                Effect::SlowDisk { delay },
+                Start::At(from),
+                vec![Target::Host(host)],
+            );
             fault.on = Some(Cue::new(service, Happening::Elected));
-            fault.delay = self.between(millis(5), millis(40));
             fault.lasting(millis(600))
         })
     }
@@ -98,8 +102,13 @@ impl Weather<'_> {
         let kind = *kinds.choose(&mut self.random)?;
         self.random.random_bool(0.4).then(|| {
             let mut damage = outage.clone();
-            (damage.kind, damage.targets) = (kind, vec![Target::Host(host)]);
+            (damage.effect, damage.targets) = (kind.into(), vec![Target::Host(host)]);
             damage.length = damage.length.filter(|_| !kind.is_instant());
+            if kind == Kind::ForeignDisk {
+                // The wrong disk does harm only once the host runs on it.
+                let running = self.between(millis(500), millis(8_000));
+                damage.length = damage.length.map(|dark| dark + running);
+            }
             damage
         })
     }

@@ -8,7 +8,9 @@ use rand::{
 };
 
 use super::Weather;
-use crate::{Cue, Fault, Happening, Kind, Offset, Rank, Start, Target};
+use crate::{Cue, Effect, Fault, Happening, Kind, Offset, Rank, Start, Target};
+
+const HOUR: Duration = Duration::from_secs(3_600);
 
 pub(super) const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -30,21 +32,38 @@ impl Weather<'_> {
         if !kind.is_instant() {
             fault.length = Some(self.length());
         }
-        match kind {
-            Kind::Partition => self.shape_partition(&mut fault, service),
-            Kind::Latency => fault.delay = self.between(millis(5), millis(3_000)),
-            Kind::SlowDisk => fault.delay = self.between(millis(10), millis(3_000)),
-            Kind::PacketLoss => fault.share = f64::from(self.random.random_range(2..=60)) / 100.0,
-            Kind::ClockSkew => {
-                let size = self.between(millis(100), millis(3_600_000));
-                fault.offset = Offset::new(size, self.random.random());
+        match &mut fault.effect {
+            Effect::Partition { .. } => self.shape_partition(&mut fault, service),
+            Effect::Latency { delay } => *delay = self.between(millis(5), millis(3_000)),
+            Effect::SlowDisk { delay } => *delay = self.between(millis(10), millis(3_000)),
+            Effect::PacketLoss { share } => {
+                *share = f64::from(self.random.random_range(2..=60)) / 100.0
+            }
+            Effect::ClockSkew { offset, drift } => {
+                // Now and then a clock is set to the wrong day or year, past every grace period.
+                let size = match self.random.random_bool(0.2) {
+                    true => self.between(HOUR, 1_000 * 24 * HOUR),
+                    false => self.between(millis(100), HOUR),
+                };
+                *offset = Offset::new(size, self.random.random());
                 if self.random.random() {
-                    fault.drift = f64::from(self.random.random_range(-30..=30)) / 100.0;
+                    *drift = f64::from(self.random.random_range(-30..=30)) / 100.0;
                 }
                 // Nothing breaks at once, so a wrong clock often goes unnoticed until the end.
                 fault.length = fault.length.filter(|_| self.random.random());
             }
-            _ => {}
+            Effect::DescriptorLimit { spare } => *spare = self.random.random_range(64..=128),
+            Effect::ConnectionReset
+            | Effect::Crash
+            | Effect::Stop
+            | Effect::Pause
+            | Effect::PowerLoss
+            | Effect::DiskFull
+            | Effect::DiskError
+            | Effect::DiskWipe
+            | Effect::BitRot
+            | Effect::FileTruncate
+            | Effect::ForeignDisk => {}
         }
         fault
     }
@@ -124,10 +143,10 @@ impl Weather<'_> {
 
     fn shape_partition(&mut self, fault: &mut Fault, service: &str) {
         match self.random.random_range(0..10) {
-            0 => fault.one_way = true,
+            0 => fault.effect = Effect::Partition { one_way: true },
             // The targets are heard, but hear nothing.
             1 => {
-                fault.one_way = true;
+                fault.effect = Effect::Partition { one_way: true };
                 fault.from = std::mem::replace(&mut fault.targets, vec![Target::All]);
             }
             // Partial: some third host still reaches both sides.

@@ -140,14 +140,14 @@ impl Run {
             let others = strike.flat_map(|it| &it.others).map(|it| it.index());
             json!({
                 "number": number,
-                "kind": episode.fault.kind,
+                "kind": episode.fault.kind(),
                 "text": allowance.text(&result.to_string()),
                 "applied": result.applied,
                 "start": result.start_s,
                 "end": result.end_s,
                 "places": places.collect::<Vec<_>>(),
                 "others": others.collect::<Vec<_>>(),
-                "oneWay": episode.fault.one_way,
+                "oneWay": episode.fault.effect.is_one_way(),
             })
         };
         kept.into_iter().map(describe).collect()

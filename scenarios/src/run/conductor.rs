@@ -103,7 +103,7 @@ pub(crate) async fn conduct(scenario: &Scenario, seed: u64, venue: Venue) -> Rec
             .flat_map(|it| topology.names(&it.places));
         let names: Value = names.collect();
         pen.write(|history, now| {
-            history.nemesis(now, format!("{verb}-{}", episode.fault.kind), names)
+            history.nemesis(now, format!("{verb}-{}", episode.fault.kind()), names)
         });
     };
     let mut nemesis = Nemesis::new(

@@ -1,24 +1,71 @@
 //! Sets a scenario's cluster up in the simulator.
 
-use std::{rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use caplab_env::{Env, Role};
+use caplab_faults::{Cue, Fault, Happening, Kind, Rank, Start, Target, stream};
 use caplab_history::Check;
-use caplab_sim::{Options, Trace, World, simulate};
+use caplab_sim::{DiskImage, Options, Trace, World, simulate};
+use rand::Rng;
 
 use super::conductor::{Record, Venue, conduct};
-use crate::{Scenario, Site};
+use crate::{Scenario, Site, scenario::Swarm};
+
+const MOST_RESTARTS: u32 = 12;
+/// About how long the twin cluster runs between two restarts.
+const TWIN_LIFE: Duration = Duration::from_millis(500);
 
 pub(super) fn run(scenario: &Scenario, seed: u64, detail: bool) -> (Record, Trace) {
     let mut options = Options::new(seed, scenario.topology());
     options.swarm = scenario.swarm.seed(seed);
     options.plants.clone_from(&scenario.plants);
     options.detail = detail;
+    let plan = scenario.plan(seed);
+    if plan.iter().any(|it| it.kind() == Kind::ForeignDisk) {
+        options.foreign_disks = twin_disks(scenario, seed, plan.len());
+    }
     let scenario = scenario.clone();
     let (record, trace) = simulate(options, async move |world| {
         conduct(&scenario, seed, venue(&scenario, seed, world)).await
     });
     (record.unwrap_or_default(), trace)
+}
+
+/// The disks of another cluster with the same settings, after a short life of its own. It is
+/// restarted over and over, since the stranger that does harm is the one with the later epoch.
+fn twin_disks(scenario: &Scenario, seed: u64, faults: usize) -> Vec<DiskImage> {
+    let mut twin = scenario.clone();
+    let services = scenario.topology().services().to_vec();
+    let restarts = (faults as u32 + 2).min(MOST_RESTARTS);
+    let everyone = services
+        .iter()
+        .map(|it| Target::Ranked(it.clone(), Rank::All));
+    let crash = Fault::new(Kind::Crash, Start::At(TWIN_LIFE), everyone.collect());
+    let crash = crash.lasting(TWIN_LIFE / 10);
+    let last_to_serve = scenario.cluster().led_services.pop();
+    let again = |skip| {
+        let mut crash = crash.clone();
+        crash.on = Some(Cue::new(last_to_serve.as_ref()?, Happening::Leading));
+        (crash.skip, crash.after) = (skip, TWIN_LIFE / 2);
+        Some(crash)
+    };
+    twin.faults = (0..restarts)
+        .filter_map(again)
+        .chain([crash.clone()])
+        .collect();
+    twin.duration = 2 * TWIN_LIFE * (restarts + 2);
+    twin.operations = 10 * u64::from(restarts);
+    twin.chaos = None;
+    twin.swarm = scenario.swarm.seed(seed).map_or(Swarm::Off, Swarm::Pinned);
+
+    let seed = stream(seed, "twin").random();
+    let mut options = Options::new(seed, twin.topology());
+    options.swarm = twin.swarm.seed(seed);
+    let (disks, _) = simulate(options, async move |world| {
+        conduct(&twin, seed, venue(&twin, seed, world.clone())).await;
+        world.disks()
+    });
+    disks.unwrap_or_default()
 }
 
 fn venue(scenario: &Scenario, seed: u64, world: World) -> Venue {

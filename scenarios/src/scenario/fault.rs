@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use caplab_faults::{Cue, Fault, Kind, Offset, Start, Target, canonical};
+use caplab_faults::{Cue, Effect, Fault, Kind, Offset, Start, Target, canonical};
 
 use super::{LONGEST_RUN, ScenarioError, Table};
 
@@ -49,22 +49,43 @@ pub(super) fn read(table: &Table, services: &[&str]) -> Result<Fault, ScenarioEr
     if kind.is_network() {
         fault.from = targets("from")?.unwrap_or_default();
     }
-    match kind {
-        Kind::Partition => fault.one_way = table.flag("one_way", false)?,
-        Kind::Latency | Kind::SlowDisk => {
-            let usual = Duration::from_millis(100);
-            fault.delay = table.duration("delay", usual, Duration::ZERO..=LONGEST_DELAY)?;
-        }
-        Kind::PacketLoss => fault.share = table.number("share", 0.1, 0.0..=1.0)?,
-        Kind::ClockSkew => {
-            fault.drift = table.number("drift", 0.0, -0.9..=10.0)?;
-            let usual = if table.has("drift") { "0s" } else { "1s" };
-            let text = table.duration_text("offset")?.unwrap_or(usual).trim();
-            let size = text.trim_start_matches(['-', '−', '+']);
-            let size = table.parse_duration("offset", size, Duration::ZERO..=LARGEST_CLOCK_STEP)?;
-            fault.offset = Offset::new(size, text.starts_with(['-', '−']));
-        }
-        _ => {}
-    }
+    read_parameters(table, &mut fault.effect)?;
     Ok(fault)
+}
+
+/// Replaces the usual parameters in `effect` by those that `table` gives.
+fn read_parameters(table: &Table, effect: &mut Effect) -> Result<(), ScenarioError> {
+    match effect {
+        Effect::Partition { one_way } => *one_way = table.flag("one_way", *one_way)?,
+        Effect::Latency { delay } | Effect::SlowDisk { delay } => {
+            *delay = table.duration("delay", *delay, Duration::ZERO..=LONGEST_DELAY)?;
+        }
+        Effect::PacketLoss { share } => *share = table.number("share", *share, 0.0..=1.0)?,
+        Effect::ClockSkew { offset, drift } => {
+            *drift = table.number("drift", *drift, -0.9..=10.0)?;
+            if let Some(text) = table.duration_text("offset")?.map(str::trim) {
+                let size = text.trim_start_matches(['-', '−', '+']);
+                let size =
+                    table.parse_duration("offset", size, Duration::ZERO..=LARGEST_CLOCK_STEP)?;
+                *offset = Offset::new(size, text.starts_with(['-', '−']));
+            } else if table.has("drift") {
+                *offset = Offset::default();
+            }
+        }
+        Effect::DescriptorLimit { spare } => {
+            *spare = table.integer("spare", *spare, 64..=10_000)?
+        }
+        Effect::ConnectionReset
+        | Effect::Crash
+        | Effect::Stop
+        | Effect::Pause
+        | Effect::PowerLoss
+        | Effect::DiskFull
+        | Effect::DiskError
+        | Effect::DiskWipe
+        | Effect::BitRot
+        | Effect::FileTruncate
+        | Effect::ForeignDisk => {}
+    }
+    Ok(())
 }

@@ -72,7 +72,7 @@ pub(super) fn scenario(name: String, source: Source, catalog: Catalog) -> Read<S
     checks.dedup();
     let kinds: Vec<_> = faults
         .iter()
-        .map(|it| it.kind)
+        .map(|it| it.kind())
         .chain(chaos.iter().flatten().copied())
         .collect();
     let promised = |check: &Check| workload.promises(*check, &kinds);

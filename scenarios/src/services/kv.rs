@@ -124,7 +124,7 @@ impl Kv {
             Self::Leaderless(config) => config,
         };
         let candidates = if config.sloppy { hosts } else { config.n };
-        let mut tolerance = Tolerance::majority(hosts);
+        let mut tolerance = Tolerance::guarded(hosts);
         tolerance.spare_hosts = candidates - config.r.max(config.w);
         // A replica refills only while all others are up, so only one that may stay down is wiped.
         tolerance.expendable_hosts = tolerance.spare_hosts.min(config.w - 1);

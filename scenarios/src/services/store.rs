@@ -15,6 +15,8 @@ const LOSE_UNSYNCED: &[Kind] = &[
     Kind::DiskError,
     Kind::DiskWipe,
     Kind::BitRot,
+    Kind::FileTruncate,
+    Kind::ForeignDisk,
 ];
 
 #[derive(Clone, Debug)]
@@ -69,7 +71,7 @@ impl Store {
     }
 
     pub(crate) fn tolerance(&self, hosts: usize) -> Tolerance {
-        let mut tolerance = Tolerance::majority(hosts);
+        let mut tolerance = Tolerance::guarded(hosts);
         if !self.syncs_on_a_majority() {
             tolerance = tolerance.without(LOSE_UNSYNCED);
             tolerance.expendable_hosts = 0;

@@ -92,7 +92,7 @@ impl Stream {
     pub(crate) fn is_durable(&self, faults: &[Kind]) -> bool {
         let survives = |kind: &Kind| match kind {
             Kind::PowerLoss | Kind::DiskError => self.flush == Flush::EveryBatch,
-            Kind::DiskWipe | Kind::BitRot => self.eligible_leaders && self.min_insync > 1,
+            kind if kind.is_destructive() => self.eligible_leaders && self.min_insync > 1,
             _ => true,
         };
         faults
@@ -101,7 +101,7 @@ impl Stream {
     }
 
     pub(crate) fn tolerance(&self, hosts: usize) -> Tolerance {
-        let mut tolerance = Tolerance::majority(hosts);
+        let mut tolerance = Tolerance::guarded(hosts);
         // So many replicas besides any one are known to hold every committed record.
         let others = usize::from(self.eligible_leaders) * (self.min_insync - 1);
         let spare = others.min(self.replicas - self.min_insync);

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use caplab_faults::Kind;
+use caplab_faults::Effect;
 use caplab_history::Check;
 
 use super::{count, percent, printable, time};
@@ -221,14 +221,18 @@ impl fmt::Display for FaultResult {
                 (Some(cue), None) => format!("no {cue} came in time"),
                 (None, None) => "the run ended first".to_owned(),
             };
-            return write!(out, "{} of {aimed_at} did nothing: {cause}", fault.kind);
+            return write!(out, "{} of {aimed_at} did nothing: {cause}", fault.kind());
         }
         let hit = self.hit.join(", ");
         write!(
             out,
             "{}{} of {hit}",
-            if fault.one_way { "one-way " } else { "" },
-            fault.kind
+            if fault.effect.is_one_way() {
+                "one-way "
+            } else {
+                ""
+            },
+            fault.kind()
         )?;
         if aimed_at != hit && aimed_at.contains(':') {
             write!(out, " ({aimed_at})")?;
@@ -237,23 +241,36 @@ impl fmt::Display for FaultResult {
             write!(
                 out,
                 " {} {}",
-                if fault.one_way { "towards" } else { "from" },
+                if fault.effect.is_one_way() {
+                    "towards"
+                } else {
+                    "from"
+                },
                 self.hit_from.join(", ")
             )?;
         }
-        match fault.kind {
-            Kind::Latency | Kind::SlowDisk => {
-                write!(out, ", by {}", humantime::format_duration(fault.delay))?
+        match fault.effect {
+            Effect::Latency { delay } | Effect::SlowDisk { delay } => {
+                write!(out, ", by {}", humantime::format_duration(delay))?
             }
-            Kind::PacketLoss => write!(out, ", {:.0}%", fault.share * 100.0)?,
-            Kind::ClockSkew if fault.drift == 0.0 => write!(out, ", by {}", fault.offset)?,
-            Kind::ClockSkew => write!(
-                out,
-                ", by {} and {:+.0}% in speed",
-                fault.offset,
-                fault.drift * 100.0
-            )?,
-            _ => {}
+            Effect::PacketLoss { share } => write!(out, ", {:.0}%", share * 100.0)?,
+            Effect::ClockSkew { offset, drift: 0.0 } => write!(out, ", by {offset}")?,
+            Effect::ClockSkew { offset, drift } => {
+                write!(out, ", by {offset} and {:+.0}% in speed", drift * 100.0)?
+            }
+            Effect::DescriptorLimit { spare } => write!(out, ", with {spare} to spare")?,
+            Effect::Partition { .. }
+            | Effect::ConnectionReset
+            | Effect::Crash
+            | Effect::Stop
+            | Effect::Pause
+            | Effect::PowerLoss
+            | Effect::DiskFull
+            | Effect::DiskError
+            | Effect::DiskWipe
+            | Effect::BitRot
+            | Effect::FileTruncate
+            | Effect::ForeignDisk => {}
         }
         fault
             .on

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use caplab_env::Role;
-use caplab_faults::{Kind, Place, Strike, Topology};
+use caplab_faults::{Effect, Kind, Place, Strike, Topology};
 use caplab_sim::{Episode, Note, RoleChange};
 
 use super::{count, counted, listed, percent, time};
@@ -44,8 +44,11 @@ impl Event<'_> {
         match (&mut *self, next) {
             (Self::Strike(one, strike), Self::Strike(other, more))
             | (Self::Heal(one, strike), Self::Heal(other, more))
-                if one.fault.kind == other.fault.kind
-                    && matches!(one.fault.kind, Kind::Crash | Kind::Pause | Kind::PowerLoss) =>
+                if one.fault.kind() == other.fault.kind()
+                    && matches!(
+                        one.fault.kind(),
+                        Kind::Crash | Kind::Pause | Kind::PowerLoss
+                    ) =>
             {
                 let places = BTreeSet::from_iter(strike.places.iter().chain(&more.places).copied());
                 strike.places = Vec::from_iter(places);
@@ -131,7 +134,7 @@ impl<'a> Narrator<'a> {
         for episode in &record.episodes {
             if let Some((start, strike)) = episode.start.zip(episode.strike.as_ref()) {
                 events.push((start, Event::Strike(episode, strike.clone())));
-                let end = episode.end.filter(|_| !episode.fault.kind.is_instant());
+                let end = episode.end.filter(|_| !episode.fault.kind().is_instant());
                 events.extend(end.map(|it| (it, Event::Heal(episode, strike.clone()))));
             }
         }
@@ -285,35 +288,43 @@ impl<'a> Narrator<'a> {
             (true, _) => "the rest".to_owned(),
             (false, _) => listed(self.topology.names(&strike.others)),
         };
-        let delay = humantime::format_duration(fault.delay);
-        let mut text = match fault.kind {
-            Kind::Partition if fault.one_way => {
+        let time = humantime::format_duration;
+        let mut text = match fault.effect {
+            Effect::Partition { one_way: true } => {
                 format!("messages from {who} stopped reaching {others}.")
             }
-            Kind::Partition => format!("{who} {was} cut off from {others}."),
-            Kind::Latency => format!("the links of {who} to {others} slowed by {delay}."),
-            Kind::PacketLoss => format!(
-                "the links of {who} to {others} began to lose {:.0}% of their packets.",
-                fault.share * 100.0
-            ),
-            Kind::ConnectionReset => format!("the connections of {who} to {others} were reset."),
-            Kind::Crash => format!("{who} crashed."),
-            Kind::Pause => format!("{who} {was} paused."),
-            Kind::PowerLoss => format!("{who} lost power."),
-            Kind::SlowDisk => format!("each disk operation on {who} slowed by {delay}."),
-            Kind::DiskFull => format!("{who} ran out of disk space."),
-            Kind::DiskError => format!("disk operations on {who} began to fail."),
-            Kind::ClockSkew if fault.drift == 0.0 => {
-                format!("the time on {who} jumped by {}.", fault.offset)
+            Effect::Partition { one_way: false } => format!("{who} {was} cut off from {others}."),
+            Effect::Latency { delay } => {
+                format!("the links of {who} to {others} slowed by {}.", time(delay))
             }
-            Kind::ClockSkew => format!(
-                "the time on {who} jumped by {} and changed speed by {:+.0}%.",
-                fault.offset,
-                fault.drift * 100.0
+            Effect::PacketLoss { share } => format!(
+                "the links of {who} to {others} began to lose {:.0}% of their packets.",
+                share * 100.0
             ),
-            Kind::DiskWipe => format!("{who} lost power and everything on disk."),
-            Kind::BitRot => format!("a stored bit flipped on {who}."),
-            kind => format!("{who} suffered {kind}."),
+            Effect::ConnectionReset => format!("the connections of {who} to {others} were reset."),
+            Effect::Crash => format!("{who} crashed."),
+            Effect::Stop => format!("{who} {was} shut down."),
+            Effect::Pause => format!("{who} {was} paused."),
+            Effect::PowerLoss => format!("{who} lost power."),
+            Effect::SlowDisk { delay } => {
+                format!("each disk operation on {who} slowed by {}.", time(delay))
+            }
+            Effect::DiskFull => format!("{who} ran out of disk space."),
+            Effect::DiskError => format!("disk operations on {who} began to fail."),
+            Effect::ClockSkew { offset, drift: 0.0 } => {
+                format!("the time on {who} jumped by {offset}.")
+            }
+            Effect::ClockSkew { offset, drift } => format!(
+                "the time on {who} jumped by {offset} and changed speed by {:+.0}%.",
+                drift * 100.0
+            ),
+            Effect::DiskWipe => format!("{who} lost power and everything on disk."),
+            Effect::BitRot => format!("a stored bit flipped on {who}."),
+            Effect::FileTruncate => format!("a synced file lost its tail on {who}."),
+            Effect::ForeignDisk => format!("{who} restarted with another cluster's disk."),
+            Effect::DescriptorLimit { .. } => {
+                format!("idle clients crowded {who}, with few descriptors to spare.")
+            }
         };
         let leaders = self.leaders_among(&strike.places, start);
         if !leaders.is_empty() && strike.places.len() < self.topology.places().len() {
@@ -324,7 +335,7 @@ impl<'a> Narrator<'a> {
             };
             text += &format!(" That hit the {leader} {}.", listed(leaders));
         }
-        if fault.kind == Kind::Partition {
+        if fault.kind() == Kind::Partition {
             text += &self
                 .answers(strike, start, episode.end.unwrap_or(u64::MAX))
                 .unwrap_or_default();
@@ -375,9 +386,10 @@ impl<'a> Narrator<'a> {
 
     fn heal(&self, episode: &Episode, strike: &Strike, end: u64) -> String {
         let who = listed(self.topology.names(&strike.places));
-        let text = match episode.fault.kind {
+        let text = match episode.fault.kind() {
             Kind::Partition => format!("the partition of {who} healed."),
-            Kind::Crash | Kind::PowerLoss | Kind::DiskWipe => format!("{who} started again."),
+            Kind::ForeignDisk => format!("{who} restarted with the right disk."),
+            kind if kind.ends_processes() => format!("{who} started again."),
             Kind::Pause => format!("{who} resumed."),
             kind => format!("the {} on {who} ended.", kind.name().replace('-', " ")),
         };
@@ -395,7 +407,7 @@ impl<'a> Narrator<'a> {
             on(Exposure::Majority),
             served(outcomes(samples)),
         ) {
-            (Some(few), Some(most), _) if episode.fault.kind == Kind::Partition => {
+            (Some(few), Some(most), _) if episode.fault.kind() == Kind::Partition => {
                 let text = format!(
                     "{text} While it lasted, clients on the minority side had {few}, and those on the majority side {most}."
                 );

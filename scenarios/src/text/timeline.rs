@@ -118,7 +118,7 @@ impl Run {
             let strike = episode
                 .strike_at(start)
                 .or(episode.strike.as_ref().filter(|_| begins_here));
-            episode.fault.kind == kind
+            episode.fault.kind() == kind
                 && strike.is_some_and(|it| place.is_none_or(|place| it.places.contains(&place)))
         })
     }

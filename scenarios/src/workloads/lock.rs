@@ -23,7 +23,7 @@ use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
 
 use super::session::{self, Reply, Session};
 use crate::{
-    Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Table, Workload,
+    Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Table, Tolerance, Workload,
     services::coordinator::Coordinator,
 };
 
@@ -89,6 +89,10 @@ impl Workload for Lock {
             }) as _
         };
         seats.into_iter().map(client).collect()
+    }
+
+    fn tolerance(&self, hosts: usize) -> Tolerance {
+        Tolerance::guarded(hosts)
     }
 
     fn checks(&self) -> Vec<Check> {

@@ -164,6 +164,19 @@ impl Contents {
         self.bytes[random.random_range(0..self.synced)] ^= 1 << random.random_range(0..8);
     }
 
+    /// Cuts the file somewhere in its synced bytes, on the disk and in the cache alike.
+    pub(super) fn lose_tail(&mut self, random: &mut Random) {
+        let anywhere = random.random_range(0..self.synced);
+        let size = match random.random_range(0..5) {
+            0 => 0,
+            1 | 2 => anywhere - anywhere % SECTOR,
+            _ => anywhere,
+        };
+        self.truncate(size);
+        self.cut_off.clear();
+        (self.reserved, self.reserved_on_disk) = (0, 0);
+    }
+
     /// What follows the synced bytes on the disk, if the rest meets `fate`.
     fn unsynced_after(&self, fate: Fate, random: &mut Random) -> Vec<u8> {
         let (old, new) = (&self.cut_off[..], &self.bytes[self.synced..]);

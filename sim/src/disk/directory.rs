@@ -52,6 +52,10 @@ impl Directory {
         self.visible.values()
     }
 
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&String, &Inode)> {
+        self.visible.iter()
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<Inode> {
         self.visible.get(name).cloned()
     }

@@ -4,7 +4,9 @@
 //! power loss does to a file is in [`contents`], and what it does to names in [`directory`].
 
 mod contents;
+mod damage;
 mod directory;
+mod image;
 mod mount;
 
 use std::{
@@ -16,10 +18,11 @@ use std::{
 };
 
 use caplab_faults::Random;
-use rand::{Rng, seq::IndexedRandom};
+use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use self::directory::Directory;
+pub use self::image::DiskImage;
 pub(crate) use self::mount::Mount;
 use crate::{Monitor, clock::Clock, hardware::Hardware};
 
@@ -30,6 +33,8 @@ pub(crate) struct Drive {
     random: RefCell<Random>,
     /// Sort these before drawing random numbers for them.
     directories: RefCell<FxHashMap<PathBuf, Directory>>,
+    /// The host's own, while it runs on another cluster's.
+    set_aside: RefCell<Option<FxHashMap<PathBuf, Directory>>>,
     files_created: Cell<u64>,
     added_delay: Cell<u64>,
     /// How often it has lost power.
@@ -53,6 +58,7 @@ impl Drive {
             hardware,
             random: RefCell::new(random),
             directories: RefCell::default(),
+            set_aside: RefCell::default(),
             files_created: Cell::new(0),
             added_delay: Cell::new(0),
             boots: Cell::new(0),
@@ -75,28 +81,11 @@ impl Drive {
         }
     }
 
-    pub(crate) fn wipe(&self) {
-        self.directories.take();
-    }
-
-    /// Flips one bit of synced data under each top-level directory: one for each service.
-    pub(crate) fn rot(&self) {
-        let random = &mut *self.random.borrow_mut();
-        let directories = self.directories.borrow();
-        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (path, directory) in BTreeMap::from_iter(&*directories) {
-            let top = path.components().find(|it| it.as_os_str() != "/");
-            let holds_data = directory.files().filter(|it| it.borrow().synced() > 0);
-            groups.entry(top).or_default().extend(holds_data);
-        }
-        for files in groups.values() {
-            // By size, small files that matter would never be hit; evenly, logs seldom.
-            let by_size = random.random_bool(0.7);
-            let weight = |file: &&contents::Inode| if by_size { file.borrow().synced() } else { 1 };
-            if let Ok(file) = files.choose_weighted(random, weight) {
-                file.borrow_mut().flip_a_bit(random);
-            }
-        }
+    fn new_inode(&self) -> contents::Inode {
+        self.files_created.update(|it| it + 1);
+        let inode = contents::Inode::default();
+        inode.borrow_mut().number = self.files_created.get();
+        inode
     }
 
     /// When an operation that starts now completes.

@@ -17,6 +17,7 @@ use caplab_faults::{Happening, Place};
 use rand::Rng;
 
 use super::{Drive, contents::Inode, directory::Directory};
+use crate::descriptors::{Descriptor, Table};
 
 /// Tells operations apart in the digest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,11 +34,16 @@ enum Operation {
 pub(crate) struct Mount {
     drive: Rc<Drive>,
     place: Place,
+    descriptors: Rc<Table>,
 }
 
 impl Mount {
-    pub(crate) fn new(drive: Rc<Drive>, place: Place) -> Self {
-        Self { drive, place }
+    pub(crate) fn new(drive: Rc<Drive>, place: Place, descriptors: Rc<Table>) -> Self {
+        Self {
+            drive,
+            place,
+            descriptors,
+        }
     }
 
     /// Starts an operation on `bytes`, whose `effect` comes at its completion.
@@ -84,12 +90,13 @@ impl Mount {
         self.drive.monitor.happened(self.place, happening);
     }
 
-    fn file(&self, inode: Inode) -> File {
+    fn file(&self, inode: Inode, descriptor: Descriptor) -> File {
         inode.borrow_mut().forget_cache();
         let mount = self.clone();
         let opened = Rc::new(Opened {
             inode,
             position: Cell::new(None),
+            _descriptor: descriptor,
         });
         File::new(Rc::new(Handle { mount, opened }))
     }
@@ -137,23 +144,23 @@ impl FileSystem for Mount {
 
     fn create(&self, path: &Path) -> Io<File> {
         self.on_file(path, |mount, directory, name| {
+            let descriptor = mount.descriptors.open()?;
             let inode = directory.get(name).unwrap_or_else(|| {
-                let inode = Inode::default();
-                mount.drive.files_created.update(|it| it + 1);
-                inode.borrow_mut().number = mount.drive.files_created.get();
+                let inode = mount.drive.new_inode();
                 directory.change(inode.clone(), None, Some(name));
                 inode
             });
             inode.borrow_mut().truncate(0);
             inode.borrow_mut().modified = mount.drive.clock.now();
             mount.happened(Happening::Create);
-            Ok(mount.file(inode))
+            Ok(mount.file(inode, descriptor))
         })
     }
 
     fn open(&self, path: &Path) -> Io<File> {
         self.on_file(path, |mount, directory, name| {
-            Ok(mount.file(directory.get(name).ok_or_else(not_found)?))
+            let descriptor = mount.descriptors.open()?;
+            Ok(mount.file(directory.get(name).ok_or_else(not_found)?, descriptor))
         })
     }
 
@@ -202,6 +209,7 @@ impl FileSystem for Mount {
     fn list(&self, directory: &Path) -> Io<Vec<String>> {
         let path = directory.to_owned();
         self.start(Operation::Names, bytes_of(directory), move |mount| {
+            mount.descriptors.open()?;
             let directories = mount.drive.directories.borrow();
             let files = directories
                 .get(&path)
@@ -225,6 +233,7 @@ impl FileSystem for Mount {
             .get(&path)
             .map_or(0, Directory::changes);
         self.start(Operation::Sync, bytes_of(directory), move |mount| {
+            mount.descriptors.open()?;
             mount.drive.roll_for_error(true)?;
             let mut directories = mount.drive.directories.borrow_mut();
             directories
@@ -245,6 +254,7 @@ struct Opened {
     inode: Inode,
     /// Where appends go, once the handle has reserved room beyond that.
     position: Cell<Option<usize>>,
+    _descriptor: Descriptor,
 }
 
 impl Opened {

@@ -8,16 +8,22 @@ use std::{
 };
 
 use bytes::BytesMut;
-use caplab_env::backend::Socket;
+use caplab_env::backend::{Descriptors, Socket};
 use caplab_faults::{Place, Strike};
 use rand::{Rng, RngCore};
 
 use super::{
     Network,
-    link::RETRANSMISSION_TIMEOUT,
+    link::{RETRANSMISSION_TIMEOUT, next_retransmission},
     pipe::{Load, Pipe},
 };
-use crate::clock::{NEVER, Sleeper};
+use crate::{
+    clock::{NEVER, Sleeper},
+    descriptors::Descriptor,
+};
+
+/// How long keepalive takes to give up on a peer that has vanished, as real sockets have it set.
+const KEEPALIVE: u64 = 120_000_000_000;
 
 struct Side {
     place: Place,
@@ -31,6 +37,10 @@ struct Side {
     shut: bool,
     /// Whether a partition holds what it sends.
     cut: bool,
+    /// When it sent the first packet that a partition holds.
+    held_since: Option<u64>,
+    /// When keepalive ends the connection for it.
+    expires: u64,
 }
 
 pub(super) struct Connection {
@@ -46,10 +56,11 @@ impl Connection {
     }
 
     /// When a packet that `side` sends at `time` arrives.
-    fn arrival(&self, network: &Network, side: usize, time: u64) -> u64 {
+    fn arrival(&mut self, network: &Network, side: usize, time: u64) -> u64 {
         let (from, to) = self.route(side);
         let delay = network.links.borrow_mut().delay(from, to);
         if self.sides[side].cut {
+            self.sides[side].held_since.get_or_insert(time);
             NEVER
         } else {
             time.saturating_add(delay)
@@ -128,13 +139,21 @@ impl Connection {
             if std::mem::replace(&mut self.sides[side].cut, cut) == cut {
                 continue;
             }
-            let wait = 0..2 * RETRANSMISSION_TIMEOUT;
-            let resent = now
-                + network
-                    .links
-                    .borrow_mut()
-                    .random(from, to)
-                    .random_range(wait);
+            let held_since = self.sides[side].held_since.take();
+            let pipe = &self.sides[side].pipe;
+            if pipe.arrived_by(now) == pipe.packets.len() {
+                continue;
+            }
+            let resent = match held_since.filter(|_| network.hardware.backs_off) {
+                Some(sent) => next_retransmission(sent, now),
+                None if cut => now,
+                None => {
+                    let mut links = network.links.borrow_mut();
+                    now + links
+                        .random(from, to)
+                        .random_range(0..2 * RETRANSMISSION_TIMEOUT)
+                }
+            };
             let arrives = self.arrival(network, side, resent);
             let pipe = &mut self.sides[side].pipe;
             pipe.postpone(pipe.arrived_by(now), arrives);
@@ -148,6 +167,14 @@ impl Connection {
             if network.is_dark(self.sides[side].place) {
                 self.sides[side].gone = true;
                 self.lose_unsent(network, side);
+                let expires = self.sides[1 - side]
+                    .expires
+                    .min(network.clock.now() + KEEPALIVE);
+                self.sides[1 - side].expires = expires;
+                self.sides[side]
+                    .pipe
+                    .reader
+                    .wake_by(&network.clock, expires);
             }
             self.answer_strays(network, side);
         }
@@ -160,6 +187,15 @@ impl Connection {
                 self.sides[side].gone = true;
                 self.lose_unsent(network, side);
                 self.signal(network, side, network.clock.now(), Load::Reset);
+            }
+        }
+    }
+
+    /// The process at `place` has exited, and the kernel closes its sockets.
+    pub(super) fn release(&mut self, network: &Network, place: Place) {
+        for side in 0..2 {
+            if self.sides[side].place == place && !self.sides[side].gone {
+                self.close(network, side);
             }
         }
     }
@@ -204,9 +240,22 @@ pub(super) struct End {
     network: Rc<Network>,
     connection: Rc<RefCell<Connection>>,
     side: usize,
+    /// A connection that waits to be accepted has none yet.
+    descriptor: Option<Descriptor>,
 }
 
 impl End {
+    pub(super) fn owned_through(mut self, descriptor: Descriptor) -> Box<Self> {
+        self.descriptor = Some(descriptor);
+        Box::new(self)
+    }
+
+    /// Whether the other side has closed or died, though this one may not have heard yet.
+    pub(super) fn is_deserted(&self) -> bool {
+        let other = &self.connection.borrow().sides[1 - self.side];
+        other.gone || other.shut
+    }
+
     pub(super) fn pair(network: &Rc<Network>, places: [Place; 2]) -> [Self; 2] {
         let mut connections = network.connections.borrow_mut();
         let side = |place| Side {
@@ -216,6 +265,8 @@ impl End {
             gone: false,
             shut: false,
             cut: false,
+            held_since: None,
+            expires: NEVER,
         };
         let connection = Rc::new(RefCell::new(Connection {
             key: connections.vacant_key(),
@@ -227,6 +278,7 @@ impl End {
             network: network.clone(),
             connection: connection.clone(),
             side,
+            descriptor: None,
         })
     }
 }
@@ -239,7 +291,9 @@ impl Socket for End {
     ) -> Poll<io::Result<usize>> {
         let clock = &self.network.clock;
         let now = clock.now();
-        let sender = &mut self.connection.borrow_mut().sides[1 - self.side];
+        let connection = &mut *self.connection.borrow_mut();
+        let expires = connection.sides[self.side].expires;
+        let sender = &mut connection.sides[1 - self.side];
         let length = sender.pipe.read(now, into);
         if length > 0 {
             while let Some(number) = sender.pipe.take_received() {
@@ -251,9 +305,11 @@ impl Socket for End {
         match sender.pipe.packets.front().filter(|it| it.arrives <= now) {
             Some(packet) if packet.load == Load::Close => Poll::Ready(Ok(0)),
             Some(_) => Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
+            None if expires <= now => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
             None => {
                 sender.pipe.reader.set_waker(context.waker());
                 sender.pipe.alert_reader(clock);
+                sender.pipe.reader.wake_by(clock, expires);
                 Poll::Pending
             }
         }
@@ -293,6 +349,10 @@ impl Socket for End {
             connection.shut(network, side);
             connection.answer_strays(network, 1 - side);
         }
+    }
+
+    fn descriptors(&self) -> Option<Descriptors> {
+        self.descriptor.as_ref()?.table().usage()
     }
 
     fn label(&mut self, name: &'static str) {

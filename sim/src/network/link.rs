@@ -1,16 +1,24 @@
 //! The state of each direction between two places.
 
-use caplab_faults::{Fault, Kind, Place, Random, Strike, Topology, stream};
+use caplab_faults::{Place, Random, Strike, Topology, stream};
 use rand::Rng;
 
-use crate::{
-    clock::nanos,
-    hardware::{Delay, Hardware},
-};
+use crate::hardware::{Delay, Hardware};
 
 /// TCP's least wait before it retransmits. It doubles at each further loss.
 pub(super) const RETRANSMISSION_TIMEOUT: u64 = 200_000_000;
 const MOST_RETRANSMISSIONS: u32 = 6;
+const LONGEST_RETRANSMISSION_TIMEOUT: u64 = 120_000_000_000;
+
+/// When TCP next repeats a packet that it first sent at `sent`, and that is unanswered at `now`.
+pub(super) fn next_retransmission(sent: u64, now: u64) -> u64 {
+    let (mut time, mut wait) = (sent, RETRANSMISSION_TIMEOUT);
+    while time <= now {
+        time += wait;
+        wait = LONGEST_RETRANSMISSION_TIMEOUT.min(2 * wait);
+    }
+    time
+}
 
 #[derive(Default)]
 struct Link {
@@ -85,23 +93,35 @@ impl Links {
         delay
     }
 
-    pub(super) fn switch(&mut self, fault: &Fault, strike: &Strike, on: bool) {
+    pub(super) fn cut(&mut self, strike: &Strike, on: bool) {
+        self.change(strike, |link| {
+            link.cuts = if on { link.cuts + 1 } else { link.cuts - 1 }
+        });
+    }
+
+    pub(super) fn slow_down(&mut self, strike: &Strike, delay: u64, on: bool) {
+        self.change(strike, |link| match on {
+            true => link.added_delay += delay,
+            false => link.added_delay -= delay,
+        });
+    }
+
+    pub(super) fn lose_packets(&mut self, strike: &Strike, share: f64, on: bool) {
+        self.change(strike, |link| match on {
+            true => link.losses.push(share),
+            false => {
+                let position = link.losses.iter().position(|it| *it == share);
+                link.losses
+                    .remove(position.expect("a heal follows its fault"));
+            }
+        });
+    }
+
+    fn change(&mut self, strike: &Strike, change: impl Fn(&mut Link)) {
         for &(from, to) in &strike.links {
             let position = self.position(from, to);
             let link = &mut self.links[position];
-            match (fault.kind, on) {
-                (Kind::Partition, true) => link.cuts += 1,
-                (Kind::Partition, false) => link.cuts -= 1,
-                (Kind::Latency, true) => link.added_delay += nanos(fault.delay),
-                (Kind::Latency, false) => link.added_delay -= nanos(fault.delay),
-                (Kind::PacketLoss, true) => link.losses.push(fault.share),
-                (Kind::PacketLoss, false) => {
-                    let position = link.losses.iter().position(|it| *it == fault.share);
-                    link.losses
-                        .remove(position.expect("a heal follows its fault"));
-                }
-                _ => {}
-            }
+            change(link);
         }
     }
 }

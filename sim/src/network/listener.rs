@@ -8,14 +8,17 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use caplab_env::{Stream, backend::Acceptor};
+use caplab_env::{Address, Stream, backend::Acceptor};
 use caplab_faults::Place;
+
+use super::connection::End;
+use crate::descriptors::Descriptor;
 
 /// The connections that wait to be accepted.
 pub(super) struct Backlog {
     pub(super) owner: Place,
     open: Cell<bool>,
-    waiting: RefCell<VecDeque<Stream>>,
+    waiting: RefCell<VecDeque<(End, Address)>>,
     acceptor: Cell<Option<Waker>>,
 }
 
@@ -33,8 +36,8 @@ impl Backlog {
         self.open.get()
     }
 
-    pub(super) fn push(&self, stream: Stream) {
-        self.waiting.borrow_mut().push_back(stream);
+    pub(super) fn push(&self, end: End, caller: Address) {
+        self.waiting.borrow_mut().push_back((end, caller));
         if let Some(waker) = self.acceptor.take() {
             waker.wake();
         }
@@ -47,20 +50,26 @@ impl Backlog {
     }
 }
 
-pub(super) struct Port(pub(super) Rc<Backlog>);
+pub(super) struct Port {
+    pub(super) backlog: Rc<Backlog>,
+    pub(super) descriptor: Descriptor,
+}
 
 impl Acceptor for Port {
     fn poll_accept(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Stream>> {
-        if let Some(stream) = self.0.waiting.borrow_mut().pop_front() {
-            return Poll::Ready(Ok(stream));
+        let mut waiting = self.backlog.waiting.borrow_mut();
+        if waiting.is_empty() {
+            self.backlog.acceptor.set(Some(context.waker().clone()));
+            return Poll::Pending;
         }
-        self.0.acceptor.set(Some(context.waker().clone()));
-        Poll::Pending
+        let descriptor = self.descriptor.table().open()?;
+        let (end, caller) = waiting.pop_front().expect("one waits");
+        Poll::Ready(Ok(Stream::new(end.owned_through(descriptor), caller)))
     }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
-        self.0.close();
+        self.backlog.close();
     }
 }

@@ -1,34 +1,38 @@
 //! Ordered byte streams over links that can be cut, slowed and made lossy.
 //!
 //! A partition is silent: connects and reads hang, and what was sent arrives after the heal. Loss
-//! shows only as the delay of retransmission. There is no congestion, and a connection never
-//! times out by itself.
+//! shows only as the delay of retransmission. There is no congestion, and a connection times
+//! out by itself only when its peer has lost power.
 
 mod connection;
+mod crowd;
 mod link;
 mod listener;
 mod pipe;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeMap,
     io,
     rc::Rc,
 };
 
 use caplab_env::{Address, Listener, Stream};
-use caplab_faults::{Fault, Kind, Place, Strike};
+use caplab_faults::{Place, Strike};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+pub(crate) use self::crowd::Crowd;
 use self::{
     connection::{Connection, End},
     link::Links,
     listener::{Backlog, Port},
 };
-use crate::{Monitor, clock::Clock, hardware::Hardware};
+use crate::{Monitor, clock::Clock, descriptors::Descriptor, hardware::Hardware};
 
 /// How long Linux waits before it repeats an unanswered first packet.
 const CONNECT_RETRY: u64 = 1_000_000_000;
+const LONGEST_CONNECT_RETRY: u64 = 64 * CONNECT_RETRY;
 const EPHEMERAL_PORTS: std::ops::Range<u16> = 32_768..61_000;
 
 pub(crate) struct Network {
@@ -98,7 +102,12 @@ impl Network {
         self.dark[self.host(place) - 1].get() && self.monitor.topology().service(place).is_some()
     }
 
-    pub(crate) fn listen(self: &Rc<Self>, place: Place, address: &Address) -> io::Result<Listener> {
+    pub(crate) fn listen(
+        self: &Rc<Self>,
+        place: Place,
+        descriptor: Descriptor,
+        address: &Address,
+    ) -> io::Result<Listener> {
         let host = self.host(place);
         if self.resolve(place, address) != Some(host) {
             return Err(io::ErrorKind::AddrNotAvailable.into());
@@ -114,7 +123,10 @@ impl Network {
         let backlog = Rc::new(Backlog::new(place));
         ports.insert((host, port), backlog.clone());
         Ok(Listener::new(
-            Box::new(Port(backlog)),
+            Box::new(Port {
+                backlog,
+                descriptor,
+            }),
             self.address(place, port),
         ))
     }
@@ -122,13 +134,16 @@ impl Network {
     pub(crate) async fn connect(
         self: Rc<Self>,
         near: Place,
+        descriptor: io::Result<Descriptor>,
         address: Address,
     ) -> io::Result<Stream> {
+        let descriptor = descriptor?;
         let unknown = || io::Error::new(io::ErrorKind::NotFound, format!("no host at {address}"));
         let host = self.resolve(near, &address).ok_or_else(unknown)?;
         // A closed port still belongs to its last owner, so a partition of that process hides it.
         let backlog = || self.ports.borrow().get(&(host, address.port())).cloned();
         let owner = || backlog().map_or(self.monitor.topology().process(0, host), |it| it.owner);
+        let mut retry = CONNECT_RETRY;
         let far = loop {
             self.travel(near, owner()).await;
             let far = owner();
@@ -136,16 +151,24 @@ impl Network {
             if !(cut(near, far) || cut(far, near) || self.is_dark(far)) {
                 break far;
             }
-            self.clock.until(self.clock.now() + CONNECT_RETRY).await;
+            self.clock.until(self.clock.now() + retry).await;
+            if self.hardware.backs_off {
+                retry = LONGEST_CONNECT_RETRY.min(2 * retry);
+            }
         };
         let stream = backlog().filter(|it| it.is_open()).map(|backlog| {
-            let [near_end, far_end] = End::pair(&self, [near, far]);
-            let caller = self.address(near, self.ephemeral_port());
-            backlog.push(Stream::new(Box::new(far_end), caller));
-            Stream::new(Box::new(near_end), self.address(far, address.port()))
+            let end = self.establish(near, &backlog).owned_through(descriptor);
+            Stream::new(end, self.address(far, address.port()))
         });
         self.travel(far, near).await;
         stream.ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
+    }
+
+    /// Puts a connection from `near` in `backlog`, and gives the near end.
+    fn establish(self: &Rc<Self>, near: Place, backlog: &Backlog) -> End {
+        let [near_end, far_end] = End::pair(self, [near, backlog.owner]);
+        backlog.push(far_end, self.address(near, self.ephemeral_port()));
+        near_end
     }
 
     /// Waits for one packet of a handshake.
@@ -163,28 +186,41 @@ impl Network {
         }
     }
 
-    /// Starts or ends a network fault.
-    pub(crate) fn switch(&self, fault: &Fault, strike: &Strike, on: bool) {
-        self.links.borrow_mut().switch(fault, strike, on);
-        match fault.kind {
-            Kind::Partition => self.for_each_connection(|it| it.follow_links(self)),
-            Kind::ConnectionReset => self.for_each_connection(|it| it.reset_if_hit(self, strike)),
-            _ => {}
-        }
+    pub(crate) fn partition(&self, strike: &Strike, on: bool) {
+        self.links.borrow_mut().cut(strike, on);
+        self.for_each_connection(|it| it.follow_links(self));
+    }
+
+    pub(crate) fn slow_down(&self, strike: &Strike, delay: u64, on: bool) {
+        self.links.borrow_mut().slow_down(strike, delay, on);
+    }
+
+    pub(crate) fn lose_packets(&self, strike: &Strike, share: f64, on: bool) {
+        self.links.borrow_mut().lose_packets(strike, share, on);
+    }
+
+    pub(crate) fn reset_connections(&self, strike: &Strike) {
+        self.for_each_connection(|it| it.reset_if_hit(self, strike));
+    }
+
+    /// Closes the sockets of a process that has exited, after what it wrote to them.
+    pub(crate) fn release(&self, place: Place) {
+        self.for_each_connection(|it| it.release(self, place));
     }
 
     /// Takes a dead process's ports and connections from it.
     pub(crate) fn abandon(&self, place: Place) {
         self.for_each_connection(|it| it.abandon(self, place));
-        let owned = |backlog: &&Rc<Backlog>| backlog.owner == place;
-        let backlogs: Vec<_> = self
-            .ports
-            .borrow()
-            .values()
-            .filter(owned)
-            .cloned()
-            .collect();
-        backlogs.iter().for_each(|it| it.close());
+        self.ports_of(place).iter().for_each(|it| it.close());
+    }
+
+    /// The ports that the process at `place` listens on, in order.
+    fn ports_of(&self, place: Place) -> Vec<Rc<Backlog>> {
+        let ports = self.ports.borrow();
+        let owned = ports
+            .iter()
+            .filter(|(_, it)| it.owner == place && it.is_open());
+        BTreeMap::from_iter(owned).into_values().cloned().collect()
     }
 
     pub(crate) fn set_dark(&self, host: usize, dark: bool) {

@@ -244,7 +244,9 @@ impl Cluster {
             Start::At(Duration::ZERO),
             targets.iter().map(parse).collect(),
         );
-        fault.delay = Duration::from_secs(3600);
+        if let caplab_faults::Effect::SlowDisk { delay } = &mut fault.effect {
+            *delay = Duration::from_secs(3600);
+        }
         fault.from = from.iter().map(parse).collect();
         let strike = Strike::aim(&fault, world.topology(), &*world.monitor(), None).unwrap();
         world.strike(&fault, &strike);

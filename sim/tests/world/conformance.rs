@@ -1,11 +1,13 @@
 //! One suite for both worlds. Each case gets an `Env` and an empty directory.
 
-use std::{cell::Cell, future::poll_fn, io::ErrorKind, path::Path, rc::Rc, time::Duration};
+use std::{
+    cell::Cell, future::poll_fn, io::ErrorKind, path::Path, pin::pin, rc::Rc, time::Duration,
+};
 
 use bytes::{Bytes, BytesMut};
 use caplab_env::{Address, Connections, Env, Listener, NetworkEvent, Stream, frame::Framed};
 use caplab_sim::simulate;
-use futures::future::join;
+use futures::future::{join, select};
 
 macro_rules! in_both_worlds {
     ($($case:ident,)*) => {
@@ -33,7 +35,12 @@ in_both_worlds! {
     a_port_is_taken_and_then_refuses,
     writing_to_a_closed_peer_fails,
     the_hub_carries_frames_both_ways,
+    a_half_closed_stream_still_reads,
+    closing_on_unread_input_resets,
+    the_hub_answers_a_peer_that_has_half_closed,
+    the_hub_delivers_its_last_answer_over_unread_input,
     files_append_read_and_truncate,
+    appends_overwrite_what_was_reserved,
     names_are_listed_renamed_and_removed,
     missing_things_are_not_found,
     a_reader_follows_a_file_through_a_rename,
@@ -176,6 +183,90 @@ async fn the_hub_carries_frames_both_ways(env: Env, _: &Path) {
         }
     };
     join(client, server).await;
+}
+
+async fn read_to_end(stream: &mut Stream) -> std::io::Result<BytesMut> {
+    let mut received = BytesMut::new();
+    while stream.read(&mut received).await? > 0 {}
+    Ok(received)
+}
+
+async fn a_half_closed_stream_still_reads(env: Env, _: &Path) {
+    let (mut near, mut far) = pair(&env).await;
+    near.write_all(b"question").await.unwrap();
+    near.shutdown();
+    let late = near.write_all(b"more").await;
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::BrokenPipe);
+    assert_eq!(read_to_end(&mut far).await.unwrap(), "question");
+    far.write_all(b"answer").await.unwrap();
+    drop(far);
+    assert_eq!(read_to_end(&mut near).await.unwrap(), "answer");
+}
+
+async fn closing_on_unread_input_resets(env: Env, _: &Path) {
+    let (mut near, far) = pair(&env).await;
+    near.write_all(b"unread").await.unwrap();
+    env.sleep(15 * MOMENT).await;
+    drop(far);
+    let error = read_to_end(&mut near).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectionReset);
+}
+
+const LONG: usize = 600_000;
+
+/// Sends a long request to a hub that `serve` drives, half-closes, and gives the answer's length.
+async fn ask_hub(env: &Env, serve: impl Fn(&mut Connections, NetworkEvent)) -> usize {
+    let mut hub = Connections::new(env);
+    let listener = hub.listen(&Address::new("127.0.0.1", 0), 8).unwrap();
+    let address = hub.local_address(listener).unwrap().clone();
+    let client = async {
+        let mut stream = env.connect(&address).await.unwrap();
+        stream.write_all(&vec![1; LONG]).await.unwrap();
+        stream.shutdown();
+        read_to_end(&mut stream).await.unwrap().len()
+    };
+    let server = async {
+        loop {
+            let event = poll_fn(|context| hub.poll_event(context)).await;
+            serve(&mut hub, event);
+        }
+    };
+    select(pin!(client), pin!(server)).await.factor_first().0
+}
+
+async fn the_hub_answers_a_peer_that_has_half_closed(env: Env, _: &Path) {
+    let echo = |hub: &mut Connections, event| match event {
+        NetworkEvent::Accepted(_, id) => hub.allow_half_close(id),
+        NetworkEvent::Ended(id) => {
+            let request = hub.inbox(id).unwrap().split();
+            hub.send(id, "echo", |out| out.extend_from_slice(&request));
+            hub.close_after_flush(id);
+        }
+        _ => {}
+    };
+    assert_eq!(ask_hub(&env, echo).await, LONG);
+}
+
+async fn the_hub_delivers_its_last_answer_over_unread_input(env: Env, _: &Path) {
+    let refuse = |hub: &mut Connections, event| {
+        if let NetworkEvent::Received(id) = event {
+            hub.send(id, "refusal", |out| out.extend_from_slice(b"too long"));
+            hub.close_after_flush(id);
+        }
+    };
+    assert_eq!(ask_hub(&env, refuse).await, 8);
+}
+
+async fn appends_overwrite_what_was_reserved(env: Env, directory: &Path) {
+    let (disk, path) = (env.disk(), directory.join("log"));
+    let file = disk.create(&path).await.unwrap();
+    file.append(Bytes::from("ab")).await.unwrap();
+    file.reserve(6).await.unwrap();
+    file.append_and_sync(Bytes::from("cd")).await.unwrap();
+    assert_eq!((file.status().await.unwrap().size, file.size()), (6, 4));
+    assert_eq!(disk.read(&path).await.unwrap(), "abcd\0\0");
+    file.append(Bytes::from("efg")).await.unwrap();
+    assert_eq!(disk.read(&path).await.unwrap(), "abcdefg");
 }
 
 async fn files_append_read_and_truncate(env: Env, directory: &Path) {

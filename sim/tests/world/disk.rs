@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::ErrorKind};
 
 use bytes::Bytes;
 use caplab_env::{Env, File};
-use caplab_faults::Kind;
+use caplab_faults::{Effect, Kind};
 use caplab_sim::World;
 
 use crate::{SECOND, fault, on_two_hosts, strike};
@@ -159,8 +159,7 @@ fn a_full_disk_takes_part_of_an_append_and_a_slow_one_is_late() {
         assert_eq!(error.kind(), ErrorKind::StorageFull);
         assert!((701..3_700).contains(&file.size()));
         heal();
-        let mut slow = fault(Kind::SlowDisk);
-        slow.delay = SECOND;
+        let slow = fault(Effect::SlowDisk { delay: SECOND });
         let (_heal, start) = (strike(&world, slow), env.now());
         file.sync().await.unwrap();
         assert_eq!((env.now() - start).as_secs(), 1);
@@ -180,4 +179,40 @@ fn rot_flips_one_synced_bit_and_a_wipe_takes_everything() {
             ErrorKind::NotFound
         );
     });
+}
+
+#[test]
+fn a_truncation_takes_a_tail_of_what_was_synced() {
+    let sizes = (0..30).map(|seed| {
+        on_two_hosts(seed, async |world| {
+            let (env, file) = durable_file(&world).await;
+            let whole = file.size() as usize;
+            drop(strike(&world, fault(Kind::FileTruncate)));
+            strike(&world, fault(Kind::PowerLoss))();
+            let bytes = env.disk().read("/data/log").await.unwrap();
+            assert!(bytes.len() < whole && bytes.iter().all(|it| *it == 1));
+            bytes.len()
+        })
+    });
+    let sizes: Vec<_> = sizes.collect();
+    assert!(sizes.contains(&0) && sizes.contains(&512), "{sizes:?}");
+}
+
+#[test]
+fn a_foreign_disk_stands_in_until_the_fault_ends() {
+    let mut options = crate::options(1);
+    options.foreign_disks = on_two_hosts(2, async |world| {
+        let (_, file) = durable_file(&world).await;
+        file.append_and_sync(vec![9].into()).await.unwrap();
+        world.disks()
+    });
+    let (last_bytes, _) = caplab_sim::simulate(options, async |world| {
+        let (env, _) = durable_file(&world).await;
+        let last = async || env.disk().read("/data/log").await.unwrap().last().copied();
+        let heal = strike(&world, fault(Kind::ForeignDisk));
+        let foreign = last().await;
+        heal();
+        [foreign, last().await]
+    });
+    assert_eq!(last_bytes, Some([Some(9), Some(1)]));
 }

@@ -1,6 +1,7 @@
 //! The simulated world: that it behaves as the real one, and what each fault does to it.
 
 mod conformance;
+mod descriptors;
 mod disk;
 mod network;
 mod processes;
@@ -8,7 +9,7 @@ mod processes;
 use std::{rc::Rc, time::Duration};
 
 use caplab_env::Env;
-use caplab_faults::{Fault, Kind, Start, Strike, Target, Topology};
+use caplab_faults::{Effect, Fault, Start, Strike, Target, Topology};
 use caplab_sim::{Options, Stage, Trace, World, simulate};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -40,8 +41,8 @@ fn install(world: &World, program: impl AsyncFn(Env) + 'static) {
     world.install(world.topology().process(0, 1), Rc::new(start));
 }
 
-fn fault(kind: Kind) -> Fault {
-    Fault::new(kind, Start::At(Duration::ZERO), vec![Target::Host(1)])
+fn fault(effect: impl Into<Effect>) -> Fault {
+    Fault::new(effect, Start::At(Duration::ZERO), vec![Target::Host(1)])
 }
 
 /// Starts `fault`, and gives what heals it.

@@ -4,7 +4,7 @@ use std::{io::ErrorKind, time::Duration};
 
 use bytes::BytesMut;
 use caplab_env::{Address, Env, Stream};
-use caplab_faults::Kind;
+use caplab_faults::{Effect, Kind};
 use caplab_sim::World;
 
 use crate::{SECOND, fault, install, on_two_hosts, strike};
@@ -70,8 +70,7 @@ fn a_partition_is_silent_until_the_last_overlapping_one_heals() {
 fn a_one_way_partition_holds_only_what_its_target_sends() {
     on_two_hosts(1, async |world| {
         let (env, mut stream) = connected(&world).await;
-        let mut one_way = fault(Kind::Partition);
-        one_way.one_way = true;
+        let one_way = fault(Effect::Partition { one_way: true });
         let heal = strike(&world, one_way);
         stream.write_all(b"x").await.unwrap();
         assert_eq!(hear(&env, &mut stream).await, None);
@@ -141,13 +140,11 @@ fn a_reset_ends_open_connections_and_allows_new_ones() {
 fn latency_delays_every_packet_and_loss_some() {
     on_two_hosts(1, async |world| {
         let (env, mut stream) = connected(&world).await;
-        let mut latency = fault(Kind::Latency);
-        latency.delay = SECOND;
+        let latency = fault(Effect::Latency { delay: SECOND });
         let heal = strike(&world, latency);
         assert_eq!(round_trip(&env, &mut stream).await.as_millis(), 2_000);
         heal();
-        let mut loss = fault(Kind::PacketLoss);
-        loss.share = 0.2;
+        let loss = fault(Effect::PacketLoss { share: 0.2 });
         let _heal = strike(&world, loss);
         let mut late = 0;
         for _ in 0..500 {
@@ -156,4 +153,38 @@ fn latency_delays_every_packet_and_loss_some() {
         // One of two packets is lost in 36% of round trips.
         assert!((140..220).contains(&late), "{late}");
     });
+}
+
+#[test]
+fn keepalive_ends_a_silent_connection_to_a_host_that_has_vanished() {
+    on_two_hosts(1, async |world| {
+        let (env, mut stream) = connected(&world).await;
+        let (_stays_dark, start) = (strike(&world, fault(Kind::PowerLoss)), env.now());
+        let error = stream.read(&mut BytesMut::new()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+        assert_eq!((env.now() - start).as_secs(), 120);
+    });
+}
+
+#[test]
+fn under_swarm_testing_a_long_partition_can_outlast_its_heal() {
+    let wait_after_heal = |swarm| {
+        let mut options = crate::options(1);
+        options.swarm = swarm;
+        let (wait, _) = caplab_sim::simulate(options, async |world| {
+            let (env, mut stream) = connected(&world).await;
+            let heal = strike(&world, fault(Kind::Partition));
+            stream.write_all(b"x").await.unwrap();
+            env.sleep(14 * SECOND).await;
+            heal();
+            let start = env.now();
+            stream.read(&mut BytesMut::new()).await.unwrap();
+            (env.now() - start).as_secs()
+        });
+        wait.unwrap()
+    };
+    assert_eq!(wait_after_heal(None), 0);
+    // The packet is repeated 12.6 s after it was sent, and next after 25.4 s.
+    let waits = std::collections::BTreeSet::from_iter((0..12).map(Some).map(wait_after_heal));
+    assert_eq!(waits, [0, 11].into());
 }

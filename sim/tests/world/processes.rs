@@ -8,7 +8,7 @@ use std::{
 };
 
 use caplab_env::{Env, Role};
-use caplab_faults::{Cue, Happening, Kind, Offset, Rank, Start, Target};
+use caplab_faults::{Cue, Effect, Happening, Kind, Offset, Rank, Start, Target};
 use caplab_sim::{Nemesis, Trace, World, simulate};
 
 use crate::{SECOND, fault, install, on_two_hosts, options, strike};
@@ -111,8 +111,8 @@ fn skew_steps_the_wall_clock_and_drift_speeds_up_timers() {
                 env.sleep(SECOND).await;
             }
         });
-        let mut skew = fault(Kind::ClockSkew);
-        (skew.offset, skew.drift) = (Offset::new(100 * SECOND, true), 1.0);
+        let offset = Offset::new(100 * SECOND, true);
+        let skew = fault(Effect::ClockSkew { offset, drift: 1.0 });
         let (_heal, env) = (strike(&world, skew), world.client(0));
         let truth = env.wall_clock();
         env.sleep(5 * SECOND + SECOND / 4).await;
@@ -203,5 +203,41 @@ fn a_voter_must_remember_what_it_promised() {
         };
         let trace = simulate(options(1), main).1;
         assert_eq!(trace.second_leader.is_some(), is_violation);
+    }
+}
+
+#[test]
+fn a_stop_lets_a_process_finish_and_kills_one_that_does_not() {
+    for (farewell, down_after) in [(2, 2), (60, 10)] {
+        let mut options = crate::options(1);
+        options.detail = true;
+        let (_, trace) = caplab_sim::simulate(options, async move |world| {
+            let program = move |env: Env| -> futures::future::LocalBoxFuture<'static, _> {
+                Box::pin(async move {
+                    env.terminated().unwrap().await;
+                    env.sleep(farewell * SECOND).await;
+                    Ok(())
+                })
+            };
+            world.install(world.topology().process(0, 1), Rc::new(program));
+            let env = world.client(0);
+            env.sleep(SECOND).await;
+            world.monitor().begin();
+            let heal = strike(&world, fault(Kind::Stop));
+            env.sleep(20 * SECOND).await;
+            heal();
+        });
+        let changes = trace
+            .roles
+            .iter()
+            .map(|it| (it.role, it.time / 1_000_000_000));
+        assert_eq!(
+            Vec::from_iter(changes),
+            [
+                (Role::Electing, 0),
+                (Role::Down, down_after),
+                (Role::Electing, 20)
+            ]
+        );
     }
 }

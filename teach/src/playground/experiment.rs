@@ -55,7 +55,7 @@ impl Experiment {
                 _ => None,
             };
             let length = fault.length.map(|it| it.as_secs_f64());
-            json!({"table": fault, "at": at, "length": length, "isInstant": fault.kind.is_instant()})
+            json!({"table": fault, "at": at, "length": length, "isInstant": fault.kind().is_instant()})
         };
         Ok(json!({
             "run": run.report().into_data(),

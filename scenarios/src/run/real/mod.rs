@@ -74,13 +74,14 @@ fn beyond_reach(fault: &Fault) -> Option<String> {
     use Happening::{CatchingUp, Elected, Electing, Following, Leading};
     let possible = [
         Kind::Crash,
+        Kind::Stop,
         Kind::Pause,
         Kind::Partition,
         Kind::Latency,
         Kind::ConnectionReset,
     ];
-    if !possible.contains(&fault.kind) {
-        return Some(fault.kind.to_string());
+    if !possible.contains(&fault.kind()) {
+        return Some(fault.kind().to_string());
     }
     let visible = [Electing, CatchingUp, Following, Elected, Leading];
     let hidden = fault
@@ -224,8 +225,9 @@ impl Cluster {
             .servers
             .iter()
             .filter(|it| strike.places.contains(&it.place));
-        match fault.kind {
+        match fault.kind() {
             Kind::Crash => hit.for_each(|server| server.hold(on)),
+            Kind::Stop => hit.for_each(|server| server.shut_down(on)),
             Kind::Pause => hit.for_each(|server| server.pause(on)),
             _ => self.proxies.switch(fault, strike, on),
         }

@@ -16,7 +16,7 @@ use std::{
 
 use bytes::BytesMut;
 use caplab_env::Env;
-use caplab_faults::{Fault, Kind, Place, Strike};
+use caplab_faults::{Effect, Fault, Place, Strike};
 use futures::future::{Either, select, try_join};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
@@ -110,11 +110,11 @@ impl Proxies {
 
     pub(super) fn switch(&self, fault: &Fault, strike: &Strike, on: bool) {
         for pair in &strike.links {
-            self.links[pair].send_modify(|link| match (fault.kind, on) {
-                (Kind::Partition, true) => link.cuts += 1,
-                (Kind::Partition, false) => link.cuts -= 1,
-                (Kind::Latency, true) => link.delay += fault.delay,
-                (Kind::Latency, false) => link.delay -= fault.delay,
+            self.links[pair].send_modify(|link| match (fault.effect, on) {
+                (Effect::Partition { .. }, true) => link.cuts += 1,
+                (Effect::Partition { .. }, false) => link.cuts -= 1,
+                (Effect::Latency { delay }, true) => link.delay += delay,
+                (Effect::Latency { delay }, false) => link.delay -= delay,
                 _ => link.resets += 1,
             });
         }

@@ -208,6 +208,13 @@ impl Server {
         }
     }
 
+    pub(super) fn shut_down(&self, on: bool) {
+        self.holds.update(|it| if on { it + 1 } else { it - 1 });
+        if let Some(process) = self.process.borrow().as_ref().filter(|_| on) {
+            process.terminate();
+        }
+    }
+
     pub(super) fn pause(&self, on: bool) {
         self.pauses.update(|it| if on { it + 1 } else { it - 1 });
         match (&*self.process.borrow(), self.pauses.get()) {

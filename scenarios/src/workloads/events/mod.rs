@@ -115,9 +115,7 @@ impl Workload for Events {
             reconfigures,
             ..
         } = self.settings;
-        let keeps_disks = !faults
-            .iter()
-            .any(|it| matches!(it, Kind::DiskWipe | Kind::BitRot));
+        let keeps_disks = !faults.iter().any(|it| it.is_destructive());
         let is_exact = agents.reliability == Reliability::EndToEnd && keeps_disks;
         match check {
             Check::NoLoss => is_exact || (faults.is_empty() && !reconfigures),

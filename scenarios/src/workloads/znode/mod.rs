@@ -20,7 +20,7 @@ use caplab_history::{Check, Finding, Limits, Model, linearizable, register, set}
 use self::client::ZnodeClient;
 use super::session;
 use crate::{
-    Client, Evidence, ScenarioError, Seat, Service, Table, Workload,
+    Client, Evidence, ScenarioError, Seat, Service, Table, Tolerance, Workload,
     services::coordinator::Coordinator,
 };
 
@@ -53,6 +53,10 @@ impl Workload for Znode {
             .into_iter()
             .map(|seat| Rc::new(ZnodeClient::new(self, seat)) as _)
             .collect()
+    }
+
+    fn tolerance(&self, hosts: usize) -> Tolerance {
+        Tolerance::guarded(hosts)
     }
 
     fn checks(&self) -> Vec<Check> {

@@ -1,4 +1,7 @@
-//! Hosts and their processes: starting, killing and restarting them, and what each fault does.
+//! Hosts and their processes. [`lives`] starts and ends them, and [`stage`] applies faults.
+
+mod lives;
+mod stage;
 
 use std::{
     cell::{Cell, RefCell},
@@ -7,18 +10,20 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{Disk, Env, Instruments, Role};
-use caplab_faults::{Fault, Kind, Place, Strike, Topology, stream};
+use caplab_env::{Disk, Env, Instruments};
+use caplab_faults::{Place, Topology, stream};
 use futures::future::LocalBoxFuture;
 use madsim::{runtime::Handle, task::NodeId};
 use rand::Rng;
 
+use self::lives::kill_tasks;
 use crate::{
-    Monitor, Options, Stage,
+    DiskImage, Monitor, Options,
     clock::{Clock, HostClock, nanos},
+    descriptors::{Limit, Table},
     disk::{Drive, Mount},
     hardware::Hardware,
-    network::Network,
+    network::{Crowd, Network},
     process::Process,
     tasks::Scheduler,
 };
@@ -39,6 +44,7 @@ struct Shared {
     scheduler: Rc<Scheduler>,
     network: Rc<Network>,
     hosts: Vec<Host>,
+    foreign_disks: Vec<DiskImage>,
     slots: Vec<Slot>,
     /// Runs the clients and the testbed's own tasks, which no fault stops.
     bystanders: NodeId,
@@ -49,6 +55,8 @@ struct Host {
     drive: Rc<Drive>,
     /// How many faults keep its power off.
     outages: Cell<u32>,
+    /// How many keep another cluster's disk in it.
+    swaps: Cell<u32>,
 }
 
 /// A process through all its lives.
@@ -60,6 +68,9 @@ struct Slot {
     /// How many faults keep it from running.
     holds: Cell<u32>,
     pauses: Cell<u32>,
+    descriptor_limit: Rc<Limit>,
+    /// The idle clients at its ports.
+    crowd: RefCell<Option<Rc<RefCell<Crowd>>>>,
 }
 
 impl World {
@@ -78,6 +89,7 @@ impl World {
                 clock: Rc::new(HostClock::new(clock.clone(), uptime)),
                 drive: Rc::new(Drive::new(clock.clone(), monitor.clone(), hardware, random)),
                 outages: Cell::new(0),
+                swaps: Cell::new(0),
             }
         };
         let new_node = || Handle::current().create_node().build().id();
@@ -89,6 +101,8 @@ impl World {
             lives: Cell::new(0),
             holds: Cell::new(0),
             pauses: Cell::new(0),
+            descriptor_limit: Rc::default(),
+            crowd: RefCell::default(),
         };
         Self(Rc::new(Shared {
             seed: *seed,
@@ -102,6 +116,7 @@ impl World {
             )),
             hosts: (1..=topology.hosts()).map(host).collect(),
             slots: topology.places().map(slot).collect(),
+            foreign_disks: options.foreign_disks,
             bystanders,
             monitor,
             clock,
@@ -131,6 +146,11 @@ impl World {
         self.env(self.process(place, clock, &format!("client {number}")))
     }
 
+    /// A copy of each host's disk.
+    pub fn disks(&self) -> Vec<DiskImage> {
+        self.0.hosts.iter().map(|it| it.drive.image()).collect()
+    }
+
     pub(crate) fn scheduler(&self) -> &Scheduler {
         &self.0.scheduler
     }
@@ -139,6 +159,7 @@ impl World {
     pub(crate) async fn tear_down(&self) {
         for slot in &self.0.slots {
             slot.program.take();
+            slot.crowd.take();
             slot.running
                 .take()
                 .inspect(|process| process.alive.set(false));
@@ -164,152 +185,24 @@ impl World {
             alive: Cell::new(true),
             clock,
             random: RefCell::new(stream(self.0.seed, name)),
+            descriptors: Table::new(self.slot(place).descriptor_limit.clone()),
             network: self.0.network.clone(),
             scheduler: self.0.scheduler.clone(),
             monitor: self.monitor(),
             plants: self.0.plants.clone(),
+            is_stopping: Cell::new(false),
             stop_handlers: RefCell::default(),
         })
     }
 
     fn env(&self, process: Rc<Process>) -> Env {
         let drive = self.host(self.topology().host(process.place)).drive.clone();
-        let disk = Disk::new(Rc::new(Mount::new(drive, process.place)));
+        let disk = Disk::new(Rc::new(Mount::new(
+            drive,
+            process.place,
+            process.descriptors.clone(),
+        )));
         Env::new(process.clone(), disk, Instruments::new(process))
-    }
-
-    /// Starts the process at `place`, unless it runs or a fault holds it down.
-    fn start(&self, place: Place) {
-        let slot = self.slot(place);
-        let Some(program) = slot.program.borrow().clone() else {
-            return;
-        };
-        if slot.holds.get() > 0 || slot.running.borrow().is_some() {
-            return;
-        }
-        slot.lives.update(|it| it + 1);
-        let name = format!(
-            "{} in life {}",
-            self.topology().name(place),
-            slot.lives.get()
-        );
-        let clock = self.host(self.topology().host(place)).clock.clone();
-        let process = self.process(place, clock, &name);
-        slot.running.replace(Some(process.clone()));
-        if slot.pauses.get() > 0 {
-            Handle::current().pause(slot.node);
-        }
-        self.0.monitor.report_role(place, Role::Electing, 0);
-        let (world, env) = (self.clone(), self.env(process));
-        let life = async move {
-            let outcome = program(env.clone()).await;
-            let reason = outcome.err().unwrap_or_else(|| "it returned".to_owned());
-            tracing::warn!("stopped: {reason}");
-            world.0.monitor.note(place, || format!("stopped: {reason}"));
-            world.crash(place);
-            world.restart_later(place, 200_000_000 + env.random_below(800_000_000));
-        };
-        self.0
-            .scheduler
-            .spawn(slot.node, Some(place), Box::pin(life));
-    }
-
-    fn restart_later(&self, place: Place, delay: u64) {
-        let (world, due) = (self.clone(), self.0.clock.now() + delay);
-        let restart = async move {
-            world.0.clock.until(due).await;
-            world.start(place);
-        };
-        self.0
-            .scheduler
-            .spawn(self.0.bystanders, None, Box::pin(restart));
-    }
-
-    fn crash(&self, place: Place) {
-        let slot = self.slot(place);
-        if let Some(process) = slot.running.take() {
-            process.alive.set(false);
-            self.0.network.abandon(place);
-            kill_tasks(slot.node);
-            self.0.monitor.report_role(place, Role::Down, 0);
-        }
-    }
-
-    fn hold(&self, place: Place, on: bool) {
-        count(&self.slot(place).holds, on);
-        if on {
-            self.crash(place)
-        } else {
-            self.start(place)
-        }
-    }
-
-    fn pause(&self, place: Place, on: bool) {
-        let slot = self.slot(place);
-        match count(&slot.pauses, on) {
-            0 => Handle::current().resume(slot.node),
-            _ => Handle::current().pause(slot.node),
-        }
-    }
-
-    fn cut_power(&self, number: usize, on: bool) {
-        let host = self.host(number);
-        self.0
-            .network
-            .set_dark(number, count(&host.outages, on) > 0);
-        for service in 0..self.topology().services().len() {
-            self.hold(self.topology().process(service, number), on);
-        }
-        if on {
-            host.drive.lose_power();
-        }
-    }
-
-    /// Starts a fault, or with `on` false ends it.
-    fn switch(&self, fault: &Fault, strike: &Strike, on: bool) {
-        let places = strike.places.iter().copied();
-        match fault.kind {
-            kind if kind.is_network() => self.0.network.switch(fault, strike, on),
-            Kind::Crash => places.for_each(|place| self.hold(place, on)),
-            Kind::Pause => places.for_each(|place| self.pause(place, on)),
-            _ => {
-                let mut hosts: Vec<_> = places.map(|it| self.topology().host(it)).collect();
-                hosts.dedup();
-                for host in hosts {
-                    self.switch_on_host(fault, host, on);
-                }
-            }
-        }
-    }
-
-    fn switch_on_host(&self, fault: &Fault, number: usize, on: bool) {
-        let host = self.host(number);
-        match fault.kind {
-            Kind::PowerLoss => self.cut_power(number, on),
-            Kind::DiskWipe => {
-                self.cut_power(number, on);
-                if on {
-                    host.drive.wipe();
-                }
-            }
-            Kind::ClockSkew if on => host.clock.skew(fault.offset.as_nanos(), fault.drift),
-            Kind::ClockSkew => host.clock.skew(-fault.offset.as_nanos(), -fault.drift),
-            Kind::SlowDisk => host.drive.slow_down(nanos(fault.delay), on),
-            Kind::DiskFull => drop(count(&host.drive.full, on)),
-            Kind::DiskError => drop(count(&host.drive.failing, on)),
-            Kind::BitRot => host.drive.rot(),
-            kind => unreachable!("{kind} does not act on a host"),
-        }
-    }
-}
-
-impl Stage for World {
-    fn strike(&self, fault: &Fault, strike: &Strike) {
-        self.switch(fault, strike, true);
-    }
-
-    fn heal(&self, fault: &Fault, strike: &Strike) {
-        self.switch(fault, strike, false);
     }
 }
 
@@ -317,11 +210,4 @@ impl Stage for World {
 fn count(faults: &Cell<u32>, on: bool) -> u32 {
     faults.update(|it| if on { it + 1 } else { it - 1 });
     faults.get()
-}
-
-fn kill_tasks(node: NodeId) {
-    let handle = Handle::current();
-    // madsim would drop paused tasks on the spot, while it holds its own locks.
-    handle.resume(node);
-    handle.restart(node);
 }

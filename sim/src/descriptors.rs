@@ -1,0 +1,91 @@
+//! Counts a process's open files and sockets, and refuses those beyond its limit.
+
+use std::{cell::Cell, io, rc::Rc};
+
+use caplab_env::backend::Descriptors;
+
+/// What lasts through all the lives of a process.
+#[derive(Default)]
+pub(crate) struct Limit {
+    most: Cell<Option<u64>>,
+    /// The most that it has held while it had no limit.
+    needed: Cell<u64>,
+    /// How many faults keep the limit in force.
+    faults: Cell<u32>,
+}
+
+impl Limit {
+    pub(crate) fn get(&self) -> Option<u64> {
+        self.most.get()
+    }
+
+    /// Of overlapping limits the first counts, since a lower one could lie below what is held.
+    pub(crate) fn impose(&self, spare: u32) {
+        self.faults.update(|it| it + 1);
+        self.most
+            .update(|it| it.or(Some(self.needed.get() + u64::from(spare))));
+    }
+
+    pub(crate) fn lift(&self) {
+        self.faults.update(|it| it - 1);
+        self.most.update(|it| it.filter(|_| self.faults.get() > 0));
+    }
+}
+
+/// The descriptors of one life of a process.
+pub(crate) struct Table {
+    limit: Rc<Limit>,
+    used: Cell<u64>,
+    /// Whether it has been refused one.
+    ran_out: Cell<bool>,
+}
+
+impl Table {
+    pub(crate) fn new(limit: Rc<Limit>) -> Rc<Self> {
+        Rc::new(Self {
+            limit,
+            used: Cell::new(0),
+            ran_out: Cell::new(false),
+        })
+    }
+
+    pub(crate) fn open(self: &Rc<Self>) -> io::Result<Descriptor> {
+        let used = self.used.get() + 1;
+        match self.limit.get() {
+            Some(limit) if used > limit => {
+                self.ran_out.set(true);
+                return Err(io::Error::other("too many open files"));
+            }
+            Some(_) => {}
+            None => self.limit.needed.update(|it| it.max(used)),
+        }
+        self.used.set(used);
+        Ok(Descriptor(self.clone()))
+    }
+
+    pub(crate) fn usage(&self) -> Option<Descriptors> {
+        Some(Descriptors {
+            used: self.used.get(),
+            limit: self.limit.get()?,
+        })
+    }
+
+    pub(crate) fn ran_out(&self) -> bool {
+        self.ran_out.get()
+    }
+}
+
+/// One open file or socket.
+pub(crate) struct Descriptor(Rc<Table>);
+
+impl Descriptor {
+    pub(crate) fn table(&self) -> &Rc<Table> {
+        &self.0
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        self.0.used.update(|it| it - 1);
+    }
+}

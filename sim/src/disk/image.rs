@@ -1,0 +1,60 @@
+//! A copy of a disk, which can be taken in one world and put into a host of another.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use super::{Drive, directory::Directory};
+
+/// Every file of one host's disk.
+#[derive(Clone, Default)]
+pub struct DiskImage(BTreeMap<PathBuf, Vec<(String, Vec<u8>)>>);
+
+impl fmt::Debug for DiskImage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+impl Drive {
+    pub(crate) fn image(&self) -> DiskImage {
+        let files = |directory: &Directory| {
+            let entries = directory.entries();
+            entries
+                .map(|(name, file)| (name.clone(), file.borrow().read(0..usize::MAX)))
+                .collect()
+        };
+        let directories = self.directories.borrow();
+        DiskImage(
+            directories
+                .iter()
+                .map(|(path, it)| (path.clone(), files(it)))
+                .collect(),
+        )
+    }
+
+    /// Sets the host's own disk aside, and puts `image` in its place.
+    pub(crate) fn swap_in(&self, image: &DiskImage) {
+        let restore = |(path, files): (&PathBuf, &Vec<(String, Vec<u8>)>)| {
+            let mut directory = Directory::default();
+            for (name, bytes) in files {
+                let inode = self.new_inode();
+                let mut contents = inode.borrow_mut();
+                contents.write(0, bytes);
+                let extent = contents.extent();
+                contents.sync(extent);
+                directory.change(inode.clone(), None, Some(name));
+            }
+            directory.sync(directory.changes());
+            (path.clone(), directory)
+        };
+        let own = self
+            .directories
+            .replace(image.0.iter().map(restore).collect());
+        self.set_aside.borrow_mut().get_or_insert(own);
+    }
+
+    pub(crate) fn swap_back(&self) {
+        if let Some(own) = self.set_aside.take() {
+            self.directories.replace(own);
+        }
+    }
+}
