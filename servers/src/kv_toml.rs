@@ -1,7 +1,9 @@
 //! The key-value server's configuration file, in TOML. Its keys are those of a scenario's `[kv]`
 //! and `[store]` tables, and the addresses and the directory that a scenario leaves to the runner.
 
-use std::{net::IpAddr, path::Path, time::Duration};
+mod port;
+
+use std::{num::NonZeroUsize, path::Path, time::Duration};
 
 use caplab_env::Address;
 use caplab_kv::{
@@ -12,13 +14,13 @@ use caplab_store::SyncMode;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
+use self::port::{Port, announce, loopback, one_interface};
 use crate::{
     Error, Loaded, Remark, Source, expand_home,
     serve::{serve, serve_until_stopped},
     toml_file::{Reader, Text, duration, list, number, table, text},
 };
 
-const LOOPBACK: &str = "127.0.0.1";
 const CLIENT_PORT: u16 = 6379;
 const PEER_PORT: u16 = 16379;
 const COORDINATOR_PORT: u16 = 2181;
@@ -28,9 +30,9 @@ const COORDINATOR_PORT: u16 = 2181;
 struct File {
     mode: Text,
     directory: Spanned<String>,
-    listen: Option<Address>,
-    bind: Option<Address>,
-    max_clients: Option<usize>,
+    listen: Option<Port>,
+    bind: Option<Port>,
+    max_clients: Option<NonZeroUsize>,
     reads: Text,
     #[serde(default)]
     store: StoreTable,
@@ -46,6 +48,26 @@ struct File {
     anti_entropy: Text,
     patience: Text,
     timeout: Text,
+}
+
+impl File {
+    fn listen(&self) -> Port {
+        self.listen.clone().unwrap_or(Port::Number(CLIENT_PORT))
+    }
+
+    /// The warning for a file that holds settings of the mode that it does not run in, if these
+    /// show that its writer expects something else.
+    fn misplaced(&self, is_primary: bool) -> Option<&'static str> {
+        match is_primary {
+            true if self.mode.is_none() && self.members.is_some() => {
+                Some("`members` has no effect, since `mode` is left out and so is \"primary\"")
+            }
+            false if self.store.security_token.is_some() => {
+                Some("`store.security_token` has no effect: leaderless peers are not authenticated")
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -86,7 +108,9 @@ impl KvToml {
         let leaderless = reader.leaderless(&file, &directory)?;
         let mut warnings = Vec::new();
         let modes = [("primary", true), ("leaderless", false)];
-        let config = if reader.choice(&file.mode, "mode", true, modes)? {
+        let is_primary = reader.choice(&file.mode, "mode", true, modes)?;
+        warnings.extend(file.misplaced(is_primary).map(|it| reader.remark(None, it)));
+        let config = if is_primary {
             let store = &primary.store;
             if store.sync.durable_copies(store.replicas) <= store.replicas / 2 {
                 let risk = format!(
@@ -131,7 +155,10 @@ impl KvToml {
                 ));
                 let top = table([
                     ("mode", text("primary")),
-                    ("listen", text(&config.listen)),
+                    (
+                        "listen",
+                        Port::write(&config.listen, config.also_on_loopback),
+                    ),
                     ("bind", text(&store.bind)),
                     ("max_clients", number(config.max_clients)),
                     ("reads", name(Reads::NAMES, config.reads)),
@@ -142,7 +169,10 @@ impl KvToml {
             Self::Leaderless(config) => {
                 let mut top = table([
                     ("mode", text("leaderless")),
-                    ("listen", text(&config.listen)),
+                    (
+                        "listen",
+                        Port::write(&config.listen, config.also_on_loopback),
+                    ),
                     ("max_clients", number(config.max_clients)),
                     ("id", number(config.id)),
                     ("members", list(&config.members)),
@@ -173,14 +203,19 @@ impl KvToml {
         match self {
             Self::Primary(config) => {
                 let directory = config.store.directory.clone();
-                serve_until_stopped(&directory, async |env, stop| {
-                    let outcome = primary::run_until(env, config, stop).await;
+                announce("listen", &config.listen, config.also_on_loopback);
+                // The node catches the signal itself, as it does in a simulation.
+                serve_until_stopped(&directory, async |env, _| {
+                    let outcome = primary::run(env, config).await;
                     outcome.map_err(|error| Error::Stopped(error.to_string()))
                 })
             }
-            Self::Leaderless(config) => serve(&config.directory.clone(), |env| {
-                leaderless::run(env, config)
-            }),
+            Self::Leaderless(config) => {
+                announce("listen", &config.listen, config.also_on_loopback);
+                serve(&config.directory.clone(), |env| {
+                    leaderless::run(env, config)
+                })
+            }
         }
     }
 }
@@ -204,7 +239,9 @@ impl Reader<'_> {
         let table = &file.store;
         let coordinators = table.coordinators.clone();
         let coordinators = coordinators.unwrap_or_else(|| vec![loopback(COORDINATOR_PORT)]);
-        let bind = file.bind.clone().unwrap_or(loopback(PEER_PORT));
+        let hostname = table.hostname.as_deref();
+        let bind = file.bind.clone().unwrap_or(Port::Number(PEER_PORT));
+        let (bind, _) = bind.place(hostname);
         let mut store = caplab_store::Config::new(directory, bind, coordinators);
         let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
         store.sync = self.choice(&table.sync, "sync", store.sync, modes)?;
@@ -215,31 +252,34 @@ impl Reader<'_> {
         store.security_token = table.security_token.clone().unwrap_or_default();
         store.coordinator_password = table.coordinator_password.clone();
         store.hostname = table.hostname.clone();
-        let listen = file.listen.clone().unwrap_or(loopback(CLIENT_PORT));
+        let own_host = one_interface(&store.bind).or(hostname);
+        let (listen, also_on_loopback) = file.listen().place(own_host);
         // Clients cannot be redirected to 0.0.0.0.
-        let is_anywhere = listen
-            .host()
-            .parse()
-            .is_ok_and(|ip: IpAddr| ip.is_unspecified());
-        let host = if is_anywhere { &store.bind } else { &listen }.host();
-        let host = store.hostname.as_deref().unwrap_or(host);
+        let host = hostname.or(one_interface(&listen));
+        let host = host.unwrap_or(store.bind.host());
         store.name = Some(Address::new(host, listen.port()).to_string());
         let mut config = primary::Config::new(listen, store);
+        config.also_on_loopback = also_on_loopback;
         config.reads = self.choice(&file.reads, "reads", config.reads, Reads::NAMES.to_vec())?;
-        config.max_clients = file.max_clients.unwrap_or(config.max_clients);
+        config.max_clients = file.max_clients.map_or(config.max_clients, usize::from);
         Ok(config)
     }
 
     fn leaderless(&self, file: &File, directory: &Path) -> Result<leaderless::Config, Remark> {
-        let alone = || vec![file.bind.clone().unwrap_or(loopback(PEER_PORT))];
-        let mut config = leaderless::Config::new(
-            file.id.unwrap_or(1),
-            file.members.clone().unwrap_or_else(alone),
-            file.listen.clone().unwrap_or(loopback(CLIENT_PORT)),
-            directory.to_owned(),
-        );
-        config.bind = file.bind.clone();
-        config.max_clients = file.max_clients.unwrap_or(config.max_clients);
+        let id = file.id.unwrap_or(1);
+        let member = file
+            .members
+            .as_ref()
+            .and_then(|it| it.get(id.wrapping_sub(1)));
+        let member_host = member.and_then(one_interface);
+        let bind = file.bind.clone().map(|it| it.place(member_host).0);
+        let own_host = bind.as_ref().and_then(one_interface).or(member_host);
+        let (listen, also_on_loopback) = file.listen().place(own_host);
+        let alone = || vec![bind.clone().unwrap_or(loopback(PEER_PORT))];
+        let members = file.members.clone().unwrap_or_else(alone);
+        let mut config = leaderless::Config::new(id, members, listen, directory.to_owned());
+        (config.bind, config.also_on_loopback) = (bind, also_on_loopback);
+        config.max_clients = file.max_clients.map_or(config.max_clients, usize::from);
         config.n = file.n.unwrap_or(config.n);
         config.r = file.r.unwrap_or(config.n / 2 + 1);
         config.w = file.w.unwrap_or(config.n / 2 + 1);
@@ -262,10 +302,6 @@ impl Reader<'_> {
         }
         Ok(config)
     }
-}
-
-fn loopback(port: u16) -> Address {
-    Address::new(LOOPBACK, port)
 }
 
 #[cfg(test)]
@@ -315,6 +351,8 @@ mod tests {
             ("id = 2", "", None, "`id` is missing"),
             ("id = 2", "id = 2\nw = 4", None, "w is 4"),
             ("b:1", "a:1", None, "a:1 is in members twice"),
+            ("id = 2", "id = 2\nlisten = 65536", Some(4), "HOST:PORT"),
+            ("id = 2", "id = 2\nmax_clients = 0", Some(4), "nonzero"),
             ("directory = \"data\"", "", None, "`directory`"),
         ] {
             let remark = read(&NODE.replace(from, to)).unwrap_err();
@@ -334,6 +372,44 @@ mod tests {
             let again = read(&config.write().unwrap()).unwrap().config;
             assert_eq!(format!("{again:?}"), format!("{config:?}"));
         }
+    }
+
+    #[test]
+    fn a_client_port_without_an_interface_is_on_loopback_and_on_the_server_s_own_address() {
+        let replica = |rest| format!("directory = 'd'\n{rest}");
+        for (text, address, also_on_loopback) in [
+            (replica(""), "127.0.0.1:6379", true),
+            (replica("bind = '0.0.0.0:1'"), "127.0.0.1:6379", true),
+            (replica("bind = 'h:1'"), "h:6379", true),
+            (replica("listen = 7\nstore.hostname = 'h'"), "h:7", true),
+            (replica("listen = 'g:7'\nbind = 'h:1'"), "g:7", false),
+            (NODE.to_owned(), "b:6379", true),
+            (format!("{NODE}bind = '[::]:1'"), "b:6379", true),
+            (format!("{NODE}listen = '0.0.0.0:7'"), "0.0.0.0:7", false),
+        ] {
+            let found = match read(&text).unwrap().config {
+                KvToml::Primary(it) => (it.listen.to_string(), it.also_on_loopback),
+                KvToml::Leaderless(it) => (it.listen.to_string(), it.also_on_loopback),
+            };
+            assert_eq!(found, (address.to_owned(), also_on_loopback), "{text}");
+        }
+    }
+
+    #[test]
+    fn settings_that_the_mode_would_silently_ignore_are_warned_of() {
+        let without_mode = NODE.replace("mode = \"leaderless\"", "");
+        for text in [without_mode, format!("{NODE}store.security_token = 't'")] {
+            let warnings = read(&text).unwrap().warnings;
+            assert!(warnings[0].message.contains("no effect"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_store_syncs_a_quorum_s_disks_unless_told_otherwise() {
+        let KvToml::Primary(config) = read("directory = 'd'").unwrap().config else {
+            panic!("primary is the default mode");
+        };
+        assert_eq!(config.store.sync, SyncMode::QuorumDisk);
     }
 
     #[test]

@@ -4,16 +4,20 @@
 //! majority. [`leaderless`] lets any node take any write, and mends the differences afterwards.
 //! Both speak RESP, so Redis's tools work for the commands offered, and so does [`Client`].
 //!
-//! An error reply's first word says what became of the command: after `ERR`, `TRYAGAIN` and
-//! `MOVED` it had no effect, and after `UNKNOWN` it may have.
+//! An error reply's first word says what became of the command: after `UNKNOWN` it may have
+//! taken effect, and after any other it has not.
 
+mod batch;
 mod client;
 mod command;
 mod front;
 mod instruments;
 pub mod leaderless;
 pub mod primary;
+mod request;
 mod resp;
+mod session;
+mod settings;
 mod transaction;
 
 use std::{io, path::PathBuf};

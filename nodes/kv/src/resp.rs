@@ -1,4 +1,4 @@
-//! RESP 2, the Redis wire protocol.
+//! RESP, the Redis wire protocol. Its versions 2 and 3 differ only in how replies are written.
 //!
 //! A request is a flat array of strings, or a line of words as typed into a terminal. Nothing
 //! nests and every length is checked before its bytes are waited for, so a peer can cost no more
@@ -9,7 +9,7 @@ use std::{borrow::Cow, fmt::Write};
 use bytes::{Buf, Bytes, BytesMut};
 
 /// The most strings in a request.
-pub(crate) const MAX_STRINGS: usize = 1024;
+pub(crate) const MAX_STRINGS: usize = 16 << 10;
 /// Each replica limits a key's siblings, but their merged copies can have more.
 const MAX_REPLY_STRINGS: usize = 1 << 16;
 /// The longest line: a length, a status, an error or a typed command.
@@ -32,6 +32,15 @@ pub(crate) enum ProtocolError {
     Quoted,
     #[error("this port speaks RESP, not HTTP")]
     Http,
+    #[error("the input ends within a command")]
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Version {
+    #[default]
+    Two = 2,
+    Three = 3,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +50,13 @@ pub(crate) enum Reply {
     Integer(i64),
     Value(Option<Bytes>),
     Values(Vec<Bytes>),
+    Array(Vec<Reply>),
+    /// What `EXEC` gives when a watched key has changed.
+    NoArray,
+    Map(Vec<(&'static str, Reply)>),
+    Score(u64),
+    /// Members with their scores.
+    Scores(Vec<(Bytes, u64)>),
 }
 
 impl Reply {
@@ -61,16 +77,58 @@ impl Reply {
         Self::Error(format!("UNKNOWN {cause}; the write may still take effect"))
     }
 
-    pub(crate) fn encode(&self, out: &mut BytesMut) {
+    pub(crate) fn text(text: impl Into<Bytes>) -> Self {
+        Self::Value(Some(text.into()))
+    }
+
+    pub(crate) fn is_error(&self) -> bool {
+        matches!(self, Self::Error(_))
+    }
+
+    pub(crate) fn encode(&self, version: Version, out: &mut BytesMut) {
+        let is_three = version == Version::Three;
         match self {
             Self::Status(text) => line(out, b'+', text),
             Self::Error(text) => line(out, b'-', text.replace(['\r', '\n'], " ")),
             Self::Integer(number) => line(out, b':', number),
+            Self::Value(None) | Self::NoArray if is_three => line(out, b'_', ""),
             Self::Value(None) => line(out, b'$', -1),
+            Self::NoArray => line(out, b'*', -1),
             Self::Value(Some(value)) => string(out, value),
             Self::Values(values) => encode_strings(out, values),
+            Self::Array(replies) => {
+                begin_array(out, replies.len());
+                replies.iter().for_each(|it| it.encode(version, out));
+            }
+            Self::Map(entries) => {
+                match is_three {
+                    true => line(out, b'%', entries.len()),
+                    false => begin_array(out, 2 * entries.len()),
+                }
+                for (name, value) in entries {
+                    string(out, name.as_bytes());
+                    value.encode(version, out);
+                }
+            }
+            Self::Score(score) if is_three => line(out, b',', score),
+            Self::Score(score) => string(out, score.to_string().as_bytes()),
+            Self::Scores(rows) => {
+                begin_array(out, if is_three { 1 } else { 2 } * rows.len());
+                for (member, score) in rows {
+                    if is_three {
+                        begin_array(out, 2);
+                    }
+                    string(out, member);
+                    Self::Score(*score).encode(version, out);
+                }
+            }
         }
     }
+}
+
+/// Appends the head of an array, which `length` replies must follow.
+pub(crate) fn begin_array(out: &mut BytesMut, length: usize) {
+    line(out, b'*', length);
 }
 
 fn line(out: &mut BytesMut, mark: u8, content: impl std::fmt::Display) {
@@ -86,7 +144,7 @@ fn string(out: &mut BytesMut, content: &[u8]) {
 
 /// Appends an array of strings, which is the form of every request.
 pub(crate) fn encode_strings(out: &mut BytesMut, strings: &[impl AsRef<[u8]>]) {
-    line(out, b'*', strings.len());
+    begin_array(out, strings.len());
     for content in strings {
         string(out, content.as_ref());
     }
@@ -112,7 +170,7 @@ pub(crate) fn decode_request(
     })
 }
 
-/// Takes the first reply out of `inbox`, if all of it has arrived.
+/// Takes the first flat version 2 reply out of `inbox`, if all of it has arrived.
 pub(crate) fn decode_reply(
     inbox: &mut BytesMut,
     limit: usize,
@@ -244,7 +302,7 @@ mod tests {
                 b"*1\r\n$18446744073709551615\r\n",
                 ProtocolError::TooLong(100),
             ),
-            (b"*1025\r\n", ProtocolError::TooManyStrings),
+            (b"*16385\r\n", ProtocolError::TooManyStrings),
             (b"*1\r\n$-1\r\n", ProtocolError::BadLength),
             (b"*1\r\n*1\r\n", ProtocolError::NotAString),
             (b"*1\r\n$1\r\nabc", ProtocolError::NotAString),
@@ -259,8 +317,26 @@ mod tests {
     #[test]
     fn an_error_stays_one_line() {
         let mut out = BytesMut::new();
-        Reply::invalid("a\r\n+OK").encode(&mut out);
+        Reply::invalid("a\r\n+OK").encode(Version::Two, &mut out);
         assert_eq!(out, "-ERR a  +OK\r\n");
+    }
+
+    #[test]
+    fn each_version_has_its_own_nulls_maps_and_scores() {
+        let reply = Reply::Array(vec![
+            Reply::Value(None),
+            Reply::NoArray,
+            Reply::Map(vec![("a", Reply::Integer(1))]),
+            Reply::Scores(vec![("m".into(), 7)]),
+        ]);
+        for (version, lines) in [
+            (Version::Two, "*4 $-1 *-1 *2 $1 a :1 *2 $1 m $1 7 "),
+            (Version::Three, "*4 _ _ %1 $1 a :1 *1 *2 $1 m ,7 "),
+        ] {
+            let mut out = BytesMut::new();
+            reply.encode(version, &mut out);
+            assert_eq!(out, lines.replace(' ', "\r\n"));
+        }
     }
 
     fn any_reply() -> impl Strategy<Value = Reply> {
@@ -280,7 +356,7 @@ mod tests {
         #[test]
         fn replies_survive_any_split(sent in prop::collection::vec(any_reply(), 0..8), piece in 1..40usize) {
             let mut wire = BytesMut::new();
-            sent.iter().for_each(|reply| reply.encode(&mut wire));
+            sent.iter().for_each(|reply| reply.encode(Version::Two, &mut wire));
             let (mut inbox, mut received) = (BytesMut::new(), Vec::new());
             for bytes in wire.chunks(piece) {
                 inbox.extend_from_slice(bytes);

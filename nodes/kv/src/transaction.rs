@@ -29,6 +29,16 @@ pub(crate) enum Step {
     },
 }
 
+impl Step {
+    pub(crate) fn key(&self) -> &Bytes {
+        let (Self::Set(key, _)
+        | Self::Delete(key)
+        | Self::Add { key, .. }
+        | Self::Forget { key, .. }) = self;
+        key
+    }
+}
+
 impl Transaction {
     /// The member of a full tally that counts all newcomers.
     pub const OTHER: &str = "(other)";

@@ -73,6 +73,8 @@ pub struct Config {
     pub bind: Option<Address>,
     /// Where it listens for clients.
     pub listen: Address,
+    /// Whether it takes clients on 127.0.0.1 as well.
+    pub also_on_loopback: bool,
     /// Its data directory.
     pub directory: PathBuf,
     /// The owners of each key.
@@ -113,6 +115,7 @@ impl Config {
             members,
             bind: None,
             listen,
+            also_on_loopback: false,
             directory,
             n,
             r: n / 2 + 1,

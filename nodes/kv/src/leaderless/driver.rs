@@ -45,7 +45,12 @@ pub async fn run(env: Env, config: Config) -> Result<(), Error> {
             env.random(),
         ),
         mesh: Mesh::new(&env, config.clone())?,
-        front: Front::new(&env, &config.listen, config.max_clients, 1)?,
+        front: Front::new(
+            &env,
+            (&config.listen, config.also_on_loopback),
+            config.max_clients,
+            1,
+        )?,
         timer: env.timer(),
         next_upkeep: now,
         next_tick: now + config.anti_entropy,

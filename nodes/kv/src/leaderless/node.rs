@@ -177,6 +177,9 @@ impl Node {
             Command::Write(..) | Command::Tally(..) => Reply::invalid(
                 "a tally, or a write that depends on the value, needs mode = \"primary\"; use VGET and VSET here",
             ),
+            Command::Atomic(_) => Reply::invalid(
+                "a transaction, SETNX or a command on several keys needs mode = \"primary\"",
+            ),
             Command::Supersede {
                 key,
                 context,

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, VecDeque, btree_map::Entry};
 use bytes::Bytes;
 use caplab_store::{Application, ApplyError};
 
-use super::tally::Tally;
+use super::{tally::Tally, watches::Watches};
 use crate::{
+    batch::{Action, Batch, Watch},
     command::{Form, Query, Write, integer},
     front::Caller,
     resp::Reply,
@@ -18,14 +19,21 @@ pub(super) struct Data {
     values: BTreeMap<Bytes, Bytes>,
     tallies: BTreeMap<Bytes, Tally>,
     /// The writes of this master's clients that are not applied yet, by index.
-    pub(super) waiting: VecDeque<(u64, Caller)>,
+    pub(super) waiting: VecDeque<(u64, Caller, Batch)>,
     /// The replies that the driver has yet to send.
     pub(super) replies: Vec<(Caller, Reply)>,
+    pub(super) watches: Watches,
 }
 
-/// A write as the log holds it.
-pub(super) fn record(key: &Bytes, write: &Write) -> Bytes {
-    let encoded = postcard::to_stdvec(&(key, write));
+/// A batch's writes as the log holds them: one record, so that no replica ever has a part.
+pub(super) fn record(batch: &Batch) -> Bytes {
+    let encoded = match &batch.actions[..] {
+        [Action::Write(key, write)] => postcard::to_stdvec(&(key, write)),
+        _ => {
+            let writes = batch.writes().map(|(key, it)| (key.clone(), it.clone()));
+            postcard::to_stdvec(&(Bytes::new(), Write::Several(writes.collect())))
+        }
+    };
     encoded.expect("writes serialise").into()
 }
 
@@ -47,13 +55,44 @@ impl Data {
         }
     }
 
-    pub(super) fn query(&self, key: &Bytes, query: &Query) -> Reply {
-        let empty = Tally::default();
-        self.tallies.get(key).unwrap_or(&empty).answer(query)
+    fn query(&self, key: &Bytes, query: &Query) -> Reply {
+        match self.tallies.get(key) {
+            Some(tally) => tally.answer(query),
+            None if self.values.contains_key(key) => {
+                Reply::invalid("this key holds a value; read it with GET")
+            }
+            None => Tally::default().answer(query),
+        }
+    }
+
+    /// Whether a watched key has changed, or may do so before a record appended now is applied.
+    pub(super) fn conflicts_with(&self, watch: &Watch) -> bool {
+        let is_watched = |key: &Bytes| watch.keys.contains(key);
+        let mut unapplied = self.waiting.iter().flat_map(|(.., batch)| batch.writes());
+        watch.is_broken() || unapplied.any(|(key, write)| write.may_change(key, &is_watched))
+    }
+
+    /// Carries out a batch. One that writes must be the record that is being applied.
+    pub(super) fn run(&mut self, batch: Batch) -> Reply {
+        let mut replies = batch.actions.into_iter().map(|action| match action {
+            Action::Read(key, form) => self.read(&key, form),
+            Action::Tally(key, query) => self.query(&key, &query),
+            Action::Write(key, write) => self.write(key, write),
+        });
+        batch.shape.gather(&mut replies)
+    }
+
+    fn set(&mut self, key: Bytes, value: Bytes) {
+        self.watches.changed(&key);
+        self.values.insert(key, value);
     }
 
     fn delete(&mut self, key: &Bytes) -> bool {
-        self.values.remove(key).is_some() | self.tallies.remove(key).is_some()
+        let existed = self.values.remove(key).is_some() | self.tallies.remove(key).is_some();
+        if existed {
+            self.watches.changed(key);
+        }
+        existed
     }
 
     fn transact(&mut self, Transaction { conditions, steps }: Transaction) -> Reply {
@@ -62,8 +101,9 @@ impl Data {
             return Reply::Value(None);
         }
         for step in steps {
+            self.watches.changed(step.key());
             match step {
-                Step::Set(key, value) => drop(self.values.insert(key, value)),
+                Step::Set(key, value) => self.set(key, value),
                 Step::Delete(key) => drop(self.delete(&key)),
                 Step::Add {
                     key,
@@ -107,18 +147,27 @@ impl Data {
             }
             Write::Delete => return Reply::Integer(self.delete(&key).into()),
             Write::Transact(transaction) => return self.transact(transaction),
+            Write::Several(writes) => {
+                for (key, write) in writes {
+                    self.write(key, write);
+                }
+                return Reply::OK;
+            }
         };
-        self.values.insert(key, value);
+        self.set(key, value);
         reply
     }
 }
 
 impl Application for Data {
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
-        let (key, write) = postcard::from_bytes(record)?;
-        let reply = self.write(key, write);
-        if let Some((_, caller)) = self.waiting.pop_front_if(|(it, _)| *it == index) {
+        // The master has the batch that the record was made from, with the reads between its writes.
+        if let Some((_, caller, batch)) = self.waiting.pop_front_if(|(it, ..)| *it == index) {
+            let reply = self.run(batch);
             self.replies.push((caller, reply));
+        } else {
+            let (key, write) = postcard::from_bytes(record)?;
+            self.write(key, write);
         }
         Ok(())
     }
@@ -141,6 +190,62 @@ impl Application for Data {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::batch::Shape;
+
+    fn append(master: &mut Data, index: u64, batch: Batch) -> Bytes {
+        let record = record(&batch);
+        master.waiting.push_back((index, Caller::ANY, batch));
+        record
+    }
+
+    fn write(key: &'static str, write: Write) -> Action {
+        Action::Write(key.into(), write)
+    }
+
+    #[test]
+    fn a_batch_is_one_record_that_leaves_a_slave_as_it_leaves_the_master() {
+        let actions = vec![
+            write("a", Write::Set("x".into())),
+            Action::Read("b".into(), Form::Value),
+            write("a", Write::Increment(1)),
+            write("b", Write::Increment(2)),
+        ];
+        let batch = Batch::new(actions, Shape::Each(vec![Shape::One; 4]));
+        let (mut master, mut slave) = (Data::default(), Data::default());
+        let record = append(&mut master, 1, batch);
+        assert_eq!(
+            record,
+            &b"\0\x07\x03\x01a\0\x01x\x01a\x05\x02\x01b\x05\x04"[..]
+        );
+        for replica in [&mut master, &mut slave] {
+            replica.apply(1, &record).unwrap();
+            assert_eq!(replica.checkpoint(), b"\x02\x01a\x01x\x01b\x012\0");
+        }
+        let refusal = Reply::invalid("value is not an integer or out of range");
+        let replies = vec![Reply::OK, Reply::Value(None), refusal, Reply::Integer(2)];
+        assert_eq!(master.replies, [(Caller::ANY, Reply::Array(replies))]);
+    }
+
+    #[test]
+    fn a_watch_conflicts_with_a_write_on_its_way_and_with_one_that_changed_its_key() {
+        let mut transaction = Transaction::default();
+        transaction.add("k", [("a", 1)], 9);
+        for (action, is_on_its_key, changes_it) in [
+            (write("other", Write::Set("v".into())), false, false),
+            (write("k", Write::SetIfAbsent("w".into())), true, false),
+            (write("k", Write::Set("v".into())), true, true),
+            (write("k", Write::Delete), true, true),
+            (write("", Write::Transact(transaction)), true, true),
+        ] {
+            let (mut data, mut watch) = (Data::default(), Watch::default());
+            data.set("k".into(), "v".into());
+            data.watches.add(watch.extend(vec!["k".into()]));
+            let record = append(&mut data, 1, action.into());
+            assert_eq!(data.conflicts_with(&watch), is_on_its_key);
+            data.apply(1, &record).unwrap();
+            assert_eq!(data.conflicts_with(&watch), changes_it);
+        }
+    }
 
     #[test]
     fn a_stored_checkpoint_and_records_keep_their_meaning() {
@@ -170,7 +275,7 @@ mod tests {
         transaction.add("t", [("a", 2), ("b", 3)], 9);
         transaction.forget("t", "b");
         transaction.delete("k");
-        let record = record(&Bytes::new(), &Write::Transact(transaction));
+        let record = record(&Action::Write(Bytes::new(), Write::Transact(transaction)).into());
         let stored = b"\0\x06\x01\x01g\0\x04\0\x01g\x011\x02\x01t\x02\x01a\x02\x01b\x03\x09\x03\x01t\x01b\x01\x01k";
         assert_eq!(record, &stored[..]);
         let mut data = Data::default();
@@ -209,8 +314,12 @@ mod tests {
             (Write::Increment(-1), Reply::Integer(-1)),
         ];
         for (index, (write, expected)) in (1..).zip(steps) {
-            data.waiting.push_back((index, Caller::ANY));
-            data.apply(index, &record(&key, &write)).unwrap();
+            let record = append(
+                &mut data,
+                index,
+                Action::Write(key.clone(), write.clone()).into(),
+            );
+            data.apply(index, &record).unwrap();
             assert_eq!(data.replies.pop().unwrap().1, expected, "{write:?}");
         }
         let mut restored = Data::default();

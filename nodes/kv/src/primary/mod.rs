@@ -6,22 +6,25 @@
 
 mod data;
 mod tally;
+mod watches;
 
 use std::{
     collections::VecDeque,
     future::poll_fn,
     pin::pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
-use bytes::Bytes;
 use caplab_env::{Address, Env, Probe, Role};
 use caplab_store::{Event, Store};
+use futures::future::{Either, select};
 
 use self::data::Data;
 use crate::{
     Error,
-    command::{Command, Form, Query},
+    batch::{Action, Batch},
+    command::{Atomic, Command, Form},
     front::{Caller, Front},
     instruments::INTERRUPTED,
     resp::Reply,
@@ -29,6 +32,8 @@ use crate::{
 
 /// The writes that one connection may have in flight.
 const WRITE_WINDOW: usize = 256;
+/// A coordinator that cannot be reached holds up a stop no longer than this.
+const CLOSE_LIMIT: Duration = Duration::from_secs(3);
 
 /// This mode's rare paths. The store and the journal have their own.
 pub static PROBES: &[&Probe] = &[&INTERRUPTED];
@@ -60,6 +65,8 @@ impl Reads {
 pub struct Config {
     /// Where it listens for clients.
     pub listen: Address,
+    /// Whether it takes clients on 127.0.0.1 as well.
+    pub also_on_loopback: bool,
     /// Who may answer a read.
     pub reads: Reads,
     /// The most client connections.
@@ -73,6 +80,7 @@ impl Config {
     pub fn new(listen: Address, store: caplab_store::Config) -> Self {
         Self {
             listen,
+            also_on_loopback: false,
             reads: Reads::Linearizable,
             max_clients: 1000,
             store,
@@ -80,41 +88,40 @@ impl Config {
     }
 }
 
-/// Runs a replica until its store fails.
+/// Runs a replica until its store fails or it is [asked to stop](Env::terminated). Then it gives up
+/// its place in the election, so that a successor need not wait for its session to expire.
 pub async fn run(env: Env, config: Config) -> Result<(), Error> {
-    run_until(env, config, std::future::pending()).await
-}
-
-/// Runs a replica until `stop` ends, and then gives up its place in the election at once.
-pub async fn run_until(
-    env: Env,
-    config: Config,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
     let Config {
         listen,
+        also_on_loopback,
         reads,
         max_clients,
         mut store,
     } = config;
     store.name.get_or_insert_with(|| listen.to_string());
-    let mut data = Data::default();
+    let (mut data, mut stop) = (Data::default(), env.terminated()?);
+    let store = match select(pin!(Store::open(&env, store, &mut data)), &mut stop).await {
+        Either::Left((store, _)) => store?,
+        Either::Right(_) => return Ok(()),
+    };
     let mut replica = Replica {
-        store: Store::open(&env, store, &mut data).await?,
-        front: Front::new(&env, &listen, max_clients, WRITE_WINDOW)?,
+        store,
+        front: Front::new(&env, (&listen, also_on_loopback), max_clients, WRITE_WINDOW)?,
         env,
         data,
         reads,
         is_master: false,
         unconfirmed: VecDeque::new(),
     };
-    let mut stop = pin!(stop);
     poll_fn(|context| match stop.as_mut().poll(context) {
         Poll::Ready(()) => Poll::Ready(Ok(())),
         Poll::Pending => replica.poll(context),
     })
     .await?;
-    Ok(replica.store.close().await?)
+    // Clients go and look for the successor meanwhile.
+    drop(replica.front);
+    let closed = replica.env.timeout(CLOSE_LIMIT, replica.store.close());
+    Ok(closed.await.unwrap_or(Ok(()))?)
 }
 
 struct Replica {
@@ -125,12 +132,7 @@ struct Replica {
     reads: Reads,
     is_master: bool,
     /// Reads that wait for a round of confirmation, in order.
-    unconfirmed: VecDeque<(u64, Caller, Read)>,
-}
-
-enum Read {
-    Value(Bytes, Form),
-    Tally(Bytes, Query),
+    unconfirmed: VecDeque<(u64, Caller, Batch)>,
 }
 
 impl Replica {
@@ -143,7 +145,7 @@ impl Replica {
                 self.front.reply(caller, reply);
             }
             let mut has_store_work = false;
-            while let Poll::Ready((caller, command)) = self.front.poll(context) {
+            while let Poll::Ready((caller, command)) = self.next_command(context) {
                 match self.handle_command(caller, command) {
                     Some(reply) => self.front.reply(caller, reply),
                     None => has_store_work = true,
@@ -155,6 +157,13 @@ impl Replica {
         }
     }
 
+    fn next_command(&mut self, context: &mut Context<'_>) -> Poll<(Caller, Command)> {
+        // Writes wait while replication is behind. Off the master they are only redirected.
+        self.front
+            .hold_writes(self.is_master && !self.store.has_room());
+        self.front.poll(context)
+    }
+
     fn handle_event(&mut self, event: Event) {
         match event {
             Event::Promoted { .. } => self.is_master = true,
@@ -162,16 +171,18 @@ impl Replica {
                 while let Some((_, caller, read)) =
                     self.unconfirmed.pop_front_if(|(it, ..)| *it <= round)
                 {
-                    self.front.reply(caller, self.answer(&read));
+                    let reply = self.answer(read);
+                    self.front.reply(caller, reply);
                 }
             }
             Event::Demoted => {
                 self.is_master = false;
+                self.data.watches.break_all();
                 if !self.data.waiting.is_empty() || !self.unconfirmed.is_empty() {
                     self.env.instruments().probe(&INTERRUPTED);
                 }
                 let cause = "this replica is no longer master";
-                for (_, caller) in self.data.waiting.drain(..) {
+                for (_, caller, _) in self.data.waiting.drain(..) {
                     self.front.reply(caller, Reply::unknown(cause));
                 }
                 for (_, caller, ..) in self.unconfirmed.drain(..) {
@@ -190,27 +201,43 @@ impl Replica {
             Command::Supersede { .. } => {
                 Reply::invalid("VSET needs mode = \"leaderless\"; use SET with IFEQ here")
             }
-            Command::Read(key, form) => self.read(caller, Read::Value(key, form))?,
-            Command::Tally(key, query) => self.read(caller, Read::Tally(key, query))?,
-            _ if !self.is_master => self.redirect(),
-            Command::Write(..) if !self.store.has_room() => {
-                Reply::try_again("replication is too far behind")
+            Command::Read(key, form) => self.read(caller, Action::Read(key, form).into())?,
+            Command::Tally(key, query) => self.read(caller, Action::Tally(key, query).into())?,
+            Command::Atomic(Atomic::Run(batch)) if batch.writes().next().is_none() => {
+                self.read(caller, batch)?
             }
-            Command::Write(key, write) => match self.store.append([data::record(&key, &write)]) {
-                Some(index) => {
-                    self.data.waiting.push_back((index, caller));
-                    return None;
-                }
-                None => Reply::try_again("this replica is no longer master"),
-            },
+            _ if !self.is_master => self.redirect(),
+            Command::Write(key, write) => self.write(caller, Action::Write(key, write).into())?,
+            Command::Atomic(Atomic::Run(batch)) => self.write(caller, batch)?,
+            Command::Atomic(Atomic::Begin) => Reply::OK,
+            Command::Atomic(Atomic::Watch(watch)) => {
+                self.data.watches.add(watch);
+                Reply::OK
+            }
         })
     }
 
-    fn read(&mut self, caller: Caller, read: Read) -> Option<Reply> {
+    /// Only the master knows of watches, so it decides on them before the log sees the batch.
+    fn write(&mut self, caller: Caller, batch: Batch) -> Option<Reply> {
+        if batch
+            .watch
+            .as_ref()
+            .is_some_and(|it| self.data.conflicts_with(it))
+        {
+            return Some(Reply::NoArray);
+        }
+        let Some(index) = self.store.append([data::record(&batch)]) else {
+            return Some(Reply::try_again("this replica is no longer master"));
+        };
+        self.data.waiting.push_back((index, caller, batch));
+        None
+    }
+
+    fn read(&mut self, caller: Caller, read: Batch) -> Option<Reply> {
         match self.reads {
-            Reads::Local => Some(self.answer(&read)),
+            Reads::Local => Some(self.answer(read)),
             _ if !self.is_master => Some(self.redirect()),
-            Reads::Leader => Some(self.answer(&read)),
+            Reads::Leader => Some(self.answer(read)),
             Reads::Linearizable => {
                 let round = self.store.confirm();
                 self.unconfirmed.push_back((round, caller, read));
@@ -219,10 +246,10 @@ impl Replica {
         }
     }
 
-    fn answer(&self, read: &Read) -> Reply {
-        match read {
-            Read::Value(key, form) => self.data.read(key, *form),
-            Read::Tally(key, query) => self.data.query(key, query),
+    fn answer(&mut self, read: Batch) -> Reply {
+        match &read.watch {
+            Some(watch) if watch.is_broken() => Reply::NoArray,
+            _ => self.data.run(read),
         }
     }
 
@@ -244,6 +271,6 @@ impl Replica {
             status.applied,
             self.data.len()
         );
-        Reply::Value(Some(text.into()))
+        Reply::text(text)
     }
 }

@@ -30,10 +30,12 @@ impl Tally {
     }
 
     pub(super) fn answer(&self, query: &Query) -> Reply {
-        let digits = |count: &u64| Bytes::from(count.to_string());
         let (first, last, descending, with_counts) = match *query {
             Query::Size => return Reply::Integer(self.0.len() as i64),
-            Query::Count(ref member) => return Reply::Value(self.0.get(&**member).map(digits)),
+            Query::Count(ref member) => {
+                let count = self.0.get(&**member).copied();
+                return count.map_or(Reply::Value(None), Reply::Score);
+            }
             Query::Ranks {
                 first,
                 last,
@@ -51,19 +53,21 @@ impl Tally {
         let from_start = |rank: i64| if rank < 0 { rank + size } else { rank };
         let [first, end] = [from_start(first), from_start(last).saturating_add(1)];
         let [first, end] = [first, end].map(|it| it.clamp(0, size) as usize);
-        let rows = ranked[first..end.max(first)]
-            .iter()
-            .flat_map(|(member, count)| {
-                let count = with_counts.then(|| digits(count));
-                [Bytes::copy_from_slice(member)].into_iter().chain(count)
-            });
-        Reply::Values(rows.collect())
+        let rows = ranked[first..end.max(first)].iter();
+        let rows = rows.map(|(member, count)| (Bytes::copy_from_slice(member), **count));
+        match with_counts {
+            true => Reply::Scores(rows.collect()),
+            false => Reply::Values(rows.map(|(member, _)| member).collect()),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use bytes::BytesMut;
+
     use super::*;
+    use crate::resp::{Version, encode_strings};
 
     #[test]
     fn a_full_tally_keeps_its_members_exact_and_ranks_as_redis_does() {
@@ -84,8 +88,10 @@ mod tests {
                 descending,
                 with_counts,
             };
-            let words = words.split_whitespace().map(Bytes::from).collect();
-            assert_eq!(tally.answer(&ranks), Reply::Values(words));
+            let (mut sent, mut expected) = (BytesMut::new(), BytesMut::new());
+            tally.answer(&ranks).encode(Version::Two, &mut sent);
+            encode_strings(&mut expected, &Vec::from_iter(words.split_whitespace()));
+            assert_eq!(sent, expected);
         }
         assert_eq!(tally.answer(&Query::Count("d".into())), Reply::Value(None));
     }
