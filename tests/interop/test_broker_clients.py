@@ -1,5 +1,6 @@
 """stomp.py and ActiveMQ's JMS client must get the same from our broker as from Debian's."""
 
+import json
 import subprocess
 import time
 import uuid
@@ -133,6 +134,48 @@ def test_a_durable_subscription_collects_until_it_is_removed(broker, client):
         assert subscriber.bodies(1) == ["new"]
 
 
+@pytest.mark.parametrize("last_word", ["T", ">"])
+def test_a_virtual_topic_fills_the_queues_of_absent_consumers(broker, client, last_word):
+    name = f"VirtualTopic.{uuid.uuid4()}"
+    topic = f"/topic/{name}.T"
+    queues = [f"/queue/Consumer.{group}.{name}.{last_word}" for group in "AB"]
+    for queue in queues:
+        with Client(broker.stomp) as consumer:
+            consumer.subscribe(queue)
+    client.subscribe(topic)
+    client.send(topic, "a")
+    for ending in ["ABORT", "COMMIT"]:
+        client.do("BEGIN", {"transaction": ending})
+        client.send(topic, ending, transaction=ending)
+        client.do(ending, {"transaction": ending})
+    assert client.bodies(2) == ["a", "COMMIT"]
+    for queue in queues:
+        with Client(broker.stomp) as consumer:
+            consumer.subscribe(queue)
+            first, second = consumer.receive(), consumer.receive()
+        assert (first.body, second.body) == ("a", "COMMIT")
+        assert (first.headers["destination"], first.headers["original-destination"]) == (
+            queue,
+            topic,
+        )
+
+
+def test_options_are_no_part_of_a_name(broker, client, queue):
+    client.send(f"{queue}?consumer.prefetchSize=5", "a")
+    assert left_in(broker, queue) == ["a"]
+    client.send(queue, "b")
+    client.subscribe(f"{queue}?consumer.exclusive=true")
+    assert client.bodies(1) == ["b"]
+
+
+def test_a_lower_priority_gets_what_the_higher_has_no_room_for(broker, client, queue):
+    with Client(broker.stomp) as high:
+        client.subscribe(queue)
+        high.subscribe(queue, "client", {"activemq.priority": "5", "activemq.prefetchSize": "3"})
+        high.send(queue, "a", "b", "c", "d")
+        assert (high.bodies(3), client.bodies(1)) == (["a", "b", "c"], ["d"])
+
+
 def test_a_browser_takes_nothing(broker, client, queue):
     client.send(queue, "a", "b")
     client.subscribe(queue, headers={"browser": "true"})
@@ -178,6 +221,28 @@ def tour(*arguments):
 def test_the_jms_tour_prints_the_same(broker, url):
     expected = (HERE / "java" / "JmsTour.txt").read_text(encoding="utf-8")
     assert tour("common", url.format(broker.openwire), broker.stomp) == expected
+
+
+def test_maps_streams_and_objects_cross_between_jms_and_stomp(broker):
+    if broker.make == "activemq":
+        pytest.skip("it hands them to a STOMP consumer with an empty body")
+    entries = {"map": {"entry": [{"string": ["city", "Tromsø"]}, {"string": "n", "long": 9}]}}
+    with Client(broker.stomp, auto_decode=False, auto_content_length=False) as client:
+        client.send("/queue/to-java", json.dumps(entries), transformation="jms-map-json")
+        client.send("/queue/to-java", b"\xff")
+        printed = tour("bodies", f"tcp://{broker.openwire}", broker.stomp).splitlines()
+        assert printed[0] == "Tromsø 9 -1"
+        client.subscribe("/queue/from-java")
+        for _ in ["plain", "compressed"]:
+            messages = [client.receive() for _ in range(3)]
+            assert [it.headers["caplab.body"] for it in messages] == ["map", "stream", "object"]
+            assert messages[0].headers["transformation"] == "jms-map-json"
+            assert json.loads(messages[0].headers["list"]) == {"list": [{"int": 7}]}
+            got = json.loads(messages[0].body)["map"]["entry"]
+            assert sorted(got, key=len) == entries["map"]["entry"]
+            values = [{"double": 1.5}, {"string": "€"}, {"byte-array": "AP8="}]
+            assert json.loads(messages[1].body) == {"stream": values}
+            assert messages[2].body == b"\xac\xed\0\x05t\0\x02hiy"
 
 
 def test_what_is_not_offered_is_refused_by_name(broker):

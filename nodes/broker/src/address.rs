@@ -69,9 +69,32 @@ pub(crate) fn check(address: &str) -> Result<Kind, Refusal> {
     check_name("bytes in a destination's name", address)?;
     match split(address) {
         Some((_, name)) if name.contains(',') => Err(Refusal::NotOffered("composite destinations")),
-        Some((kind, name)) if !name.is_empty() => Ok(kind),
+        Some((kind, name)) if !name.is_empty() && !name.contains('?') => Ok(kind),
         _ => Err(Refusal::BadDestination(address.into())),
     }
+}
+
+/// A destination's address, and the options after its `?`.
+pub(crate) fn split_options(destination: &str) -> (&str, &str) {
+    destination.split_once('?').unwrap_or((destination, ""))
+}
+
+/// The virtual topic whose messages a queue of this name collects. With wildcards it stands for several.
+pub(crate) fn virtual_topic(queue: &str) -> Option<Rc<str>> {
+    let (group, topic) = queue.strip_prefix("/queue/Consumer.")?.split_once('.')?;
+    let rest = match topic.split_once('.') {
+        _ if group == ">" => return None,
+        Some(("VirtualTopic" | "*", rest)) => rest,
+        None if topic == ">" => topic,
+        _ => return None,
+    };
+    Some(format!("/topic/VirtualTopic.{rest}").into())
+}
+
+/// Whether a consumer of `pattern` takes from `queue`. A queue with wildcards in its name collects virtual
+/// topics for the consumers of exactly that pattern.
+pub(crate) fn takes_from(pattern: &str, queue: &str) -> bool {
+    matches(pattern, queue) && (pattern == queue || !is_pattern(queue))
 }
 
 pub(crate) fn is_pattern(address: &str) -> bool {
@@ -160,6 +183,23 @@ impl<T: PartialEq> Routes<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_queue_names_its_virtual_topic() {
+        for (queue, rest) in [
+            ("Consumer.A.VirtualTopic.T.eu", Some("T.eu")),
+            ("Consumer.A.VirtualTopic.*", Some("*")),
+            ("Consumer.A.*.T", Some("T")),
+            ("Consumer.A.>", Some(">")),
+            ("Consumer.>", None),
+            ("Consumer.A.orders", None),
+            ("Consumer.A.B.VirtualTopic.T", None),
+            ("Consumer.A.VirtualTopics.T", None),
+        ] {
+            let topic = rest.map(|rest| format!("/topic/VirtualTopic.{rest}").into());
+            assert_eq!(virtual_topic(&format!("/queue/{queue}")), topic, "{queue}");
+        }
+    }
 
     #[test]
     fn wildcards_match_whole_words_of_one_kind() {

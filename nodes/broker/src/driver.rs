@@ -17,7 +17,7 @@ use crate::exchange::{Exchange, Sources};
 use crate::gateway::{Gateway, Moment};
 use crate::ledger::Ledger;
 use crate::probes;
-use crate::record::RecordError;
+use crate::record::{Record, RecordError};
 use crate::space::SpaceWatch;
 
 /// Rounds after which the task yields, so that a flood cannot starve the runtime's timers and disk.
@@ -32,7 +32,7 @@ pub enum Error {
     /// The store cannot go on, as after a failed sync.
     #[error(transparent)]
     Store(#[from] caplab_store::Error),
-    /// A port cannot be opened.
+    /// A port cannot be opened, or the signal to stop cannot be caught.
     #[error(transparent)]
     Listen(#[from] io::Error),
     /// A record passed its checksum, yet this version cannot read it.
@@ -46,19 +46,10 @@ impl From<RecordError> for Error {
     }
 }
 
-/// Runs a broker until it cannot go on.
+/// Runs a broker until it cannot go on, or is [told to stop](Env::terminated). Then it syncs the journal
+/// and leaves the election, so that a successor need not wait for its session to expire.
 pub async fn run(env: Env, config: Config) -> Result<(), Error> {
-    run_until(env, config, std::future::pending()).await
-}
-
-/// Like [`run`], but when `stop` ends it syncs the journal and leaves the election, so that a
-/// successor need not wait for its session to expire.
-pub async fn run_until(
-    env: Env,
-    config: Config,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
-    let (mut state, mut stop) = (State::default(), pin!(stop));
+    let (mut state, mut stop) = (State::default(), env.terminated()?);
     let store = match select(
         pin!(Store::open(&env, config.store.clone(), &mut state)),
         &mut stop,
@@ -76,6 +67,7 @@ pub async fn run_until(
         store,
         state,
         console,
+        opening: None,
         term: None,
     };
     poll_fn(|context| match driver.poll(context) {
@@ -127,6 +119,14 @@ impl Application for State {
     }
 }
 
+/// How far a new master is from opening its ports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opening {
+    Promoted,
+    /// It waits for its `Upgrade` record to commit.
+    Upgrading,
+}
+
 /// What the driver has only as master.
 struct Term {
     gateway: Gateway,
@@ -140,6 +140,7 @@ struct Driver {
     store: Store,
     state: State,
     console: Console,
+    opening: Option<Opening>,
     term: Option<Term>,
     timer: Timer,
 }
@@ -151,7 +152,8 @@ impl Driver {
                 now: self.env.now(),
                 wall_millis: self.env.wall_clock().as_millis() as u64,
             };
-            self.poll_store(context, moment.now)?;
+            self.poll_store(context)?;
+            let appended = self.open(moment.now)?;
             let view = View {
                 config: &self.config,
                 store: &mut self.store,
@@ -163,7 +165,7 @@ impl Driver {
                     .map_or(0, |term| term.gateway.connections()),
             };
             let visited = self.console.poll(context, view, moment.now)?;
-            let busy = self.serve(context, moment)?;
+            let busy = self.serve(context, moment)? || appended;
             if !visited && !busy && self.timer.poll_until(context, self.deadline()).is_pending() {
                 return Ok(());
             }
@@ -183,21 +185,10 @@ impl Driver {
             .min(exchange.deadline())
     }
 
-    fn poll_store(&mut self, context: &mut Context<'_>, now: Instant) -> Result<(), Error> {
+    fn poll_store(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
         while let Poll::Ready(event) = self.store.poll(context, &mut self.state) {
             match event? {
-                Event::Promoted { .. } => {
-                    let (limits, instruments) =
-                        (self.config.limits.clone(), self.env.instruments().clone());
-                    self.state.exchange =
-                        Some(Exchange::new(&self.state.ledger, limits, instruments));
-                    let gateway = Gateway::open(&self.env, &self.config)?;
-                    self.term = Some(Term {
-                        gateway,
-                        next_expiry: now,
-                        space: SpaceWatch::default(),
-                    });
-                }
+                Event::Promoted { .. } => self.opening = Some(Opening::Promoted),
                 Event::Demoted => {
                     if self
                         .state
@@ -207,7 +198,7 @@ impl Driver {
                     {
                         self.env.instruments().probe(&probes::DEMOTED_IN_DOUBT);
                     }
-                    self.term = None;
+                    (self.opening, self.term) = (None, None);
                     self.console.demoted();
                 }
                 Event::Read { index, record } => {
@@ -220,6 +211,31 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Begins a new master's term, once its ledger is up to date. True if that gave the store work.
+    fn open(&mut self, now: Instant) -> Result<bool, Error> {
+        let Some(opening) = self.opening else {
+            return Ok(false);
+        };
+        if self.state.ledger.is_outdated() {
+            let appended = opening == Opening::Promoted
+                && self.store.has_room()
+                && self.store.append([Record::Upgrade.encode()]).is_some();
+            if appended {
+                self.opening = Some(Opening::Upgrading);
+            }
+            return Ok(appended);
+        }
+        let (limits, instruments) = (self.config.limits.clone(), self.env.instruments().clone());
+        self.state.exchange = Some(Exchange::new(&self.state.ledger, limits, instruments));
+        self.opening = None;
+        self.term = Some(Term {
+            gateway: Gateway::open(&self.env, &self.config)?,
+            next_expiry: now,
+            space: SpaceWatch::default(),
+        });
+        Ok(false)
     }
 
     /// One round of the master's work. True if another is needed at once.

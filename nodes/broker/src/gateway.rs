@@ -23,8 +23,18 @@ const CHECK_SPACING: Duration = Duration::from_millis(5);
 /// A client is closed that leaves this many bytes of notices unread, since nothing can slow those down.
 const NOTICE_LIMIT: usize = 16 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    Open,
+    /// The client has sent its last byte. Requests may still wait in the inbox.
+    Ended,
+    /// They have all been read, and only their answers remain.
+    Done,
+}
+
 struct Link {
     session: Box<dyn Session>,
+    input: Input,
     heard: Instant,
     spoke: Instant,
     /// At most this much of the socket's backlog is answers and notices.
@@ -43,7 +53,10 @@ impl Link {
         match self.session.pulse() {
             None => (self.heard + GREETING_TIMEOUT, Instant::NEVER),
             Some(pulse) => (
-                after(self.heard, pulse.expect_within),
+                after(
+                    self.heard,
+                    pulse.expect_within.filter(|_| self.input == Input::Open),
+                ),
                 after(self.spoke, pulse.send_every),
             ),
         }
@@ -123,7 +136,7 @@ impl Gateway {
                 NetworkEvent::Accepted(port, id) => self.accept(port, id, moment.now),
                 NetworkEvent::Received(id) => self.read(id, exchange, config, moment),
                 NetworkEvent::Drained(id) => self.note_backlog(id, exchange),
-                NetworkEvent::Closed(id, _) => self.close(id, exchange),
+                NetworkEvent::Ended(id) => self.end_input(id, exchange, config, moment),
                 _ => {}
             }
         }
@@ -144,6 +157,7 @@ impl Gateway {
         };
         let link = Link {
             session,
+            input: Input::Open,
             heard: now,
             spoke: now,
             unread: 0,
@@ -152,6 +166,23 @@ impl Gateway {
         };
         self.next_check = self.next_check.min(link.deadline());
         self.links.insert(id, link);
+        self.hub.allow_half_close(id);
+    }
+
+    /// However a client goes, all that it has sent is still applied, and answered if it listens.
+    fn end_input(
+        &mut self,
+        id: ConnectionId,
+        exchange: &mut Exchange,
+        config: &Config,
+        moment: Moment,
+    ) {
+        if let Some(link) = self.links.get_mut(&id) {
+            link.input = Input::Ended;
+            exchange.note_leaving(id);
+            self.note_backlog(id, exchange);
+            self.read(id, exchange, config, moment);
+        }
     }
 
     fn read(
@@ -174,6 +205,9 @@ impl Gateway {
         };
         let mut evicted = Vec::new();
         let has_room = loop {
+            if link.input != Input::Open && inbox.is_empty() {
+                break true;
+            }
             if link.unread >= config.limits.window_bytes || !turn.exchange.has_room_for(id) {
                 break false;
             }
@@ -188,6 +222,14 @@ impl Gateway {
             inbox.advance(used);
             evicted.extend(turn.evicted.take());
         };
+        if has_room && link.input == Input::Ended {
+            link.input = Input::Done;
+            if !inbox.is_empty() {
+                link.session.cut_short(&mut turn);
+                inbox.clear();
+            }
+            turn.exchange.hang_up(id);
+        }
         // A greeting that trickles in does not put off its own deadline.
         if link.session.pulse().is_some() {
             link.heard = now;
@@ -291,8 +333,10 @@ impl Gateway {
                 }
                 Output::Answer(answer) => {
                     link.unread += answer.bytes.len();
-                    self.hub
-                        .send(id, answer.name, |out| out.extend_from_slice(&answer.bytes));
+                    if !answer.bytes.is_empty() {
+                        self.hub
+                            .send(id, answer.name, |out| out.extend_from_slice(&answer.bytes));
+                    }
                     if answer.last {
                         self.hub.close_after_flush(id);
                         self.links.remove(&id);

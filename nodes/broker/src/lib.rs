@@ -6,7 +6,7 @@
 //! All of these are state machines; the *driver* and the *gateway* connect them to the store and to
 //! sockets.
 //!
-//! It omits selectors, XA, scheduled delivery, message groups, priorities and networks of brokers.
+//! It omits selectors, XA, scheduled delivery, message groups, message priorities and networks of brokers.
 
 mod address;
 pub mod client;
@@ -28,5 +28,5 @@ mod stomp;
 mod tests;
 
 pub use config::{Access, Config, Connector, Console, Limits, Protocol};
-pub use driver::{Error, run, run_until};
+pub use driver::{Error, run};
 pub use probes::PROBES;

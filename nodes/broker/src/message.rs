@@ -8,6 +8,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::openwire::json;
 use crate::record::{Record, RecordError};
 
 /// What routing needs, readable without decoding the rest.
@@ -51,7 +52,7 @@ pub(crate) enum Format {
     #[default]
     Text,
     Bytes,
-    /// A JMS body that only Java clients read, kept as OpenWire carried it.
+    /// Any other JMS body, kept as OpenWire carried it.
     Java {
         kind: u8,
         compressed: bool,
@@ -84,7 +85,7 @@ impl fmt::Display for Value<'_> {
             Value::Long(value) => value.fmt(out),
             Value::Float(value) => write!(out, "{value:?}"),
             Value::Double(value) => write!(out, "{value:?}"),
-            Value::Java(_) => Ok(()),
+            Value::Java(bytes) => json::from_property(bytes).fmt(out),
         }
     }
 }

@@ -12,7 +12,7 @@ pub(crate) type Location = u64;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record<'a> {
-    /// A message for a queue, or for the durable subscribers of a topic. Its details and body follow.
+    /// A message for a queue, or for the mailboxes that collect a topic. Its details and body follow.
     Publish(#[serde(borrow)] Envelope<'a>),
     /// These messages were consumed or deleted.
     Remove {
@@ -29,6 +29,7 @@ pub(crate) enum Record<'a> {
         mailbox: &'a str,
         topic: &'a str,
     },
+    /// Removes a mailbox that collects a topic.
     Unsubscribe {
         mailbox: &'a str,
     },
@@ -40,6 +41,13 @@ pub(crate) enum Record<'a> {
         mailbox: &'a str,
         id: Location,
     },
+    /// From here on the queue collects a virtual topic. It keeps what it has.
+    Bind {
+        queue: &'a str,
+        topic: &'a str,
+    },
+    /// Takes options off the stored names, and binds the stored queues of virtual topics.
+    Upgrade,
 }
 
 /// A record or checkpoint passed its checksum, yet this version cannot read it.

@@ -10,6 +10,10 @@ pub(crate) enum Refusal {
     BadDestination(String),
     #[error("there is no queue or subscription {0:?}")]
     NoFeed(String),
+    #[error(
+        "{0} can be purged, but not removed: it collects no topic while its consumers are away"
+    )]
+    NotRemovable(String),
     #[error("cannot send to {0}: wildcards are for subscriptions")]
     SendToPattern(String),
     #[error("the temporary destination {0} does not exist")]
@@ -50,6 +54,15 @@ pub(crate) enum Refusal {
     Limit { what: &'static str, limit: usize },
     #[error("this broker does not offer {0}")]
     NotOffered(&'static str),
+    #[error("this broker does not offer the option {0}")]
+    UnknownOption(String),
+    #[error("this broker does not offer the transformation {0}, only jms-map-json and jms-byte")]
+    UnknownTransformation(String),
+    #[error("{name} must be {expected}")]
+    BadValue {
+        name: String,
+        expected: &'static str,
+    },
     #[error("the {0} header is missing")]
     MissingHeader(&'static str),
     #[error("the {name} header must be {expected}")]

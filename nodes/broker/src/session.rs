@@ -37,6 +37,9 @@ pub(crate) trait Session {
     /// Every reply, errors included, goes through [`Exchange::finish`], which keeps them in order.
     fn receive(&mut self, input: &[u8], turn: &mut Turn<'_>) -> usize;
 
+    /// The client's input has ended in the middle of a request.
+    fn cut_short(&mut self, turn: &mut Turn<'_>);
+
     fn deliver(&mut self, delivery: &Delivery, output: &mut BytesMut) -> Result<(), RecordError>;
 
     /// Tells a consumer that nothing more is coming.

@@ -87,9 +87,9 @@ impl ActiveMqXml {
     /// Runs the broker as this process, until it fails or is told to stop.
     pub fn serve(self) -> Result<(), Error> {
         let directory = self.config.store.directory.clone();
-        serve_until_stopped(&directory, async |env, stop| {
+        serve_until_stopped(&directory, async |env, _| {
             self.check_ports()?;
-            let outcome = caplab_broker::run_until(env, self.config, stop).await;
+            let outcome = caplab_broker::run(env, self.config).await;
             outcome.map_err(|error| Error::Stopped(error.to_string()))
         })
     }

@@ -13,6 +13,7 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import javax.jms.*;
 import javax.transaction.xa.XAResource;
+import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
 import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.ActiveMQXAConnectionFactory;
@@ -43,6 +44,8 @@ public class JmsTour {
         try {
             if (arguments[0].equals("extras")) {
                 extras();
+            } else if (arguments[0].equals("bodies")) {
+                foreignBodies();
             } else {
                 bodies();
                 acknowledgements();
@@ -50,6 +53,8 @@ public class JmsTour {
                 transactions();
                 deadLetters();
                 topics();
+                virtualTopics();
+                priorities();
                 browsing();
                 temporaries();
                 crossing();
@@ -295,6 +300,57 @@ public class JmsTour {
                 subscriber.close();
                 link.session.unsubscribe("s");
                 OUT.println("unsubscribe twice: " + failure(() -> link.session.unsubscribe("s")));
+            }
+        }
+    }
+
+    static void virtualTopics() throws JMSException {
+        var topic = new ActiveMQTopic("VirtualTopic." + UUID.randomUUID());
+        Queue away = new ActiveMQQueue("Consumer.A." + topic.getTopicName()), present = new ActiveMQQueue("Consumer.B." + topic.getTopicName());
+        try (var link = new Link(); var publisher = new Link(Session.SESSION_TRANSACTED, it -> {})) {
+            link.session.createConsumer(away).close();
+            MessageConsumer consumer = link.session.createConsumer(present), subscriber = link.session.createConsumer(topic);
+            publisher.send(topic, "a", "b");
+            publisher.session.commit();
+            var first = (ActiveMQMessage) consumer.receive(PATIENCE);
+            OUT.println("virtual topic: " + text(first) + " " + present.equals(first.getJMSDestination()) + " " + topic.equals(first.getOriginalDestination())
+                    + " " + take(consumer, 1) + " " + take(subscriber, 2) + " " + leftIn(away));
+            ((ActiveMQConnection) link.connection).destroyDestination((ActiveMQQueue) away);
+            link.send(topic, "c");
+            OUT.println("after destroying its queue: " + leftIn(away));
+        }
+    }
+
+    static void priorities() throws JMSException {
+        var queue = queue();
+        try (var link = new Link()) {
+            var low = link.session.createConsumer(queue);
+            var high = link.session.createConsumer(new ActiveMQQueue(queue.getQueueName() + "?consumer.priority=5"));
+            link.send(queue, "a", "b", "c");
+            OUT.println("consumer.priority: " + take(high, 3) + " " + low.receiveNoWait());
+        }
+    }
+
+    /** Reads what a STOMP client left in one queue, and fills another for it. */
+    static void foreignBodies() throws JMSException {
+        try (var link = new Link()) {
+            var consumer = link.session.createConsumer(new ActiveMQQueue("to-java"));
+            var map = (MapMessage) consumer.receive(PATIENCE);
+            OUT.println(map.getObject("city") + " " + (Long) map.getObject("n") + " " + ((BytesMessage) consumer.receive(PATIENCE)).readByte());
+        }
+        for (boolean compressed : new boolean[] {false, true}) {
+            try (var link = new Link(Session.AUTO_ACKNOWLEDGE, it -> it.setUseCompression(compressed))) {
+                var map = link.session.createMapMessage();
+                map.setString("city", "Troms\u00f8");
+                map.setLong("n", 9);
+                map.setObjectProperty("list", List.of(7));
+                var stream = link.session.createStreamMessage();
+                stream.writeDouble(1.5);
+                stream.writeString("\u20ac");
+                stream.writeBytes(new byte[] {0, -1});
+                for (var it : List.of(map, stream, link.session.createObjectMessage("hi"))) {
+                    link.producer.send(new ActiveMQQueue("from-java"), it);
+                }
             }
         }
     }

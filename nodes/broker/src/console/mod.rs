@@ -213,7 +213,17 @@ fn route(request: &Request, id: ConnectionId, view: &mut View<'_>) -> Result<Vis
     request.authorize(view.config.console.as_ref().expect("it is listening"))?;
     let not_master = || Response::text("421 Misdirected Request", "this broker is not the master");
     match route {
-        ("GET", "/") => Err(Response::ok(
+        // ActiveMQ's console is under `/admin`.
+        (
+            "GET",
+            "/"
+            | "/admin"
+            | "/admin/"
+            | "/admin/index.jsp"
+            | "/admin/queues.jsp"
+            | "/admin/topics.jsp"
+            | "/admin/subscribers.jsp",
+        ) => Err(Response::ok(
             "text/html",
             pages::overview(&Overview::new(view)),
         )),
@@ -242,13 +252,13 @@ fn route(request: &Request, id: ConnectionId, view: &mut View<'_>) -> Result<Vis
                 awaited: None,
             }))
         }
-        ("POST", "/delete" | "/purge") => change(
+        ("POST", "/delete" | "/purge" | "/remove") => change(
             request,
             as_client(id),
             view.exchange.as_mut().ok_or_else(not_master)?,
             status.epoch,
         ),
-        (_, "/delete" | "/purge") => {
+        (_, "/delete" | "/purge" | "/remove") => {
             Err(Response::text("405 Method Not Allowed", "use POST").with("Allow", "POST"))
         }
         ("GET", _) => Err(Response::text("404 Not Found", "there is no such page")),
@@ -266,6 +276,8 @@ fn change(
     let name: String = request.field("name")?;
     let outcome = if request.path == "/purge" {
         exchange.purge(&name)
+    } else if request.path == "/remove" {
+        exchange.remove_collector(&name)
     } else if request.field::<u64>("epoch")? == epoch {
         exchange.delete(&name, request.field("order")?)
     } else {
@@ -277,8 +289,11 @@ fn change(
     exchange
         .connect(client, None)
         .expect("a client without an id is never refused");
-    let response = Response::text("303 See Other", "done")
-        .with("Location", &pages::link("/messages", &name, 0));
+    let next = match &*request.path {
+        "/remove" => "/".into(),
+        _ => pages::link("/messages", &name, 0),
+    };
+    let response = Response::text("303 See Other", "done").with("Location", &next);
     exchange.finish(
         client,
         Some(Answer {

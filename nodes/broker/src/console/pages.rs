@@ -173,7 +173,7 @@ fn body(message: &Shown) -> Markup {
     html! {
         @match &message.body {
             Some(text) => { (text) @if message.cut_short { span.note { "…" } } }
-            None => span.note { "A Java map, object or stream, or no body" },
+            None => span.note { "A body that only Java reads" },
         }
     }
 }
@@ -199,6 +199,13 @@ pub(super) fn listing(listing: &Listing) -> Markup {
                 summary { "Purge…" }
                 p { "This deletes every pending message here, on all replicas, for good." }
                 (action("/purge", "Purge all messages", listing, None))
+            }
+        }
+        @if address::durable_name(&listing.name).is_some() || address::virtual_topic(&listing.name).is_some() {
+            details {
+                summary { "Remove…" }
+                p { "This deletes every pending message here, and collects no more from the topic." }
+                (action("/remove", "Remove", listing, None))
             }
         }
     };

@@ -6,9 +6,10 @@ use caplab_env::Role;
 use serde::Serialize;
 
 use super::View;
+use crate::address;
 use crate::exchange::{Standing, Summary, TopicSummary};
 use crate::message::Message;
-use crate::openwire::translate::plain_body;
+use crate::openwire::body::{self, Shape};
 use crate::record::RecordError;
 
 #[derive(Serialize)]
@@ -61,7 +62,9 @@ impl Overview {
         };
         let feeds: Vec<_> =
             exchange.map_or_else(stored, |exchange| exchange.summaries(view.ledger));
-        let (queues, subscriptions) = feeds.into_iter().partition(|feed| feed.topic.is_none());
+        let (queues, subscriptions) = feeds
+            .into_iter()
+            .partition(|feed| address::split(&feed.name).is_some());
         let replicas = view.store.replicas().into_iter();
         Overview {
             broker: view.config.name.clone(),
@@ -264,7 +267,8 @@ impl Shown {
                 .iter()
                 .map(|(name, value)| (*name, value.to_string())),
         );
-        let body = plain_body(&message).map(|(body, _)| body);
+        let (shape, body) = body::plain(&message);
+        let body = (shape.is_text() || shape == Shape::Bytes).then_some(body);
         let body_bytes = body.as_ref().map_or(message.body.len(), |body| body.len());
         Ok(Shown {
             standing,

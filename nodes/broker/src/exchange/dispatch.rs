@@ -9,10 +9,11 @@ use std::rc::Rc;
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant};
 
+use super::choose::Room;
 use super::feed::{Body, Facts, OVERHEAD, Slot};
 use super::settle::{Held, Verdict};
 use super::{ConsumerId, Delivery, Exchange, Output};
-use crate::address::DEAD_LETTERS;
+use crate::address::Kind;
 use crate::ledger::Ledger;
 use crate::probes;
 use crate::record::{self, Location, Record, RecordError};
@@ -95,7 +96,7 @@ impl Exchange {
                 .expect("a consumer was chosen for it");
             match slot.facts(name, sources.ledger) {
                 Some(facts) if facts.expired(sources.wall_millis) => {
-                    self.dispose(name, &slot, Verdict::Rejected)
+                    self.dispose(name, &slot, Verdict::Expired)
                 }
                 Some(facts) => self.assign(consumer, Some(name.clone()), slot, facts, sources)?,
                 None => {}
@@ -120,45 +121,6 @@ impl Exchange {
             feed.ready.shrink_to(1024);
         }
         Ok(())
-    }
-
-    fn choose_consumer(&mut self, name: &str) -> Option<ConsumerId> {
-        let feed = self.feeds.get(name).filter(|feed| !feed.ready.is_empty())?;
-        if let Some(&owner) = feed
-            .consumers
-            .iter()
-            .find(|id| self.consumers[*id].exclusive)
-        {
-            return self.can_take(owner).then_some(owner);
-        }
-        for _ in 0..feed.consumers.len() {
-            let feed = self.feeds.get_mut(name)?;
-            let candidate = feed.consumers[feed.turn % feed.consumers.len()];
-            feed.turn = (feed.turn + 1) % feed.consumers.len();
-            if self.can_take(candidate) {
-                return Some(candidate);
-            }
-        }
-        None
-    }
-
-    fn can_take(&mut self, id: ConsumerId) -> bool {
-        let consumer = &self.consumers[&id];
-        if !consumer.active
-            || (consumer.outstanding >= consumer.prefetch && !self.pulls.contains_key(&id))
-        {
-            return false;
-        }
-        let client = self
-            .clients
-            .get_mut(&consumer.client)
-            .expect("consumers leave with their client");
-        if client.parcel_bytes + client.unsent_bytes < self.limits.window_bytes {
-            return true;
-        }
-        self.instruments.probe(&probes::WINDOW_FULL);
-        client.starved = true;
-        false
     }
 
     fn browse(
@@ -188,7 +150,7 @@ impl Exchange {
                     cargo: None,
                 });
             };
-            if !self.can_take(id) {
+            if self.room(id) != Room::Free {
                 break;
             }
             self.consumers
@@ -314,7 +276,8 @@ impl Exchange {
         }: Cargo,
     ) -> Result<Delivery, RecordError> {
         let message = message.expect("only whole parcels leave");
-        let tag = Record::envelope(&message)?.0.tag();
+        let (envelope, _) = Record::envelope(&message)?;
+        let tag = envelope.tag();
         let number = self.next_number();
         if slot.deliveries > 0 {
             self.instruments.probe(&probes::REDELIVERY);
@@ -324,12 +287,16 @@ impl Exchange {
             .get_mut(&id)
             .expect("parcels are recalled when their consumer leaves");
         let source = feed.as_ref().or(consumer.feeds.first());
+        let moved_to = source
+            .filter(|name| ***name != *envelope.destination)
+            .filter(|name| name.starts_with(Kind::Queue.prefix()))
+            .cloned();
         let delivery = Delivery {
             consumer: id,
             message,
             number,
             redeliveries: slot.deliveries,
-            dead_letter: source.is_some_and(|name| **name == *DEAD_LETTERS),
+            moved_to,
         };
         if !consumer.auto_acknowledge {
             consumer.held.push_back(Held {
@@ -377,6 +344,11 @@ impl Exchange {
     pub(crate) fn set_unsent(&mut self, id: ConnectionId, bytes: usize) {
         if let Some(client) = self.clients.get_mut(&id) {
             (client.unsent_bytes, client.answered) = (bytes, 0);
+            let was_full = std::mem::replace(&mut client.socket_full, bytes > 0);
+            if client.starved && client.socket_full && !was_full {
+                // Consumers of a lower priority need wait for it no longer.
+                self.stir_for_client(id);
+            }
             self.reopen_window(id);
         }
     }
@@ -386,9 +358,13 @@ impl Exchange {
         let client = self.client(id);
         if client.starved && client.parcel_bytes + client.unsent_bytes < window {
             client.starved = false;
-            for consumer in client.consumers.clone() {
-                self.stir_for(consumer);
-            }
+            self.stir_for_client(id);
+        }
+    }
+
+    fn stir_for_client(&mut self, id: ConnectionId) {
+        for consumer in self.client(id).consumers.clone() {
+            self.stir_for(consumer);
         }
     }
 

@@ -20,17 +20,15 @@ pub(super) const OVERHEAD: usize = 128;
 #[derive(Default)]
 pub(super) struct Feed {
     pub(super) name: Rc<str>,
-    /// What it subscribes to, unless it is a queue.
+    /// What it subscribes to. A queue has none, unless it is that of a virtual topic.
     pub(super) topic: Option<Rc<str>>,
     /// The ledger has a mailbox of this name, or gets one with the first persistent message.
     pub(super) stored: bool,
     /// Sorted by `order`.
     pub(super) ready: VecDeque<Slot>,
-    /// In order of arrival.
+    /// By falling priority, and then in the order of their turns.
     pub(super) consumers: Vec<ConsumerId>,
     pub(super) browsers: Vec<ConsumerId>,
-    /// Where the round robin over `consumers` stands.
-    pub(super) turn: usize,
     pub(super) pending_limit: Option<usize>,
     /// Its one subscriber does not want what its own connection sends.
     pub(super) ignores: Option<caplab_env::ConnectionId>,
@@ -213,23 +211,25 @@ impl Exchange {
         }
         let name: Rc<str> = name.into();
         let stored = name.starts_with(address::Kind::Queue.prefix());
-        let mut feed = Feed {
-            stored,
-            ..Feed::default()
-        };
-        for (_, id) in self
+        self.add_feed(
+            &name,
+            Feed {
+                stored,
+                ..Feed::default()
+            },
+        );
+        let takers = self
             .roaming
             .iter()
-            .filter(|(pattern, _)| address::matches(pattern, &name))
-        {
-            feed.consumers.push(*id);
+            .filter(|(pattern, _)| address::takes_from(pattern, &name));
+        for id in takers.map(|(_, id)| *id).collect::<Vec<_>>() {
+            self.line_up(&name, id);
             self.consumers
-                .get_mut(id)
+                .get_mut(&id)
                 .expect("a roaming consumer exists")
                 .feeds
                 .push(name.clone());
         }
-        self.add_feed(&name, feed);
     }
 
     pub(super) fn enqueue(&mut self, name: &str, body: Body, expires: u64) {

@@ -58,12 +58,12 @@ impl Exchange {
     }
 
     pub(crate) fn memory_used(&self) -> usize {
-        self.memory.used()
+        self.memory.used() + self.dead_memory.used()
     }
 
     /// Messages that are with a consumer, or on their way to one, and their feeds.
     fn in_flight(&self) -> impl Iterator<Item = (&Rc<str>, &Slot)> {
-        let held = self.consumers.values().flat_map(|consumer| &consumer.held);
+        let held = (self.consumers.values()).flat_map(|it| it.held.iter().chain(&it.declined));
         let transactions = self
             .clients
             .values()

@@ -7,6 +7,7 @@
 //! An exchange lives for one term as master. It is built from the ledger and dropped at demotion, so
 //! whatever was delivered and not acknowledged is simply waiting again in the next one.
 
+mod choose;
 mod dispatch;
 mod feed;
 mod inspect;
@@ -15,6 +16,7 @@ mod settle;
 mod subscribe;
 mod temporary;
 mod upkeep;
+mod virtual_topics;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -32,9 +34,10 @@ use self::settle::{Removals, Transaction};
 use self::subscribe::Consumer;
 pub(crate) use self::subscribe::{Mode, Subscription};
 use self::upkeep::Compaction;
-use crate::address::{self, Routes};
+use crate::address::{self, DEAD_LETTERS, Routes};
 use crate::config::Limits;
 use crate::ledger::Ledger;
+use crate::message::Envelope;
 use crate::probes;
 use crate::record::Location;
 use crate::refusal::Refusal;
@@ -72,7 +75,18 @@ pub(crate) struct Delivery {
     /// Rises with every delivery.
     pub(crate) number: u64,
     pub(crate) redeliveries: u32,
-    pub(crate) dead_letter: bool,
+    /// The queue that it comes from, if that is not where it was sent.
+    pub(crate) moved_to: Option<Rc<str>>,
+}
+
+impl Delivery {
+    /// The message's destination and expiry as its consumer sees them. A dead letter never expires.
+    pub(crate) fn destination_and_expiry<'a>(&'a self, sent: &Envelope<'a>) -> (&'a str, u64) {
+        match self.moved_to.as_deref() {
+            Some(DEAD_LETTERS) => (DEAD_LETTERS, 0),
+            queue => (queue.unwrap_or(sent.destination), sent.expires),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -96,6 +110,10 @@ struct Client {
     parcels: VecDeque<Parcel>,
     parcel_bytes: usize,
     unsent_bytes: usize,
+    /// Its socket did not take all that it was last offered.
+    socket_full: bool,
+    /// Its input has ended, so it is handed nothing more.
+    leaving: bool,
     /// A delivery was held back because its window was full.
     starved: bool,
 }
@@ -125,6 +143,8 @@ pub(crate) struct Exchange {
     reading: BTreeMap<Location, Vec<ConnectionId>>,
     throttled: BTreeSet<ConnectionId>,
     memory: Memory,
+    /// Dead letters that are not stored. Nobody may ever read them, so they must not make producers wait.
+    dead_memory: Memory,
     backlog: u64,
     compaction: Compaction,
     unit: Unit,
@@ -161,6 +181,7 @@ impl Exchange {
             reading: BTreeMap::new(),
             throttled: BTreeSet::new(),
             memory: Memory::default(),
+            dead_memory: Memory::default(),
             backlog: ledger.backlog(),
             compaction: Compaction::default(),
             unit: Unit::default(),
@@ -188,7 +209,12 @@ impl Exchange {
                 return Err(Refusal::DuplicateClient(name.to_string()));
             }
         }
-        self.clients.entry(id).or_default().name = name;
+        let client = self.clients.entry(id).or_default();
+        // An OpenWire client may connect again on the same socket, also among its last requests.
+        if let Some(name) = name.as_ref().filter(|_| client.leaving) {
+            self.client_names.remove(name);
+        }
+        client.name = name;
         Ok(())
     }
 
@@ -214,7 +240,7 @@ impl Exchange {
         );
         let temporaries = client.temporaries.clone();
         (client.transaction_bytes, client.identity) = (0, None);
-        if let Some(name) = client.name.take() {
+        if let Some(name) = client.name.take().filter(|_| !client.leaving) {
             self.client_names.remove(&name);
         }
         self.watchers.remove(&id);
@@ -228,6 +254,32 @@ impl Exchange {
         for temporary in temporaries {
             self.drop_temporary(id, &temporary);
         }
+    }
+
+    /// Notes that a client's input has ended. It keeps what it holds, since acknowledgements may be among
+    /// the requests still to be read, but its id is free for its successor.
+    pub(crate) fn note_leaving(&mut self, id: ConnectionId) {
+        let Some(client) = self.clients.get_mut(&id) else {
+            return;
+        };
+        client.leaving = true;
+        if let Some(name) = &client.name {
+            self.client_names.remove(name);
+        }
+        for consumer in client.consumers.clone() {
+            self.recall_parcels(id, consumer);
+        }
+    }
+
+    /// Ends a client whose last request has been read. Its connection closes after the answers that it is owed.
+    pub(crate) fn hang_up(&mut self, id: ConnectionId) {
+        self.sign_off(id);
+        let end = Answer {
+            name: "end",
+            bytes: Bytes::new(),
+            last: true,
+        };
+        self.finish(id, Some(end));
     }
 
     /// Forgets a connection. What it already sent or acknowledged still takes effect.

@@ -94,7 +94,7 @@ impl Exchange {
         Ok(())
     }
 
-    /// Only a queue or a durable subscriber makes a persistent message worth storing.
+    /// Only a queue, also of a virtual topic, or a durable subscriber makes a persistent message worth storing.
     fn is_stored(&self, envelope: &Envelope<'_>) -> bool {
         envelope.persistent
             && (envelope.destination.starts_with(Kind::Queue.prefix())
@@ -126,6 +126,7 @@ impl Exchange {
         if envelope.destination.starts_with(Kind::Topic.prefix()) {
             self.count_publication(envelope.destination);
         }
+        self.bind_once(envelope.destination);
         let stored = self.is_stored(&envelope);
         let shortage = if stored {
             Shortage::Backlog
@@ -190,11 +191,10 @@ impl Exchange {
     pub(crate) fn has_room_for(&self, client: ConnectionId) -> bool {
         let window = self.limits.window_bytes;
         self.clients.get(&client).is_none_or(|client| {
-            client
-                .unconfirmed
-                .max(client.overdraft)
-                .max(client.answered)
-                < window
+            // The shortage may be of what this client holds, and gives up only after its last request.
+            let holds = !client.consumers.is_empty() || !client.temporaries.is_empty();
+            client.unconfirmed.max(client.answered) < window
+                && (client.overdraft < window || (client.leaving && holds))
         })
     }
 

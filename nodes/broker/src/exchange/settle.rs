@@ -51,8 +51,10 @@ pub(crate) enum Reach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Consumed,
-    /// A stored message goes to the dead-letter queue; any other is dropped.
+    /// It goes to the dead-letter queue.
     Rejected,
+    /// A stored message goes to the dead-letter queue; any other is dropped.
+    Expired,
     Deleted,
 }
 
@@ -89,7 +91,7 @@ impl Exchange {
     ) -> Result<(), Refusal> {
         let Some(name) = transaction else {
             for held in self.take_held(consumer, reach)? {
-                self.dispose_held(&held, verdict);
+                self.dispose_held(consumer, held, verdict);
             }
             return Ok(());
         };
@@ -154,9 +156,26 @@ impl Exchange {
         Ok(taken)
     }
 
-    fn dispose_held(&mut self, held: &Held, verdict: Verdict) {
-        if let Some(feed) = &held.feed {
-            self.dispose(feed, &held.slot, verdict);
+    fn dispose_held(&mut self, consumer: ConsumerId, held: Held, verdict: Verdict) {
+        let Some(feed) = &held.feed else { return };
+        if verdict != Verdict::Rejected || **feed != *DEAD_LETTERS {
+            return self.dispose(feed, &held.slot, verdict);
+        }
+        match self.consumers.get_mut(&consumer) {
+            Some(consumer) => consumer.declined.push(held),
+            None => self.return_held(held, u64::MAX),
+        }
+    }
+
+    /// Makes a dead letter of a message that is only in memory, if there is room.
+    fn keep_dead_letter(&mut self, message: &Bytes) {
+        self.open_queue(DEAD_LETTERS);
+        if self.dead_memory.used() < self.limits.memory_bytes {
+            self.instruments.probe(&probes::DEAD_LETTER);
+            let kept = self.dead_memory.keep(message.clone(), 0);
+            self.enqueue(DEAD_LETTERS, Body::Kept(kept), 0);
+        } else if let Some(feed) = self.feeds.get_mut(DEAD_LETTERS) {
+            feed.counts.discarded += 1;
         }
     }
 
@@ -167,8 +186,12 @@ impl Exchange {
             (Some(feed), _) => feed.counts.discarded += 1,
             (None, _) => {}
         }
-        let Body::Stored(id) = slot.body else { return };
-        if verdict == Verdict::Rejected && **mailbox != *DEAD_LETTERS {
+        let id = match (&slot.body, verdict) {
+            (Body::Stored(id), _) => *id,
+            (Body::Kept(kept), Verdict::Rejected) => return self.keep_dead_letter(&kept.message),
+            (Body::Kept(_), _) => return,
+        };
+        if matches!(verdict, Verdict::Rejected | Verdict::Expired) && **mailbox != *DEAD_LETTERS {
             self.instruments.probe(&probes::DEAD_LETTER);
             return self.log(Record::DeadLetter { mailbox, id }.encode());
         }
@@ -274,8 +297,8 @@ impl Exchange {
         for message in transaction.sends {
             self.stage(message);
         }
-        for (_, held, verdict) in transaction.settled {
-            self.dispose_held(&held, verdict);
+        for (consumer, held, verdict) in transaction.settled {
+            self.dispose_held(consumer, held, verdict);
         }
         Ok(())
     }

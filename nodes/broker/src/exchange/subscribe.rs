@@ -25,7 +25,7 @@ pub(crate) enum Mode<'a> {
     /// Shares a queue with other consumers, or gets its own copy of a topic.
     #[default]
     Plain,
-    /// While a queue has such consumers, the oldest of them gets everything.
+    /// While a queue has such consumers, the oldest of the highest priority gets everything.
     Exclusive,
     /// Looks at a queue and takes nothing.
     Browse,
@@ -39,9 +39,14 @@ pub(crate) struct Subscription<'a> {
     pub(crate) mode: Mode<'a>,
     /// How many deliveries may be unacknowledged; by default as in ActiveMQ.
     pub(crate) prefetch: Option<usize>,
+    /// If above 0, a non-durable subscriber wants no more messages kept for it beyond its prefetch.
+    pub(crate) pending_limit: i32,
+    /// Among a queue's consumers, the higher is served first.
+    pub(crate) priority: i8,
     /// A message counts as consumed as soon as it is written to the connection.
     pub(crate) auto_acknowledge: bool,
     pub(crate) no_local: bool,
+    pub(crate) retroactive: bool,
     pub(crate) selector: Option<&'a str>,
 }
 
@@ -50,6 +55,7 @@ pub(super) struct Consumer {
     pub(super) feeds: Vec<Rc<str>>,
     pub(super) auto_acknowledge: bool,
     pub(super) exclusive: bool,
+    pub(super) priority: i8,
     /// False until the request that made it has committed.
     pub(super) active: bool,
     pub(super) prefetch: usize,
@@ -57,6 +63,8 @@ pub(super) struct Consumer {
     pub(super) outstanding: usize,
     /// Delivered and not acknowledged, in order of delivery.
     pub(super) held: VecDeque<Held>,
+    /// Dead letters that it has rejected. They wait here until it leaves, or it would get them for ever.
+    pub(super) declined: Vec<Held>,
     /// The orders that a browser has yet to see.
     pub(super) unbrowsed: Option<Range<u64>>,
 }
@@ -70,11 +78,17 @@ impl Exchange {
         let kind = self.check_subscription(client, &request)?;
         let id = ConsumerId(self.next_number());
         let destination: Rc<str> = request.destination.into();
+        self.bind(&destination);
         let (feeds, usual_prefetch) = match request.mode {
             Mode::Durable(name) => (vec![self.open_durable(client, name, &destination)?], 100),
             _ if kind.is_topic() => {
                 let name: Rc<str> = format!("/subscriber/{}", id.0).into();
-                let pending_limit = self.pending_limit(&destination);
+                let wanted = usize::try_from(request.pending_limit).ok();
+                let limits = [
+                    self.pending_limit(&destination),
+                    wanted.filter(|it| *it > 0),
+                ];
+                let pending_limit = limits.into_iter().flatten().min();
                 let ignores = request.no_local.then_some(client);
                 self.add_feed(
                     &name,
@@ -91,7 +105,7 @@ impl Exchange {
                 let feeds = self
                     .feeds
                     .keys()
-                    .filter(|name| address::matches(&destination, name))
+                    .filter(|name| address::takes_from(&destination, name))
                     .cloned()
                     .collect();
                 self.roaming.push((destination, id));
@@ -110,26 +124,28 @@ impl Exchange {
             }
         };
         let browsing = matches!(request.mode, Mode::Browse);
-        for name in &feeds {
-            let feed = self.feeds.get_mut(name).expect("it was just opened");
-            if browsing {
-                feed.browsers.push(id)
-            } else {
-                feed.consumers.push(id)
-            }
-        }
         let consumer = Consumer {
             client,
-            feeds,
+            feeds: feeds.clone(),
             auto_acknowledge: request.auto_acknowledge,
             exclusive: matches!(request.mode, Mode::Exclusive),
+            priority: request.priority,
             active: false,
             prefetch: request.prefetch.unwrap_or(usual_prefetch),
             outstanding: 0,
             held: VecDeque::new(),
+            declined: Vec::new(),
             unbrowsed: browsing.then_some(0..0),
         };
         self.consumers.insert(id, consumer);
+        for name in &feeds {
+            if browsing {
+                let feed = self.feeds.get_mut(name).expect("it was just opened");
+                feed.browsers.push(id)
+            } else {
+                self.line_up(name, id)
+            }
+        }
         self.client(client).consumers.insert(id);
         self.then(Step::Activate(id));
         Ok(id)
@@ -146,6 +162,15 @@ impl Exchange {
             .is_some_and(|selector| !selector.trim().is_empty())
         {
             return Err(Refusal::NotOffered("selectors"));
+        }
+        if request.retroactive {
+            return Err(Refusal::NotOffered("retroactive consumers"));
+        }
+        if request.no_local && !kind.is_topic() {
+            return Err(Refusal::NotOffered("noLocal on queues"));
+        }
+        if request.destination.starts_with("/topic/ActiveMQ.Advisory.") {
+            return Err(Refusal::NotOffered("advisory topics"));
         }
         if self.client(client).consumers.len() >= PER_CLIENT_LIMIT {
             return Err(Refusal::Limit {
@@ -251,9 +276,7 @@ impl Exchange {
         if !self.feeds.contains_key(&mailbox) {
             return Err(Refusal::NoDurable(name.into()));
         }
-        self.remove_feed(&mailbox);
-        self.log(Record::Unsubscribe { mailbox: &mailbox }.encode());
-        Ok(())
+        self.remove_collector(&mailbox)
     }
 
     pub(super) fn activate(&mut self, id: ConsumerId) {
@@ -288,7 +311,7 @@ impl Exchange {
             }
         }
         self.recall_parcels(consumer.client, id);
-        for held in consumer.held.into_iter().rev() {
+        for held in consumer.declined.into_iter().chain(consumer.held).rev() {
             self.return_held(held, seen_through);
         }
     }

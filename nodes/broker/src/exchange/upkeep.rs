@@ -41,7 +41,7 @@ impl Exchange {
             });
         }
         for (name, slot) in expired {
-            self.dispose(&name, &slot, Verdict::Rejected);
+            self.dispose(&name, &slot, Verdict::Expired);
         }
         self.seal_own();
     }

@@ -5,6 +5,7 @@
 //! open transactions, and non-persistent messages. Those live in the master's exchange.
 
 mod producers;
+mod upgrade;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -34,7 +35,7 @@ pub(crate) struct Ledger {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Mailbox {
-    /// Set for a durable subscription.
+    /// Set for a durable subscription, and for the queue of a virtual topic.
     pub(crate) topic: Option<Rc<str>>,
     /// In order of id. Removal is nearly always close to the front, where a deque is fast.
     pub(crate) entries: VecDeque<Entry>,
@@ -157,6 +158,8 @@ impl Ledger {
                     mailbox.entries[at].written_at = self.volume;
                 }
             }
+            Record::Bind { queue, topic } => self.bind(queue, topic),
+            Record::Upgrade => self.upgrade(),
         }
         Ok(())
     }
@@ -254,6 +257,14 @@ impl Ledger {
                 entries: VecDeque::new(),
             },
         );
+    }
+
+    fn bind(&mut self, queue: &str, topic: &str) {
+        let mailbox = self.mailboxes.entry(queue.into()).or_default();
+        if mailbox.topic.is_none() {
+            let topic = mailbox.topic.insert(topic.into());
+            self.subscriptions.add(topic, queue.into());
+        }
     }
 
     fn purge(&mut self, name: &str, report: &mut dyn FnMut(Change<'_>)) {

@@ -15,6 +15,9 @@ pub(crate) const VERSIONS: std::ops::RangeInclusive<i32> = 10..=12;
 pub(crate) mod body {
     pub(crate) const PLAIN: u8 = 23;
     pub(crate) const BYTES: u8 = 24;
+    pub(crate) const MAP: u8 = 25;
+    pub(crate) const OBJECT: u8 = 26;
+    pub(crate) const STREAM: u8 = 27;
     pub(crate) const TEXT: u8 = 28;
     /// The last kind, which is not offered.
     pub(crate) const BLOB: u8 = 29;

@@ -7,8 +7,10 @@
 //! It omits XA, broker networks, and all advisories but those for temporary destinations, without which
 //! the Java client refuses to send to one.
 
+pub(crate) mod body;
 pub(crate) mod codec;
 pub(crate) mod commands;
+pub(crate) mod json;
 pub(crate) mod properties;
 mod session;
 pub(crate) mod translate;

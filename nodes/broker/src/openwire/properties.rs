@@ -9,21 +9,21 @@ use crate::message::Value;
 
 /// The most properties of one message, and how deeply maps and lists may nest in one.
 const ENTRY_LIMIT: i32 = 1000;
-const DEPTH_LIMIT: u32 = 32;
+pub(super) const DEPTH_LIMIT: u32 = 32;
 
-const NULL: u8 = 0;
+pub(super) const NULL: u8 = 0;
 const BOOLEAN: u8 = 1;
 const BYTE: u8 = 2;
-const CHAR: u8 = 3;
+pub(super) const CHAR: u8 = 3;
 const SHORT: u8 = 4;
 const INT: u8 = 5;
 const LONG: u8 = 6;
 const DOUBLE: u8 = 7;
 const FLOAT: u8 = 8;
 const STRING: u8 = 9;
-const BYTES: u8 = 10;
-const MAP: u8 = 11;
-const LIST: u8 = 12;
+pub(super) const BYTES: u8 = 10;
+pub(super) const MAP: u8 = 11;
+pub(super) const LIST: u8 = 12;
 const BIG_STRING: u8 = 13;
 
 /// A decoded map. It owns only the strings that Java encodes differently from UTF-8.
@@ -31,7 +31,7 @@ const BIG_STRING: u8 = 13;
 pub(crate) struct Properties<'a>(Vec<(Cow<'a, str>, Entry<'a>)>);
 
 #[derive(Debug)]
-enum Entry<'a> {
+pub(super) enum Entry<'a> {
     Text(Cow<'a, str>),
     Other(Value<'a>),
 }
@@ -58,7 +58,11 @@ impl<'a> Properties<'a> {
     }
 }
 
-fn read_entry<'a>(input: &mut &'a [u8], depth: u32) -> Result<Entry<'a>, WireError> {
+pub(super) fn starts_with_text(input: &[u8]) -> bool {
+    matches!(input, [STRING | BIG_STRING, ..])
+}
+
+pub(super) fn read_entry<'a>(input: &mut &'a [u8], depth: u32) -> Result<Entry<'a>, WireError> {
     let start = *input;
     let as_it_came = |rest: &[u8]| Entry::Other(Value::Java(&start[..start.len() - rest.len()]));
     let value = match u8::read(input)? {
@@ -105,25 +109,29 @@ fn skip(code: u8, input: &mut &[u8], depth: u32) -> Result<(), WireError> {
 }
 
 pub(crate) fn write(output: &mut BytesMut, properties: &[(&str, Value<'_>)]) {
+    output.put_u32(properties.len() as u32);
+    for &(name, value) in properties {
+        Cow::from(name).write(output);
+        write_value(output, value);
+    }
+}
+
+pub(super) fn write_value(output: &mut BytesMut, value: Value<'_>) {
     fn typed<'a>(output: &mut BytesMut, code: u8, value: impl Field<'a>) {
         output.put_u8(code);
         value.write(output);
     }
-    output.put_u32(properties.len() as u32);
-    for &(name, value) in properties {
-        Cow::from(name).write(output);
-        match value {
-            Value::Text(text) if text.len() < 8000 => typed(output, STRING, Cow::from(text)),
-            Value::Text(text) => typed(output, BIG_STRING, &*cesu8::to_java_cesu8(text)),
-            Value::Boolean(value) => typed(output, BOOLEAN, value),
-            Value::Byte(value) => typed(output, BYTE, value),
-            Value::Short(value) => typed(output, SHORT, value),
-            Value::Int(value) => typed(output, INT, value),
-            Value::Long(value) => typed(output, LONG, value),
-            Value::Float(value) => typed(output, FLOAT, value),
-            Value::Double(value) => typed(output, DOUBLE, value),
-            Value::Java(bytes) => output.put_slice(bytes),
-        }
+    match value {
+        Value::Text(text) if text.len() < 8000 => typed(output, STRING, Cow::from(text)),
+        Value::Text(text) => typed(output, BIG_STRING, &*cesu8::to_java_cesu8(text)),
+        Value::Boolean(value) => typed(output, BOOLEAN, value),
+        Value::Byte(value) => typed(output, BYTE, value),
+        Value::Short(value) => typed(output, SHORT, value),
+        Value::Int(value) => typed(output, INT, value),
+        Value::Long(value) => typed(output, LONG, value),
+        Value::Float(value) => typed(output, FLOAT, value),
+        Value::Double(value) => typed(output, DOUBLE, value),
+        Value::Java(bytes) => output.put_slice(bytes),
     }
 }
 

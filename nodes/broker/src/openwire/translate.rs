@@ -9,7 +9,7 @@ use super::commands::{
     self as wire, Destination, MessageId, ProducerId, Throwable, TypedMessage, body,
 };
 use super::properties;
-use crate::address::{self, DEAD_LETTERS};
+use crate::address;
 use crate::exchange::Delivery;
 use crate::message::{Format, Message, Value};
 use crate::refusal::Refusal;
@@ -18,8 +18,6 @@ use crate::refusal::Refusal;
 const FOREIGN: i64 = i64::MIN;
 /// The option by which each side says how long the other may stay silent, in milliseconds.
 pub(crate) const INACTIVITY: &str = "MaxInactivityDuration";
-/// Inflating stops here, so that a small message cannot claim all memory.
-const INFLATED_LIMIT: usize = 100 << 20;
 
 /// Writes the frame that opens a connection from either side. Options left out count as off.
 pub(crate) fn write_greeting(output: &mut BytesMut, inactivity: Duration, frame_limit: usize) {
@@ -112,39 +110,11 @@ pub(crate) fn read_body<'a>(message: &TypedMessage<'a>) -> (Format, Cow<'a, [u8]
     }
 }
 
-fn read_text(mut content: &[u8]) -> Option<Cow<'_, [u8]>> {
+pub(super) fn read_text(mut content: &[u8]) -> Option<Cow<'_, [u8]>> {
     Some(match java_string(Field::read(&mut content).ok()?).ok()? {
         Cow::Borrowed(text) => text.as_bytes().into(),
         Cow::Owned(text) => text.into_bytes().into(),
     })
-}
-
-/// A body for readers other than Java, and whether it is text. Maps, objects and streams have none.
-pub(crate) fn plain_body<'a>(message: &Message<'a>) -> Option<(Cow<'a, [u8]>, bool)> {
-    let inflate =
-        |bytes| miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(bytes, INFLATED_LIMIT).ok();
-    match message.details.format {
-        Format::Text => Some((message.body.into(), true)),
-        Format::Bytes => Some((message.body.into(), false)),
-        Format::Java {
-            kind: body::TEXT,
-            compressed: true,
-        } => Some((
-            read_text(&inflate(message.body)?)?.into_owned().into(),
-            true,
-        )),
-        // The length comes first. The client compresses its whole buffer, which may be longer.
-        Format::Java {
-            kind: body::BYTES,
-            compressed: true,
-        } => {
-            let (length, deflated) = message.body.split_first_chunk()?;
-            let mut bytes = inflate(deflated)?;
-            bytes.truncate(u32::from_be_bytes(*length) as usize);
-            Some((bytes.into(), false))
-        }
-        Format::Java { .. } => None,
-    }
 }
 
 /// Writes a `MessageDispatch`. `scratch` holds the parts that are encoded on the way.
@@ -166,21 +136,17 @@ pub(super) fn write_dispatch(
     }
     let properties_end = scratch.len();
     let (kind, compressed, content) = match details.format {
-        Format::Text => {
-            let text = String::from_utf8_lossy(body);
-            let text = cesu8::to_java_cesu8(&text);
+        Format::Text if let Ok(text) = str::from_utf8(body) => {
+            let text = cesu8::to_java_cesu8(text);
             scratch.put_u32(text.len() as u32);
             scratch.put_slice(&text);
             (body::TEXT, false, &scratch[properties_end..])
         }
-        Format::Bytes => (body::BYTES, false, *body),
+        // A STOMP client's text need not be UTF-8, and Java would replace what is not.
+        Format::Text | Format::Bytes => (body::BYTES, false, *body),
         Format::Java { kind, compressed } => (kind, compressed, *body),
     };
-    let now_in = if delivery.dead_letter {
-        DEAD_LETTERS
-    } else {
-        envelope.destination
-    };
+    let (now_in, expires) = delivery.destination_and_expiry(envelope);
     let moved = now_in != envelope.destination;
     let id = message_id(envelope.producer, envelope.sequence, delivery.number);
     let fields = wire::Message {
@@ -190,7 +156,7 @@ pub(super) fn write_dispatch(
         original_destination: destination(envelope.destination).filter(|_| moved),
         correlation: details.correlation.map(Cow::from),
         persistent: envelope.persistent,
-        expires: if moved { 0 } else { envelope.expires },
+        expires,
         priority: details.priority,
         reply_to: details.reply_to.and_then(destination),
         timestamp: details.timestamp,

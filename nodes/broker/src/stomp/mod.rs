@@ -4,6 +4,7 @@
 //! usable. Only input that cannot be understood, or a failed CONNECT, closes it.
 
 pub(crate) mod frame;
+mod options;
 mod session;
 mod translate;
 

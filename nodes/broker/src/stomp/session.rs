@@ -8,9 +8,10 @@ use std::time::Duration;
 use bytes::BytesMut;
 
 use super::frame::{Decoded, Decoder, Frame, FrameWriter, Version};
-use super::translate::{self, flag, number, required};
-use crate::address::{self, DEAD_LETTERS, Kind};
-use crate::exchange::{Answer, ConsumerId, Delivery, Mode, Reach, Subscription, Verdict};
+use super::options::Options;
+use super::translate::{self, required};
+use crate::address::{self, Kind};
+use crate::exchange::{Answer, ConsumerId, Delivery, Reach, Subscription, Verdict};
 use crate::message::{Envelope, Message, Tag};
 use crate::record::RecordError;
 use crate::refusal::Refusal;
@@ -195,7 +196,6 @@ impl StompSession {
 
     /// The broker's name for a destination. Naming a temporary one creates it.
     fn resolve<'a>(&self, name: &'a str, turn: &mut Turn<'_>) -> Result<Cow<'a, str>, Refusal> {
-        let name = name.trim();
         if let Some(temporary) = translate::temporary(&self.name, name) {
             turn.exchange.add_temporary(turn.client, &temporary)?;
             return Ok(temporary.into());
@@ -208,9 +208,13 @@ impl StompSession {
     }
 
     fn send(&mut self, frame: &Frame<'_>, turn: &mut Turn<'_>) -> Result<(), Refusal> {
-        let destination = self.resolve(required(frame, "destination")?, turn)?;
+        // A consumer's options say nothing about a send, and programs use one destination for both.
+        let (name, _) = Options::in_destination(required(frame, "destination")?)?;
+        let destination = self.resolve(name, turn)?;
         let reply_to = match frame.header("reply-to") {
-            Some(name) if name.starts_with('/') => Some(self.resolve(name, turn)?),
+            Some(name) if name.starts_with('/') => {
+                Some(self.resolve(Options::in_destination(name)?.0, turn)?)
+            }
             other => other.map(Cow::from),
         };
         self.sent += 1;
@@ -220,7 +224,9 @@ impl StompSession {
             sequence: self.sent,
             ..Envelope::default()
         };
-        let message = translate::message(frame, envelope, reply_to.as_deref(), turn.wall_millis)?;
+        let (format, body) = translate::read_body(frame)?;
+        let (reply_to, body) = (reply_to.as_deref(), (format, &*body));
+        let message = translate::message(frame, envelope, reply_to, body, turn.wall_millis)?;
         turn.exchange
             .send(turn.client, &message, frame.header("transaction"))
     }
@@ -246,24 +252,13 @@ impl StompSession {
                 });
             }
         };
-        if flag(frame, "activemq.retroactive")? {
-            return Err(Refusal::NotOffered("retroactive consumers"));
-        }
-        let mode = match durable_name(frame) {
-            Some(name) => Mode::Durable(name),
-            None if flag(frame, "browser")? => Mode::Browse,
-            None if flag(frame, "activemq.exclusive")? => Mode::Exclusive,
-            None => Mode::Plain,
-        };
+        translate::wants_maps(frame)?;
+        let (name, mut options) = Options::in_destination(named)?;
+        options.add_headers(frame)?;
+        let destination = self.resolve(name, turn)?;
         let request = Subscription {
-            destination: &self.resolve(named, turn)?,
-            mode,
-            // STOMP cannot pull, so a prefetch of 0 would deliver nothing, ever.
-            prefetch: number::<usize>(frame, "activemq.prefetchSize")?
-                .map(|prefetch| prefetch.max(1)),
             auto_acknowledge: acknowledge == Acknowledge::Auto,
-            no_local: flag(frame, "activemq.noLocal")?,
-            selector: frame.header("selector"),
+            ..options.subscription(&destination)
         };
         let consumer = turn.exchange.subscribe(turn.client, request)?;
         let (id, anonymous) = (Rc::<str>::from(id), frame.header("id").is_none());
@@ -295,12 +290,14 @@ impl StompSession {
             }
             _ => required(frame, "id")?.into(),
         };
+        let mut options = Options::default();
+        options.add_headers(frame)?;
         let consumer = self.by_id.remove(&id);
         if let Some(consumer) = consumer {
             turn.exchange.unsubscribe(consumer, u64::MAX);
             self.subscriptions.remove(&consumer);
         }
-        match durable_name(frame) {
+        match &options.durable {
             Some(name) => turn.exchange.remove_durable(turn.client, name),
             None => consumer
                 .map(drop)
@@ -365,13 +362,6 @@ impl StompSession {
     }
 }
 
-/// ActiveMQ also accepts the misspelling of its early versions.
-fn durable_name<'a>(frame: &'a Frame<'_>) -> Option<&'a str> {
-    frame
-        .header("activemq.subscriptionName")
-        .or_else(|| frame.header("activemq.subcriptionName"))
-}
-
 fn heart_beats(header: &str) -> Option<(u32, u32)> {
     let millis = |text: &str| {
         text.trim()
@@ -407,6 +397,10 @@ impl Session for StompSession {
         }
     }
 
+    fn cut_short(&mut self, turn: &mut Turn<'_>) {
+        self.fail("the input ends in the middle of a frame", None, turn);
+    }
+
     fn deliver(&mut self, delivery: &Delivery, output: &mut BytesMut) -> Result<(), RecordError> {
         let message = Message::decode(&delivery.message)?;
         let subscribed = &self.subscriptions[&delivery.consumer];
@@ -422,12 +416,7 @@ impl Session for StompSession {
                 format_args!("{}-{}", delivery.consumer.0, message.envelope.tag().0),
             );
         }
-        let destination = if delivery.dead_letter {
-            DEAD_LETTERS
-        } else {
-            message.envelope.destination
-        };
-        translate::write_message(writer, &message, destination, &self.name);
+        translate::write_message(writer, &message, delivery, &self.name);
         Ok(())
     }
 

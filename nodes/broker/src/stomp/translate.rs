@@ -6,9 +6,18 @@ use std::str::FromStr;
 use super::frame::{Frame, FrameWriter};
 use super::{PRODUCER_HEADER, SEQUENCE_HEADER};
 use crate::address::Kind;
+use crate::exchange::Delivery;
 use crate::message::{Details, Envelope, Format, Message, Value};
-use crate::openwire::translate::plain_body;
+use crate::openwire::body::{self, Shape};
+use crate::openwire::{commands, json};
 use crate::refusal::Refusal;
+
+/// Tells a consumer what a body is, if it is neither text nor bytes.
+const BODY_HEADER: &str = "caplab.body";
+const TRANSFORMATION: &str = "transformation";
+const MAP_JSON: &str = "jms-map-json";
+/// Parsed JSON takes many times the memory of its text.
+const MAP_JSON_LIMIT: usize = 1 << 20;
 
 /// How a connection names its own temporary destinations.
 const LOCAL_PREFIXES: [(&str, Kind); 2] = [
@@ -39,6 +48,7 @@ fn is_reserved(name: &str) -> bool {
             | "browser"
             | "amq-msg-type"
             | "JMSXUserID"
+            | BODY_HEADER
             | PRODUCER_HEADER
             | SEQUENCE_HEADER
     )
@@ -48,31 +58,68 @@ pub(super) fn required<'a>(frame: &'a Frame<'_>, name: &'static str) -> Result<&
     frame.header(name).ok_or(Refusal::MissingHeader(name))
 }
 
-pub(super) fn number<T: FromStr>(
-    frame: &Frame<'_>,
-    name: &'static str,
-) -> Result<Option<T>, Refusal> {
-    let invalid = |_| Refusal::BadHeader {
-        name,
+pub(super) fn parse_number<T: FromStr>(name: &str, text: &str) -> Result<T, Refusal> {
+    text.trim().parse().map_err(|_| Refusal::BadValue {
+        name: name.into(),
         expected: "a whole number in its range",
-    };
-    frame
-        .header(name)
-        .map(|text| text.trim().parse().map_err(invalid))
-        .transpose()
+    })
 }
 
 /// Strict, because a `persistent:yes` that was taken for false would lose messages quietly.
-pub(super) fn flag(frame: &Frame<'_>, name: &'static str) -> Result<bool, Refusal> {
-    match frame.header(name).map(str::trim) {
-        None => Ok(false),
-        Some(text) if text.eq_ignore_ascii_case("true") => Ok(true),
-        Some(text) if text.eq_ignore_ascii_case("false") => Ok(false),
-        Some(_) => Err(Refusal::BadHeader {
-            name,
+pub(super) fn parse_flag(name: &str, text: &str) -> Result<bool, Refusal> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("true") => Ok(true),
+        text if text.eq_ignore_ascii_case("false") => Ok(false),
+        _ => Err(Refusal::BadValue {
+            name: name.into(),
             expected: "true or false",
         }),
     }
+}
+
+fn number<T: FromStr>(frame: &Frame<'_>, name: &str) -> Result<Option<T>, Refusal> {
+    let text = frame.header(name);
+    text.map(|text| parse_number(name, text)).transpose()
+}
+
+/// Whether a frame asks for maps in JSON. Any other transformation that changes a body is refused.
+pub(super) fn wants_maps(frame: &Frame<'_>) -> Result<bool, Refusal> {
+    match frame.header(TRANSFORMATION).map(str::trim) {
+        None | Some("jms-byte") => Ok(false),
+        Some(MAP_JSON) => Ok(true),
+        Some(other) => Err(Refusal::UnknownTransformation(format!("{other:.40}"))),
+    }
+}
+
+/// The body of a SEND. As in ActiveMQ, only text is ever transformed.
+pub(super) fn read_body<'a>(frame: &Frame<'a>) -> Result<(Format, Cow<'a, [u8]>), Refusal> {
+    match (frame.header("amq-msg-type"), frame.header("content-length")) {
+        (Some("text"), _) | (None, None) if wants_maps(frame)? => read_map(frame.body),
+        (Some("text"), _) | (None, None) => Ok((Format::Text, frame.body.into())),
+        (Some("bytes"), _) | (None, Some(_)) => Ok((Format::Bytes, frame.body.into())),
+        (Some(_), _) => Err(Refusal::BadHeader {
+            name: "amq-msg-type",
+            expected: "text or bytes",
+        }),
+    }
+}
+
+fn read_map(text: &[u8]) -> Result<(Format, Cow<'static, [u8]>), Refusal> {
+    if text.len() > MAP_JSON_LIMIT {
+        return Err(Refusal::Limit {
+            what: "bytes in a jms-map-json body",
+            limit: MAP_JSON_LIMIT,
+        });
+    }
+    let map = json::to_map(text).ok_or_else(|| Refusal::BadValue {
+        name: "a jms-map-json body".into(),
+        expected: r#"like {"map":{"entry":[{"string":["city","Oslo"]},{"string":"count","int":3}]}}"#,
+    })?;
+    let format = Format::Java {
+        kind: commands::body::MAP,
+        compressed: false,
+    };
+    Ok((format, Vec::from(map).into()))
 }
 
 /// The broker's name for the temporary destination that `owner` calls `name`, if it is one.
@@ -103,6 +150,7 @@ pub(super) fn message<'a>(
     frame: &'a Frame<'_>,
     mut envelope: Envelope<'a>,
     reply_to: Option<&'a str>,
+    (format, body): (Format, &'a [u8]),
     wall_millis: u64,
 ) -> Result<Message<'a>, Refusal> {
     if let Some(producer) = frame.header(PRODUCER_HEADER) {
@@ -114,8 +162,10 @@ pub(super) fn message<'a>(
             resendable: true,
             ..envelope
         };
+    } else if frame.header(SEQUENCE_HEADER).is_some() {
+        return Err(Refusal::MissingHeader(PRODUCER_HEADER));
     }
-    envelope.persistent = flag(frame, "persistent")?;
+    envelope.persistent = parse_flag("persistent", frame.header("persistent").unwrap_or("false"))?;
     envelope.expires = number(frame, "expires")?.unwrap_or(0);
     let mut properties: Vec<(&str, Value<'_>)> = Vec::new();
     for (name, value) in frame.headers.iter().filter(|(name, _)| !is_reserved(name)) {
@@ -123,16 +173,6 @@ pub(super) fn message<'a>(
             properties.push((name, Value::Text(value)));
         }
     }
-    let format = match (frame.header("amq-msg-type"), frame.header("content-length")) {
-        (Some("text"), _) | (None, None) => Format::Text,
-        (Some("bytes"), _) | (None, Some(_)) => Format::Bytes,
-        (Some(_), _) => {
-            return Err(Refusal::BadHeader {
-                name: "amq-msg-type",
-                expected: "text or bytes",
-            });
-        }
-    };
     let details = Details {
         format,
         timestamp: number(frame, "timestamp")?.unwrap_or(wall_millis),
@@ -145,7 +185,7 @@ pub(super) fn message<'a>(
     Ok(Message {
         envelope,
         details,
-        body: frame.body,
+        body,
     })
 }
 
@@ -153,12 +193,14 @@ pub(super) fn message<'a>(
 pub(super) fn write_message(
     writer: FrameWriter<'_>,
     message: &Message<'_>,
-    destination: &str,
+    delivery: &Delivery,
     owner: &str,
 ) {
     let Message {
         envelope, details, ..
     } = message;
+    let (destination, expires) = delivery.destination_and_expiry(envelope);
+    let original = (delivery.moved_to.is_some()).then_some(envelope.destination);
     let mut writer = writer
         .header("destination", &local_name(owner, destination))
         .formatted(
@@ -176,24 +218,23 @@ pub(super) fn write_message(
                 .map(|address| local_name(owner, address))
                 .as_deref(),
         )
-        .optional("type", details.type_name);
-    writer = if destination == envelope.destination {
-        writer.number("expires", envelope.expires)
-    } else {
-        writer
-            .number("expires", 0)
-            .header("original-destination", envelope.destination)
-    };
-    for (name, value) in details
-        .properties
-        .iter()
-        .filter(|(name, _)| !is_reserved(name))
-    {
-        writer = writer.formatted(name, value);
+        .optional("type", details.type_name)
+        .number("expires", expires)
+        .optional("original-destination", original);
+    let (shape, body) = body::plain(message);
+    if !matches!(shape, Shape::Text | Shape::Bytes) {
+        writer = writer.formatted(BODY_HEADER, shape);
     }
-    match plain_body(message) {
-        None => writer.end(),
-        Some((text, true)) if memchr::memchr(0, &text).is_none() => writer.body(&text),
-        Some((body, _)) => writer.number("content-length", body.len()).body(&body),
+    let is_map = shape == Shape::Map;
+    writer = writer.optional(TRANSFORMATION, is_map.then_some(MAP_JSON));
+    for (name, value) in &details.properties {
+        if !(is_reserved(name) || (is_map && *name == TRANSFORMATION)) {
+            writer = writer.formatted(name, value);
+        }
+    }
+    if shape.is_text() && memchr::memchr(0, &body).is_none() {
+        writer.body(&body)
+    } else {
+        writer.number("content-length", body.len()).body(&body)
     }
 }

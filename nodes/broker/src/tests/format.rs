@@ -3,7 +3,10 @@
 use bytes::Bytes;
 
 use super::Rig;
+use crate::address;
 use crate::ledger::Ledger;
+use crate::message::{Details, Envelope, Message};
+use crate::record::Record;
 
 /// In postcard: a log with every kind of record, and the checkpoint after it.
 const FORMAT_1: &[u8] = include_bytes!("format-1.bin");
@@ -45,4 +48,57 @@ fn what_format_1_stored_is_still_delivered() {
         [rig.drain("/queue/ActiveMQ.DLQ"), rig.drain("/queue/junk")],
         ["bad", ""]
     );
+}
+
+#[test]
+fn what_was_stored_under_a_name_with_options_is_reached_by_the_name_alone() {
+    let publish = |destination, body: &'static str| {
+        let envelope = Envelope {
+            destination,
+            persistent: true,
+            ..Envelope::default()
+        };
+        let (details, body) = (Details::default(), body.as_bytes());
+        Message {
+            envelope,
+            details,
+            body,
+        }
+        .encode()
+    };
+    let subscribe = Record::Subscribe {
+        mailbox: &address::durable_mailbox("c", "s"),
+        topic: "/topic/t?x",
+    };
+    let mut rig = Rig::new();
+    rig.log = vec![
+        publish("/queue/q?consumer.priority=1", "a"),
+        publish("/queue/q", "b"),
+        publish("/queue/q?x", "c"),
+        publish("/queue/?x", "nameless"),
+        publish("/queue/Consumer.A.VirtualTopic.T", "direct"),
+        publish("/topic/VirtualTopic.T", "before"),
+        subscribe.encode(),
+        publish("/topic/t?x", "old"),
+        Record::Upgrade.encode(),
+    ];
+    for (index, record) in (0..).zip(&rig.log) {
+        assert_eq!(rig.ledger.is_outdated(), index > 0);
+        rig.ledger.apply(index, record, &mut |_| {}).unwrap();
+    }
+    assert!(!rig.ledger.is_outdated());
+    rig.fail_over();
+    rig.publish("/topic/t", "new");
+    rig.publish("/topic/VirtualTopic.T", "after");
+    let queues = ["q", "ActiveMQ.DLQ", "Consumer.A.VirtualTopic.T"];
+    assert_eq!(
+        queues.map(|it| rig.drain(it)),
+        ["a b c", "nameless", "direct after"]
+    );
+    let client = rig.connect_with("client-id:c");
+    rig.say(
+        client,
+        "SUBSCRIBE id:0 destination:/topic/t activemq.subscriptionName:s",
+    );
+    assert_eq!((&*rig.bodies(client), rig.ledger.backlog()), ("old new", 0));
 }

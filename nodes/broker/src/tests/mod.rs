@@ -1,9 +1,11 @@
 //! The broker's state machines, stepped by hand: sessions, exchange and ledger, with a list for a store.
 
+mod consumers;
 mod format;
 mod openwire;
 mod queues;
 mod topics;
+mod virtual_topics;
 
 use std::collections::BTreeMap;
 

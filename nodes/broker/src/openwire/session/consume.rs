@@ -32,9 +32,6 @@ impl OpenWireSession {
             }
             return Ok(());
         }
-        if info.retroactive {
-            return Err(Refusal::NotOffered("retroactive consumers"));
-        }
         let mode = match &info.subscription {
             Some(name) => Mode::Durable(name),
             None if info.browser => Mode::Browse,
@@ -45,8 +42,11 @@ impl OpenWireSession {
             destination: &translate::address(info.destination.as_ref())?,
             mode,
             prefetch: Some(info.prefetch.max(0) as usize),
+            pending_limit: info.pending_limit,
+            priority: info.priority,
             auto_acknowledge: false,
             no_local: info.no_local,
+            retroactive: info.retroactive,
             selector: info.selector.as_deref(),
         };
         let consumer = turn.exchange.subscribe(turn.client, request)?;
@@ -74,7 +74,8 @@ impl OpenWireSession {
         let (reach, verdict) = match (ack.kind, consumer) {
             (ack::STANDARD, _) => (run, Verdict::Consumed),
             (ack::INDIVIDUAL, _) => (Reach::Only(last), Verdict::Consumed),
-            (ack::POISON | ack::EXPIRED, _) => (run, Verdict::Rejected),
+            (ack::POISON, _) => (run, Verdict::Rejected),
+            (ack::EXPIRED, _) => (run, Verdict::Expired),
             (ack::DELIVERED, Some(consumer)) => {
                 turn.exchange.received(consumer, last);
                 return Ok(());

@@ -259,6 +259,9 @@ impl OpenWireSession {
                     (true, false) => turn.exchange.add_temporary(turn.client, &name),
                     (true, true) => turn.exchange.remove_temporary(turn.client, &name),
                     (false, false) => Ok(()),
+                    (false, true) if address::virtual_topic(&name).is_some() => {
+                        turn.exchange.remove_collector(&name)
+                    }
                     (false, true) => Err(Refusal::NotOffered(
                         "destroying a destination; purge it in the console",
                     )),
@@ -428,6 +431,11 @@ impl Session for OpenWireSession {
             None => Ok(0),
         });
         used.unwrap_or_else(|error| self.reject(input, &error, turn))
+    }
+
+    fn cut_short(&mut self, turn: &mut Turn<'_>) {
+        let refusal = Refusal::Malformed("the input ends in the middle of a frame".into());
+        self.refuse(Head::default(), &refusal, turn);
     }
 
     fn deliver(&mut self, delivery: &Delivery, output: &mut BytesMut) -> Result<(), RecordError> {
