@@ -56,6 +56,13 @@ impl Consumer {
                     ));
                 }
             }
+            Shape::Topic { .. } if shared.is_virtual => {
+                let name = format!("/queue/Consumer.{}.VirtualTopic.prices", seat.number);
+                let mut queue = Subscription::new(name.into(), prefetch(1000));
+                // Or a new connection would overtake what its dead predecessor still holds.
+                queue.exclusive = true;
+                wanted.extend(shared.keys.get(seat.number).map(|key| (key, queue)));
+            }
             Shape::Topic { durable, .. } => {
                 let mut topic = Subscription::new(
                     "/topic/prices.>".into(),

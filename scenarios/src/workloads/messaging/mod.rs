@@ -7,6 +7,7 @@
 
 mod consumer;
 mod evidence;
+mod one_shot;
 mod operator;
 mod producer;
 mod settings;
@@ -103,13 +104,9 @@ impl Workload for Messaging {
             acknowledge,
             ..
         } = self.settings;
-        let (kept, one_consumer, one_route) = match shape {
-            Shape::Queue {
-                exclusive,
-                deletes,
-                expiring,
-            } => (true, exclusive, !deletes && expiring == 0.0),
-            Shape::Topic { durable, .. } => (durable, true, true),
+        let (kept, one_consumer) = match shape {
+            Shape::Queue { exclusive, .. } => (true, exclusive),
+            Shape::Topic { durable, .. } => (durable, true),
         };
         let calm = faults.is_empty();
         let stored = persistent && kept && self.broker.store.is_durable(faults);
@@ -118,7 +115,9 @@ impl Workload for Messaging {
                 (calm && (kept || self.broker.pending_limit.is_none())) || (stored && !async_send)
             }
             Check::NoDuplicates => calm || (stored && acknowledge == Acknowledge::Confirmed),
-            Check::InOrder => one_route && (calm || (stored && one_consumer && !async_send)),
+            Check::InOrder => {
+                shape.has_one_route() && (calm || (stored && one_consumer && !async_send))
+            }
             _ => true,
         }
     }
@@ -145,6 +144,8 @@ enum Phase {
 struct Shared {
     settings: Settings,
     destination: Rc<str>,
+    /// The topic is virtual, and each subscriber has a queue in place of a durable subscription.
+    is_virtual: bool,
     /// What the history calls the queue, or each subscription.
     keys: Vec<Text>,
     /// What it calls each host's broker.
@@ -159,17 +160,25 @@ struct Shared {
 
 impl Shared {
     fn new(settings: Settings, seats: &[Seat]) -> Self {
+        let is_virtual = matches!(settings.shape, Shape::Topic { durable: true, .. })
+            && seats[0].site.vary("virtual topic", false, &[false, true]);
         let (destination, keys) = match settings.shape {
             Shape::Queue { .. } => ("/queue/orders", vec!["orders".into()]),
             Shape::Topic { subscribers, .. } => {
                 let keys =
                     (0..subscribers.min(seats.len())).map(|it| format!("subscriber-{it}").into());
-                ("/topic/prices.all", keys.collect())
+                let topic = if is_virtual {
+                    "/topic/VirtualTopic.prices"
+                } else {
+                    "/topic/prices.all"
+                };
+                (topic, keys.collect())
             }
         };
         Self {
             settings,
             destination: destination.into(),
+            is_virtual,
             keys,
             brokers: (1..=seats[0].site.hosts())
                 .map(|host| format!("broker-{host}").into())

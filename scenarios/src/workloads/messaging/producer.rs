@@ -2,14 +2,16 @@
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_broker::client::{self, Failure, Outgoing};
+use caplab_broker::client::{self, Failure, Outgoing, Receipt};
+use caplab_env::{Address, Instant};
 use caplab_history::Completion;
 use futures::future::LocalBoxFuture;
 
 use super::{
-    Body, Phase, Shared, VALUES_PER_OPERATION, consumer::Consumer, operator, settings::Shape,
+    Body, Phase, Shared, VALUES_PER_OPERATION, consumer::Consumer, one_shot, operator,
+    settings::Shape,
 };
-use crate::{Client, Operation, Outcome, Seat};
+use crate::{Client, Operation, Outcome, Seat, services::broker::STOMP_PORT};
 
 /// The usual number of messages in a transaction, and one that seldom fits a small buffer.
 const TRANSACTION_LENGTHS: (i64, i64) = (3, VALUES_PER_OPERATION - 1);
@@ -22,13 +24,22 @@ pub(super) struct Producer {
     connection: client::Client,
     consumers: Vec<Rc<Consumer>>,
     transaction_length: i64,
+    /// The share of sends that have a connection to themselves, and half-close it.
+    one_shots: f64,
 }
 
 impl Producer {
     pub(super) fn new(seat: Seat, shared: Rc<Shared>) -> Self {
         let consumers = Consumer::all_of(&seat, &shared);
         let (usual, long) = TRANSACTION_LENGTHS;
+        // Sends on different connections have no order.
+        let one_shots = if shared.settings.shape.has_one_route() {
+            0.0
+        } else {
+            seat.site.vary("one-shot sends", 0.0, &[0.0, 0.05])
+        };
         Self {
+            one_shots,
             transaction_length: seat
                 .site
                 .vary("transaction length", usual, &[usual, long, long]),
@@ -90,32 +101,50 @@ impl Producer {
         let calls: Vec<_> = copies
             .map(|(key, value)| seat.recorder.invoke("enqueue", key.clone(), value))
             .collect();
-        let mut receipt = if is_transaction {
-            connection.send_all(values.map(|value| self.message(value)).collect())
-        } else if shared.settings.async_send && !operation.is_probe {
-            connection.send_async(self.message(first))
+        let master = (connection.connection())
+            .filter(|_| !is_transaction && !operation.is_probe && self.draws(self.one_shots));
+        let completion = if let Some((master, _)) = master {
+            let (broker, message) = (Address::new(master.host(), STOMP_PORT), self.message(first));
+            let sending = one_shot::send(&seat.env, broker, &message);
+            let outcome = seat
+                .env
+                .timeout(operation.deadline - seat.env.now(), sending);
+            (outcome.await).map_or_else(|_| Completion::info("timed out"), |it| self.completion(it))
         } else {
-            connection.send(self.message(first))
-        };
-        // Once it is sent, running out of time means "unknown", which the runner sees to.
-        let outcome = match receipt.was_sent() {
-            true => Ok((&mut receipt).await),
-            false => {
-                seat.env
-                    .timeout(operation.deadline - seat.env.now(), &mut receipt)
-                    .await
-            }
-        };
-        let completion = match outcome {
-            Ok(Ok(broker)) => Completion::ok().node(shared.broker_at(seat, &broker)),
-            Ok(Err(Failure::Refused(cause))) => Completion::fail(cause),
-            Ok(Err(failure)) => Completion::info(failure.to_string()),
-            Err(_) if receipt.was_sent() => Completion::info("timed out"),
-            Err(_) => Completion::fail("no master was found"),
+            let receipt = if is_transaction {
+                connection.send_all(values.map(|value| self.message(value)).collect())
+            } else if shared.settings.async_send && !operation.is_probe {
+                connection.send_async(self.message(first))
+            } else {
+                connection.send(self.message(first))
+            };
+            self.confirm(receipt, operation.deadline).await
         };
         calls.into_iter().fold(Outcome::Unknown, |_, call| {
             call.complete(completion.clone())
         })
+    }
+
+    async fn confirm(&self, mut receipt: Receipt, deadline: Instant) -> Completion {
+        let env = &self.seat.env;
+        // Once it is sent, running out of time means "unknown", which the runner sees to.
+        let outcome = match receipt.was_sent() {
+            true => Ok((&mut receipt).await),
+            false => env.timeout(deadline - env.now(), &mut receipt).await,
+        };
+        match outcome {
+            Ok(outcome) => self.completion(outcome),
+            Err(_) if receipt.was_sent() => Completion::info("timed out"),
+            Err(_) => Completion::fail("no master was found"),
+        }
+    }
+
+    fn completion(&self, outcome: Result<Address, Failure>) -> Completion {
+        match outcome {
+            Ok(broker) => Completion::ok().node(self.shared.broker_at(&self.seat, &broker)),
+            Err(Failure::Refused(cause)) => Completion::fail(cause),
+            Err(failure) => Completion::info(failure.to_string()),
+        }
     }
 }
 

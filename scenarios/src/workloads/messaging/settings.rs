@@ -25,6 +25,18 @@ pub(super) enum Shape {
     },
 }
 
+impl Shape {
+    /// Whether every message takes the same way to its consumer, as order needs.
+    pub(super) fn has_one_route(self) -> bool {
+        match self {
+            Shape::Queue {
+                deletes, expiring, ..
+            } => !deletes && expiring == 0.0,
+            Shape::Topic { .. } => true,
+        }
+    }
+}
+
 /// When a consumer acknowledges, and so what counts as a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Acknowledge {
