@@ -77,7 +77,11 @@ fn cases() -> impl Strategy<Value = Case> {
     let units = select(vec![1, 512, 1024, usize::MAX]);
     let truncate = (option::weighted(0.3, any::<Index>()), any::<Index>(), units)
         .prop_map(|(file, size, unit)| Blow::Truncate { file, size, unit });
-    let harm = prop_oneof![Just(Blow::Fault(Kind::BitRot)), truncate];
+    let harm = prop_oneof![
+        2 => Just(Blow::Fault(Kind::BitRot)),
+        1 => Just(Blow::Fault(Kind::FileTruncate)),
+        2 => truncate,
+    ];
     let harm = option::weighted(0.7, (any::<Index>(), (0..60_000u64, harm)));
     let sizes = (select(vec![1, 4096, 1 << 20]), 0..5);
     (any::<u64>(), sizes, vec(step, 0..150), faults, harm).prop_map(
@@ -309,7 +313,7 @@ fn run(case: Case, plant: Option<&str>) -> Trace {
             match blow {
                 Blow::Fault(kind) => {
                     let loses_unsynced = matches!(kind, Kind::PowerLoss | Kind::DiskError);
-                    model.borrow_mut().rotten |= kind == Kind::BitRot;
+                    model.borrow_mut().rotten |= matches!(kind, Kind::BitRot | Kind::FileTruncate);
                     model.borrow_mut().lost_unsynced |= loses_unsynced;
                     inflict(&world, &env, kind).await;
                 }

@@ -229,9 +229,9 @@ impl Backlog {
 }
 
 fn segments(config: &Config) -> usize {
-    fs::read_dir(config.directory.join("journal-a"))
-        .unwrap()
-        .count()
+    let entries = fs::read_dir(config.directory.join("journal-a")).unwrap();
+    let paths = entries.map(|it| it.unwrap().path());
+    (paths.filter(|it| it.extension() == Some("segment".as_ref()))).count()
 }
 
 #[test]
@@ -260,8 +260,8 @@ fn disk_space_comes_back_when_one_small_record_ends_a_backlog() {
         for length in [60_000, 60_000, 60_000, 60_000, 0] {
             backlog.append(&mut store, length).await;
         }
-        assert!(segments(&config) > 4);
-        while segments(&config) > 2 {
+        assert!(segments(&config) > 3);
+        while segments(&config) > 1 {
             let idle = poll_fn(|context| store.poll(context, &mut backlog));
             assert!(env.timeout(Duration::from_millis(10), idle).await.is_err());
         }
