@@ -19,6 +19,8 @@ pub struct Member {
     pub quorum: Address,
     /// Where servers that look for a leader ask it.
     pub election: Address,
+    /// Where its clients connect, if `/zookeeper/config` is to say so.
+    pub client: Option<Address>,
 }
 
 impl Member {
@@ -28,6 +30,7 @@ impl Member {
             id,
             quorum,
             election,
+            client: None,
         }
     }
 }
@@ -42,6 +45,11 @@ pub struct Config {
     pub members: Vec<Member>,
     /// Where clients connect (`clientPortAddress`, `clientPort`).
     pub client_address: Address,
+    /// Whether clients can also connect to that port on loopback.
+    pub client_loopback: bool,
+    /// Whether the peer ports listen on every interface, and not only on this member's host
+    /// (`quorumListenOnAllIPs`).
+    pub peers_everywhere: bool,
     /// Where the log and the snapshot are kept (`dataDir`).
     pub data_directory: PathBuf,
     /// The unit of all timeouts (`tickTime`).
@@ -63,7 +71,7 @@ pub struct Config {
     /// The four-letter words that are answered beside `srvr`; by default all
     /// (`4lw.commands.whitelist`).
     pub words: Option<Vec<String>>,
-    /// The longest request, in bytes (`jute.maxbuffer`). Give every member the same.
+    /// The longest request, in bytes (`jute.maxbuffer`).
     pub max_frame: usize,
     /// A connection with this many bytes of waiting requests, or of unread replies, is not read.
     pub connection_buffer_bytes: usize,
@@ -84,12 +92,17 @@ pub struct Config {
 }
 
 impl Config {
+    /// The most that [`max_frame`](Self::max_frame) may be.
+    pub const MAX_FRAME: usize = 1 << 30;
+
     /// A standalone server with the defaults. Set `id` and `members` for an ensemble.
     pub fn new(client_address: Address, data_directory: impl Into<PathBuf>) -> Self {
         Self {
             id: 1,
             members: Vec::new(),
             client_address,
+            client_loopback: false,
+            peers_everywhere: false,
             data_directory: data_directory.into(),
             tick_time: Duration::from_secs(2),
             init_limit: 5,
@@ -134,7 +147,7 @@ impl Config {
             format!("no session timeout lies from {shortest:?} to {longest:?}")
         } else if !(1..=1 << 20).contains(&self.chunk_bytes) {
             "a snapshot's pieces must be from 1 byte to 1 MiB".into()
-        } else if !(1 << 10..=1 << 30).contains(&self.max_frame) {
+        } else if !(1 << 10..=Self::MAX_FRAME).contains(&self.max_frame) {
             "the longest request must be from 1 KiB to 1 GiB".into()
         } else if sizes.contains(&0) {
             "a buffer must hold at least 1 byte".into()
@@ -154,6 +167,33 @@ impl Config {
 
     pub(crate) fn member(&self, id: ServerId) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
+    }
+
+    /// Where this server listens for its peers: nowhere, if it is standalone.
+    pub fn peer_addresses(&self) -> Vec<Address> {
+        let own = self.member(self.id).filter(|_| !self.is_standalone());
+        let listed = own.into_iter().flat_map(|it| [&it.quorum, &it.election]);
+        let bound = listed.map(|address| match self.peers_everywhere {
+            true => Address::new("0.0.0.0", address.port()),
+            false => address.clone(),
+        });
+        bound.collect()
+    }
+
+    /// What `/zookeeper/config` holds, in ZooKeeper's form. The version counts reconfigurations.
+    pub(crate) fn published(&self) -> String {
+        if self.is_standalone() {
+            return String::new();
+        }
+        let mut members: Vec<_> = self.members.iter().collect();
+        members.sort_by_key(|member| member.id);
+        let lines = members.into_iter().map(|member| {
+            let (id, quorum, election) = (member.id, &member.quorum, member.election.port());
+            let client = member.client.as_ref().map(|it| format!(";{it}"));
+            let client = client.unwrap_or_default();
+            format!("server.{id}={quorum}:{election}:participant{client}\n")
+        });
+        lines.collect::<String>() + "version=0"
     }
 
     /// The other members.

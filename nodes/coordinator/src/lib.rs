@@ -7,6 +7,7 @@
 pub mod client;
 mod config;
 mod database;
+mod identity;
 mod instruments;
 mod server;
 mod storage;

@@ -93,3 +93,16 @@ pub async fn write(
     disk.create(mark).await.map_err(&failed)?;
     disk.sync_directory(directory).await.map_err(&failed)
 }
+
+/// Durably takes `cluster`'s mark off `directory`.
+pub async fn remove(
+    env: &Env,
+    directory: impl AsRef<Path>,
+    cluster: ClusterId,
+) -> Result<(), Error> {
+    let (disk, directory) = (env.disk(), directory.as_ref());
+    let failed = Error::at(directory);
+    let mark = directory.join(format!("{PREFIX}{cluster}"));
+    disk.remove(mark).await.map_err(&failed)?;
+    disk.sync_directory(directory).await.map_err(&failed)
+}

@@ -42,7 +42,7 @@ pub use error::{Damage, Error};
 pub use files::claim_directory;
 pub use instruments::{BUGS, PROBES};
 pub use journal::{Event, Journal, Ticket};
-pub use recovery::Recovery;
+pub use recovery::{Recovery, inspect};
 
 /// One entry of a journal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

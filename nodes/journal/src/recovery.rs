@@ -1,9 +1,14 @@
 //! Opens a journal after a stop, a crash or a power loss.
 
-use std::{io, path::PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use caplab_env::Env;
 
 use crate::{
-    Damage, Error, Record,
+    Damage, Error, Options, Record,
     directory::{Listing, segment_path},
     files::{self, Stored},
     instruments::{DAMAGE, DAMAGE_AS_TORN_TAIL, MENDED, TORN_TAIL, UNNOTICED_TRUNCATION},
@@ -85,6 +90,35 @@ pub(crate) async fn recover(
         index: writer.next,
     });
     Ok(recovery)
+}
+
+/// Shows `visit` what [`Journal::open`](crate::Journal::open) would, and changes nothing in
+/// `directory`, which must exist. The last records need not be durable.
+pub async fn inspect(
+    env: &Env,
+    directory: impl AsRef<Path>,
+    mut visit: impl FnMut(u64, &Record),
+) -> Result<Recovery, Error> {
+    let directory = directory.as_ref();
+    let writer = &mut Writer::new(env, directory, Options::default());
+    let listing = Listing::read(env, directory).await;
+    let manifest = find_manifest(writer, &listing.map_err(Error::at(directory))?).await?;
+    let ending = match &manifest {
+        Some(manifest) => scan(writer, manifest, &mut visit).await?,
+        None => Ending::Damaged(directory.join(manifest::NAME)),
+    };
+    let (tail, damaged) = match ending {
+        Ending::Tail(tail) => (tail, writer.damaged.then(|| directory.to_owned())),
+        Ending::Damaged(path) => (Vec::new(), Some(path)),
+    };
+    for (record, index) in tail.iter().zip(writer.next..) {
+        visit(index, record);
+    }
+    let index = writer.next + tail.len() as u64;
+    Ok(Recovery {
+        fresh: manifest.is_some_and(|it| it.segments.is_empty()),
+        damage: damaged.map(|path| Damage { path, index }),
+    })
 }
 
 /// The manifest or its copy, an empty one for a new journal, or none if it is lost.

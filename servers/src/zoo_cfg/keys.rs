@@ -19,6 +19,7 @@ const IMPLEMENTED: &[&str] = &[
     "clientPort",
     "clientPortAddress",
     "dataDir",
+    "dataLogDir",
     "initLimit",
     "jute.maxbuffer",
     "maxClientCnxns",
@@ -83,7 +84,6 @@ const HARMLESS: &[Entry] = &[
     ("admin.enableServer", OFF, "there is no admin server"),
     ("admin.", &[], "there is no admin server"),
     ("autopurge.", &[], "the log is purged after each snapshot"),
-    ("dataLogDir", &[], "the log is kept in dataDir"),
     ("forceSync", ON, "every write is synced"),
     ("skipACL", OFF, "access lists are enforced"),
     (

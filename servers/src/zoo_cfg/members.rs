@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::Ipv6Addr, path::Path};
 use caplab_coordinator::{Member, ServerId};
 use caplab_env::Address;
 
-use super::keys::SERVER;
+use super::{EVERY_INTERFACE, keys::SERVER};
 use crate::{Property, Remark, Source, settings::Settings};
 
 pub(super) const MYID: &str = "myid";
@@ -76,14 +76,16 @@ fn listing(Property { line, key, value }: &Property) -> Result<Listing, String> 
         Some((name, number)) => Ok((Some(host(name)?), port(number)?)),
         None => port(client).map(|number| (None, number)),
     });
+    let client = client.transpose()?;
+    let (quorum, election) = (Address::new(&*name, quorum), Address::new(name, election));
+    let mut member = Member::new(id, quorum, election);
+    // Clients take the wildcard to mean the server's own host.
+    member.client = (client.as_ref())
+        .map(|(host, port)| Address::new(host.as_deref().unwrap_or(EVERY_INTERFACE), *port));
     Ok(Listing {
         line: *line,
-        member: Member::new(
-            id,
-            Address::new(&*name, quorum),
-            Address::new(name, election),
-        ),
-        client: client.transpose()?,
+        member,
+        client,
     })
 }
 

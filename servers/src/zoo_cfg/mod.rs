@@ -9,6 +9,7 @@ mod members;
 mod tests;
 
 use std::{
+    cell::Cell,
     io::ErrorKind,
     net::TcpListener,
     path::{Path, PathBuf},
@@ -20,13 +21,14 @@ use caplab_env::Address;
 
 use self::members::Listing;
 use crate::{
-    Error, Loaded, Remark, Source,
+    Error, Loaded, Property, Remark, Source, expand_home,
     settings::{Settings, escaped},
 };
 
 /// ZooKeeper's `tickTime` where the file has none.
 const USUAL_TICK: Duration = Duration::from_secs(3);
 const EVERY_INTERFACE: &str = "0.0.0.0";
+const LOOPBACK: &str = "127.0.0.1";
 /// Holds the snapshots and logs in a directory of Apache's server.
 const APACHE_DATA: &str = "version-2";
 
@@ -51,27 +53,25 @@ impl ZooCfg {
         let listings = members::read(&mut settings)?;
         let directory = data_directory(&mut settings)?;
         let own = members::own(&listings, &directory, &source)?;
-        let (client_address, client_line) = client_address(&mut settings, own)?;
+        check_log_directory(&mut settings)?;
+        let (host, port, client_line) = client_address(&mut settings, own)?;
+        let in_ensemble = own.filter(|_| listings.len() > 1);
+        let usual_host = in_ensemble.map_or(LOOPBACK, |it| it.member.quorum.host());
+        let client_address = Address::new(host.as_deref().unwrap_or(usual_host), port);
         let mut config = Config::new(client_address, directory);
+        config.client_loopback = host.is_none();
         config.members = listings.iter().map(|it| it.member.clone()).collect();
         config.id = own.map_or(config.id, |it| it.member.id);
         read_timeouts(&mut settings, &mut config)?;
         read_limits(&mut settings, &mut config)?;
-        if settings.flag("quorumListenOnAllIPs", false)? {
-            // A server's own entry only tells it where to listen.
-            for own in config.members.iter_mut().filter(|it| it.id == config.id) {
-                own.quorum = Address::new(EVERY_INTERFACE, own.quorum.port());
-                own.election = Address::new(EVERY_INTERFACE, own.election.port());
-            }
-        }
-        let own_line = own.filter(|_| listings.len() > 1).map(|it| it.line);
+        config.peers_everywhere = settings.flag("quorumListenOnAllIPs", false)?;
         Ok(Loaded {
             warnings: settings.finish(),
             config: Self {
                 config,
                 source,
                 client_line,
-                own_line,
+                own_line: in_ensemble.map(|it| it.line),
             },
         })
     }
@@ -87,7 +87,6 @@ impl ZooCfg {
             format!("syncLimit={}", config.sync_limit),
             format!("dataDir={directory}"),
             format!("clientPort={}", config.client_address.port()),
-            format!("clientPortAddress={}", config.client_address.host()),
             format!("maxClientCnxns={}", config.max_connections_per_address),
             format!(
                 "4lw.commands.whitelist={}",
@@ -95,6 +94,13 @@ impl ZooCfg {
             ),
             "admin.enableServer=false".into(),
         ];
+        if !config.client_loopback {
+            let host = config.client_address.host();
+            lines.insert(5, format!("clientPortAddress={host}"));
+        }
+        if config.peers_everywhere {
+            lines.push("quorumListenOnAllIPs=true".into());
+        }
         let usual = Config::new(config.client_address.clone(), "");
         for ((key, value), (_, usual)) in optional(config).into_iter().zip(optional(&usual)) {
             let changed = value.filter(|_| value != usual);
@@ -102,7 +108,12 @@ impl ZooCfg {
         }
         for member in &config.members {
             let (id, quorum, election) = (member.id, &member.quorum, member.election.port());
-            lines.push(format!("server.{id}={quorum}:{election}"));
+            let client = member.client.as_ref().map(|it| match it.host() {
+                EVERY_INTERFACE => format!(";{}", it.port()),
+                _ => format!(";{it}"),
+            });
+            let client = client.unwrap_or_default();
+            lines.push(format!("server.{id}={quorum}:{election}{client}"));
         }
         Ok(lines.join("\n") + "\n")
     }
@@ -114,15 +125,24 @@ impl ZooCfg {
             data_directory,
             ..
         } = &self.config;
-        let outcome = crate::serve(data_directory, |env| {
+        let is_stranger = &Cell::new(false);
+        let outcome = crate::serve(data_directory, |env| async move {
             let directory = data_directory.display();
             tracing::info!("coordinator for clients on {client_address}, with data in {directory}");
-            caplab_coordinator::run(env, self.config.clone())
+            if self.config.client_loopback && client_address.host() != EVERY_INTERFACE {
+                tracing::info!(
+                    "the client port has no authentication, so it listens only there and on \
+                     loopback: set clientPortAddress={EVERY_INTERFACE} for every interface"
+                );
+            }
+            let outcome = caplab_coordinator::run(env, self.config.clone()).await;
+            outcome.inspect_err(|error| is_stranger.set(error.is_stranger()))
         });
-        if let Err(Error::Stopped(_)) = outcome {
-            self.try_ports()?;
+        match outcome {
+            Err(Error::Stopped(message)) if is_stranger.get() => Err(Error::Stranger(message)),
+            Err(Error::Stopped(_)) => self.try_ports().map_err(Error::from).and(outcome),
+            outcome => outcome,
         }
-        outcome
     }
 
     /// Finds the line behind a port that cannot be listened on. The peer ports come first: a clone
@@ -131,9 +151,7 @@ impl ZooCfg {
         let bind = |address: &Address| TcpListener::bind((address.host(), address.port())).err();
         let id = self.config.id;
         let myid = self.config.data_directory.join(members::MYID);
-        let own = self.config.members.iter().filter(|it| it.id == id);
-        let peer_ports = own.flat_map(|it| [&it.quorum, &it.election]);
-        for address in peer_ports.filter(|_| self.own_line.is_some()) {
+        for address in &self.config.peer_addresses() {
             let Some(error) = bind(address) else { continue };
             let cause = match error.kind() {
                 ErrorKind::AddrInUse => "the port is in use, perhaps by the real one".into(),
@@ -148,7 +166,11 @@ impl ZooCfg {
             return Err(self.source.remark(self.own_line, message));
         }
         let address = &self.config.client_address;
-        bind(address).map_or(Ok(()), |error| {
+        let loopback = Address::new(LOOPBACK, address.port());
+        let loopback = self.config.client_loopback.then_some(&loopback);
+        let mut addresses = [address].into_iter().chain(loopback);
+        let failure = addresses.find_map(|address| Some((address, bind(address)?)));
+        failure.map_or(Ok(()), |(address, error)| {
             let cause = match error.kind() {
                 ErrorKind::AddrInUse => {
                     "the port is in use; stop its owner, or choose another clientPort".into()
@@ -186,6 +208,30 @@ fn data_directory(settings: &mut Settings) -> Result<PathBuf, Remark> {
         return Err(settings.source.remark(None, message));
     };
     let directory = settings.directory(&setting, &setting.value)?;
+    refuse_apaches_data(settings, &setting, &directory)?;
+    Ok(directory)
+}
+
+/// The log stays in `dataDir`, beside the snapshot and the identity that it belongs with.
+fn check_log_directory(settings: &mut Settings) -> Result<(), Remark> {
+    let Some(setting) = settings
+        .take("dataLogDir")
+        .filter(|it| !it.value.is_empty())
+    else {
+        return Ok(());
+    };
+    let directory = expand_home(&setting.value).map_err(|it| settings.mistake(&setting, it))?;
+    refuse_apaches_data(settings, &setting, &directory)?;
+    let message = "dataLogDir is not implemented, and is ignored: the log is kept in dataDir";
+    settings.warn(&setting, message);
+    Ok(())
+}
+
+fn refuse_apaches_data(
+    settings: &Settings,
+    setting: &Property,
+    directory: &Path,
+) -> Result<(), Remark> {
     let shown = directory.display();
     let mut apache_data = directory.join(APACHE_DATA).read_dir().into_iter().flatten();
     if apache_data.next().is_some() {
@@ -193,23 +239,24 @@ fn data_directory(settings: &mut Settings) -> Result<PathBuf, Remark> {
             "{shown} holds Apache ZooKeeper's data ({APACHE_DATA}), which this server cannot \
              read; it would start with an empty tree. Give it a directory of its own"
         );
-        return Err(settings.mistake(&setting, message));
+        return Err(settings.mistake(setting, message));
     }
-    Ok(directory)
+    Ok(())
 }
 
 /// The client port may stand on lines of its own, or after the `;` of the server's own line.
+/// Gives its host if the file names one, its number, and its line.
 fn client_address(
     settings: &mut Settings,
     own: Option<&Listing>,
-) -> Result<(Address, usize), Remark> {
+) -> Result<(Option<String>, u16, usize), Remark> {
     let host = settings.take("clientPortAddress");
     let host = host.map(|it| members::host(&it.value).map_err(|why| settings.mistake(&it, why)));
     let host = host.transpose()?;
     let port = settings.take("clientPort");
     let port = port.map(|it| Ok((settings.parse(&it, 1..=u16::MAX)?, it.line)));
     let listed = own.and_then(|it| Some((it.client.clone()?, it.line)));
-    let (host, port, line) = match (port.transpose()?, listed) {
+    Ok(match (port.transpose()?, listed) {
         (Some((port, line)), None) => (host, port, line),
         (None, None) => {
             let message = "clientPort is missing: add a line such as clientPort=2181";
@@ -224,9 +271,7 @@ fn client_address(
             }
             (listed_host.or(host), listed_port, line)
         }
-    };
-    let host = host.as_deref().unwrap_or(EVERY_INTERFACE);
-    Ok((Address::new(host, port), line))
+    })
 }
 
 fn read_timeouts(settings: &mut Settings, config: &mut Config) -> Result<(), Remark> {
@@ -266,13 +311,14 @@ fn read_limits(settings: &mut Settings, config: &mut Config) -> Result<(), Remar
     let most = i32::MAX as usize;
     let per_address = &mut config.max_connections_per_address;
     settings.assign("maxClientCnxns", 0..=most, per_address)?;
-    if let Some(setting) = settings.take("maxCnxns") {
-        match (settings.parse(&setting, 0..=most)?, config.max_connections) {
-            (0, usual) => settings.warn(&setting, format!("maxCnxns=0 leaves a limit of {usual}")),
-            (limit, _) => config.max_connections = limit,
-        }
+    if let Some(limit) = settings.number("maxCnxns", 0..=most)? {
+        config.max_connections = if limit == 0 { most } else { limit };
     }
-    settings.assign("jute.maxbuffer", 1 << 10..=1 << 30, &mut config.max_frame)?;
+    settings.assign(
+        "jute.maxbuffer",
+        1 << 10..=Config::MAX_FRAME,
+        &mut config.max_frame,
+    )?;
     settings.assign("snapCount", 1..=most as u64, &mut config.snapshot_count)?;
     if let Some(size) = settings.number("snapSizeLimitInKb", -1..=i64::MAX >> 10)? {
         // Zero or less turns this trigger off.

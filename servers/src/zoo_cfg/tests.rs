@@ -43,7 +43,7 @@ fn an_ensemble_is_read_however_it_was_saved() {
         ENSEMBLE
             .replace('=', "\u{a0}=\u{a0}")
             .replace('\n', "\u{a0}\n\u{a0}"),
-        ENSEMBLE.replace(":3888", ":3888:participant;2181"),
+        ENSEMBLE.replace(":3888", ":3888:participant"),
     ] {
         let loaded = read_in(&home, &saved, Some("\u{feff} 2 \r\n")).unwrap();
         assert_eq!(loaded.warnings, []);
@@ -64,6 +64,51 @@ fn a_standalone_server_needs_no_myid_and_expands_its_home() {
             .starts_with(std::env::home_dir().unwrap())
     );
     assert_eq!(config.client_address.to_string(), "[::1]:2182");
+}
+
+#[test]
+fn a_client_port_without_a_host_is_on_loopback_and_the_servers_own() {
+    let unnamed = ENSEMBLE.replace("clientPortAddress=127.0.0.1\n", "");
+    let on_its_line = |client: &str| unnamed.replace(":3888", &format!(":3888;{client}"));
+    for (text, address, loopback) in [
+        (unnamed.clone(), "127.0.0.2:2181", true),
+        (on_its_line("2181"), "127.0.0.2:2181", true),
+        (on_its_line("127.0.0.9:2181"), "127.0.0.9:2181", false),
+        (
+            format!("{unnamed}quorumListenOnAllIPs=true"),
+            "127.0.0.2:2181",
+            true,
+        ),
+        (
+            format!("{unnamed}clientPortAddress=0.0.0.0"),
+            "0.0.0.0:2181",
+            false,
+        ),
+        (
+            "dataDir=DIR\nclientPort=2181".into(),
+            "127.0.0.1:2181",
+            true,
+        ),
+        (
+            "dataDir=DIR\nserver.1=zk1:2888:3888;2181".into(),
+            "127.0.0.1:2181",
+            true,
+        ),
+    ] {
+        let home = TempDir::new().unwrap();
+        let config = read_in(&home, &text, Some("2")).unwrap().config.config;
+        assert_eq!(config.client_address.to_string(), address, "{text}");
+        assert_eq!(config.client_loopback, loopback, "{text}");
+        let again = read_in(&home, &ZooCfg::write(&config).unwrap(), None).unwrap();
+        assert_eq!(format!("{:?}", again.config.config), format!("{config:?}"));
+    }
+}
+
+#[test]
+fn no_limit_on_connections_is_none() {
+    let loaded = read(&format!("{ENSEMBLE}maxCnxns=0")).unwrap();
+    assert_eq!(loaded.warnings, []);
+    assert_eq!(loaded.config.config.max_connections, i32::MAX as usize);
 }
 
 #[test]
@@ -186,6 +231,8 @@ fn apaches_data_is_not_taken_for_an_empty_directory() {
     std::fs::write(home.path().join("version-2/log.1"), "").unwrap();
     let remark = read_in(&home, ENSEMBLE, Some("1")).unwrap_err();
     assert_says(&remark, Some(4), "Apache");
+    let text = "dataDir=DIR/new\ndataLogDir=DIR\nclientPort=2181";
+    assert_says(&read_in(&home, text, None).unwrap_err(), Some(2), "Apache");
 }
 
 #[test]

@@ -105,6 +105,21 @@ impl Database {
         self.tree.ephemeral_count()
     }
 
+    /// Whether `/zookeeper/config` holds `text`, and is closed to writes.
+    pub(crate) fn is_configured(&self, text: &str) -> bool {
+        self.tree.get(path::CONFIG).is_ok_and(|node| {
+            node.data.as_deref() == Some(text.as_bytes()) && *node.acl == write::read_only()
+        })
+    }
+
+    /// The zxid and the time at which each node was created, apart from the built-in ones.
+    pub(crate) fn creations(&self) -> impl Iterator<Item = (Zxid, i64)> {
+        let facts = self.tree.walk("/").map(|(_, node)| node.facts);
+        facts
+            .filter(|it| it.created_zxid != 0)
+            .map(|it| (it.created_zxid, it.created_ms))
+    }
+
     /// Containers whose last child is gone.
     pub(crate) fn spent_containers(&self) -> impl Iterator<Item = &Path> {
         let containers = self.tree.owned_by(tree::CONTAINER);
@@ -171,6 +186,10 @@ impl Database {
             },
             Action::Expire { session } => end(session, sessions, &mut writer),
             Action::Barrier => Outcome::Answered(Ok(Response::Done)),
+            Action::Configure { text } => {
+                writer.configure(text);
+                Outcome::Answered(Ok(Response::Done))
+            }
             Action::Reap { path } => {
                 writer.reap(&path);
                 Outcome::Answered(Ok(Response::Done))

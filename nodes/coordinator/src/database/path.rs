@@ -7,8 +7,11 @@ use crate::wire::ErrorCode;
 /// A node's full path, shared between the tree's indexes.
 pub(crate) type Path = Rc<str>;
 
+/// Holds the ensemble's configuration.
+pub(super) const CONFIG: &str = "/zookeeper/config";
+
 /// The nodes that every tree starts with, parents first. They cannot be deleted.
-pub(super) const BUILT_IN: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"];
+pub(super) const BUILT_IN: [&str; 4] = ["/", "/zookeeper", CONFIG, "/zookeeper/quota"];
 
 /// A node below this would set a quota, which nothing here would count or enforce.
 pub(super) const QUOTAS: &str = "/zookeeper/quota/";

@@ -24,6 +24,9 @@ pub(crate) enum Action {
     Reap { path: String },
     /// Changes nothing. Its commit shows that the leader still leads.
     Barrier,
+    /// Publishes the ensemble's configuration. It is in the log, and not in each server's first
+    /// tree, so that all agree on it, and on every earlier write to that node.
+    Configure { text: String },
     /// A client's write. `attachment` is the transaction that gave its connection the session.
     Write {
         session: SessionId,
@@ -54,6 +57,7 @@ impl Jute for Action {
                 request,
             } => put!(output; 5u8, session, attachment, caller, request),
             Self::Barrier => 6u8.put(output),
+            Self::Configure { text } => put!(output; 7u8, text),
         }
     }
 
@@ -79,6 +83,7 @@ impl Jute for Action {
                 request: take(input)?,
             },
             6 => Self::Barrier,
+            7 => Self::Configure { text: take(input)? },
             kind => return Err(WireError::Code(kind.into())),
         })
     }

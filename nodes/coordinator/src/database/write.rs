@@ -11,7 +11,7 @@ use super::{
     tree::{self, CONTAINER, Facts, Node, Tree},
 };
 use crate::wire::{
-    ANY_VERSION, Acl, Change, CreateMode, ErrorCode, Request, Response, SessionId, Zxid,
+    ANY_VERSION, Acl, Change, CreateMode, ErrorCode, Identity, Request, Response, SessionId, Zxid,
 };
 
 enum Undo {
@@ -92,13 +92,7 @@ impl<'a> Writer<'a> {
                 version,
             } => {
                 expect_version(version, self.find(&path, Acl::WRITE, caller)?.facts.version)?;
-                let (zxid, time_ms) = (self.zxid, self.time_ms);
-                let node = self.change(&path, Change::Data);
-                node.data = tree::owned(data);
-                node.facts.version = next_version(node.facts.version);
-                node.facts.modified_zxid = zxid;
-                node.facts.modified_ms = time_ms;
-                Ok(Response::Stat(node.stat()))
+                Ok(Response::Stat(self.set_data(&path, data).stat()))
             }
             Request::SetAcl { path, acl, version } => {
                 let acl = caller.resolve(acl)?;
@@ -132,6 +126,20 @@ impl<'a> Writer<'a> {
         if self.tree.get(path).is_ok_and(is_spent) {
             self.delete(path.into());
         }
+    }
+
+    pub(super) fn configure(&mut self, text: String) {
+        self.set_data(path::CONFIG, Some(text.into())).acl = read_only().into();
+    }
+
+    fn set_data(&mut self, path: &str, data: Option<Bytes>) -> &mut Node {
+        let (zxid, time_ms) = (self.zxid, self.time_ms);
+        let node = self.change(path, Change::Data);
+        node.data = tree::owned(data);
+        node.facts.version = next_version(node.facts.version);
+        node.facts.modified_zxid = zxid;
+        node.facts.modified_ms = time_ms;
+        node
     }
 
     fn multi(
@@ -284,6 +292,11 @@ impl<'a> Writer<'a> {
         });
         node
     }
+}
+
+/// Lets anyone read, and nobody do more.
+pub(super) fn read_only() -> [Acl; 1] {
+    [Acl::new(Acl::READ, Identity::new("world", "anyone"))]
 }
 
 /// Whether this is a container whose children have come and gone.

@@ -71,6 +71,8 @@ pub(super) struct Connection {
     pub(super) touched: bool,
     /// Whether it is in the list of those to read again once there is room.
     pub(super) throttled: bool,
+    /// Whether the client has sent all that it will, and only reads on.
+    pub(super) ended: bool,
     pub(super) received: u64,
     queue: VecDeque<Pending>,
     queued_bytes: usize,
@@ -88,6 +90,7 @@ impl Connection {
             attachment: 0,
             touched: false,
             throttled: false,
+            ended: false,
             received: 0,
             queue: VecDeque::new(),
             queued_bytes: 0,

@@ -3,16 +3,17 @@
 //! Each turn takes the events that are ready, and only then acts on them. So under load many
 //! requests share one write to each socket, and one sync of the log.
 
+mod admission;
 mod clients;
 mod connection;
 mod expiry;
+mod greeter;
 mod outside;
 mod traffic;
 mod watches;
 mod words;
 
 use std::{
-    convert::Infallible,
     future::poll_fn,
     io,
     path::PathBuf,
@@ -20,27 +21,27 @@ use std::{
     task::{Context, Poll},
 };
 
-use caplab_env::{ConnectionId, Connections, Env, Instant, ListenerId, NetworkEvent, Timer};
+use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, Role, Timer};
+use caplab_journal::identity::{self, ClusterId, Stranger};
 
 use self::{
+    admission::Admission,
     clients::{Clients, Turn},
     expiry::Expiry,
+    greeter::{Greeter, HungUp},
     outside::Machine,
     words::Overview,
 };
 use crate::{
     Config,
-    database::{MAX_CALLER_BYTES, Notice, Outcome, Transaction},
+    database::{Action, Notice, Outcome, Transaction},
+    identity::{Roll, Verdict},
     storage,
     zab::{Event, Zab},
 };
 
 /// Network events in one turn. The disk and the clock get theirs in between.
 const EVENTS_PER_TURN: usize = 64;
-/// The longest message from a peer that is not our leader or follower.
-const SHORT_FRAME: usize = 256;
-/// A peer that asks for this many bytes of statuses without reading them is hung up on.
-const VISITOR_BACKLOG: usize = 64 << 10;
 
 /// Why a server stopped.
 #[derive(Debug, thiserror::Error)]
@@ -61,14 +62,39 @@ pub enum Error {
         /// The file at fault.
         path: PathBuf,
     },
+    /// The data directory is another ensemble's, or the listed servers are.
+    #[error(transparent)]
+    Stranger(#[from] Stranger),
+    /// The same, for a directory from before identities.
+    #[error(
+        "{} has no identity yet, and its history is not that of cluster {met}, to which the other \
+         servers belong. Nothing was changed. Give this server its own directory back, or correct \
+         dataDir and the server.N lines; to join cluster {met}, start it with an empty directory",
+        directory.display()
+    )]
+    OtherHistory {
+        /// The data directory.
+        directory: PathBuf,
+        /// The cluster of the listed servers.
+        met: ClusterId,
+    },
+}
+
+impl Error {
+    /// Whether the server and its ensemble belong to different clusters.
+    pub fn is_stranger(&self) -> bool {
+        matches!(self, Self::Stranger(_) | Self::OtherHistory { .. })
+    }
 }
 
 /// Runs one server until it fails. Starting it again is always safe.
 pub async fn run(env: Env, config: Config) -> Result<(), Error> {
     config.validate().map_err(Error::Config)?;
     let mut server = Server::start(env, Rc::new(config)).await?;
-    let Err(error) = poll_fn(|context| server.poll(context)).await;
-    Err(error)
+    loop {
+        let cluster = poll_fn(|context| server.poll(context)).await?;
+        server.mark_directory(cluster).await?;
+    }
 }
 
 struct Server {
@@ -77,7 +103,6 @@ struct Server {
     machine: Machine,
     zab: Zab,
     clients: Clients,
-    client_port: ListenerId,
     /// What [`Zab::serving`] said when the clients were last told.
     serving: Option<u64>,
     /// Kept by a leader only.
@@ -88,27 +113,41 @@ struct Server {
 
 impl Server {
     async fn start(env: Env, config: Rc<Config>) -> Result<Self, Error> {
-        let (journal, replica) = storage::open(&env, &config).await?;
+        let survey = storage::survey(&env, &config).await?;
         let mut hub = Connections::new(&env);
         let client_port = hub.listen(&config.client_address, config.max_connections)?;
-        if let Some(own) = config.member(config.id).filter(|_| !config.is_standalone()) {
-            // Each peer needs one connection, but its earlier ones may not have timed out yet.
-            let limit = 16 * config.ensemble_size();
-            hub.listen(&own.quorum, limit)?;
-            hub.listen(&own.election, limit)?;
+        if config.client_loopback {
+            hub.add_loopback(client_port)?;
         }
-        let now = env.now();
+        for address in config.peer_addresses() {
+            // Each peer needs one connection, but its earlier ones may not have timed out yet.
+            hub.listen_for_peers(&address, 16 * config.ensemble_size())?;
+        }
+        let mut clients = Clients::new(&env, config.clone(), client_port);
+
+        let (epochs, lineage) = (survey.epochs, survey.ancestry.lineage);
+        env.instruments()
+            .role(Role::Electing, epochs.promise.epoch.into());
+        let roll = Roll::new(config.clone(), survey.mark, epochs, survey.ancestry);
+        let mut greeter = Greeter::new(config.clone(), roll);
+        let admission = Admission::new(&config, &mut hub, &mut greeter, &mut clients);
+        let trusted = admission.wait(&env).await? == Verdict::Member;
+        let (journal, replica) = storage::open(&env, &config, lineage, trusted).await?;
+
         let mut machine = Machine {
-            config: config.clone(),
+            config,
             hub,
+            greeter,
             journal,
         };
+        let now = env.now();
+        let zab = Zab::new(replica, &mut machine, now);
+        machine.greeter.roll.update(zab.cluster(), zab.epochs());
         Ok(Self {
             timer: env.timer(),
-            zab: Zab::new(replica, &mut machine, now),
+            zab,
             machine,
-            clients: Clients::new(&env, config),
-            client_port,
+            clients,
             serving: None,
             expiry: None,
             next_heartbeat: now,
@@ -117,8 +156,28 @@ impl Server {
         })
     }
 
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Infallible, Error>> {
+    /// This holds the server up, once in the life of a directory.
+    async fn mark_directory(&mut self, cluster: ClusterId) -> Result<(), Error> {
+        identity::write(&self.env, &self.machine.config.data_directory, cluster).await?;
+        tracing::info!("the data directory belongs to cluster {cluster}");
+        let roll = &mut self.machine.greeter.roll;
+        roll.update(Some(cluster), self.zab.epochs());
+        self.settle(self.env.now());
+        Ok(())
+    }
+
+    /// The identity, if it is final and the directory is not marked with it yet.
+    fn unmarked_cluster(&self) -> Option<ClusterId> {
+        let is_marked = self.machine.greeter.roll.mark().is_some();
+        self.zab.cluster().filter(|_| !is_marked)
+    }
+
+    /// Runs until the directory is to be marked.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<ClusterId, Error>> {
         loop {
+            if let Some(cluster) = self.unmarked_cluster() {
+                return Poll::Ready(Ok(cluster));
+            }
             let now = self.env.now();
             let mut eventful = false;
             for _ in 0..EVENTS_PER_TURN {
@@ -129,6 +188,9 @@ impl Server {
                 self.handle_network(event, now);
             }
             if eventful {
+                if self.serving.is_none() {
+                    self.machine.greeter.verdict()?;
+                }
                 self.settle(now);
                 self.machine.hub.flush();
             }
@@ -154,19 +216,17 @@ impl Server {
 
     fn handle_network(&mut self, event: NetworkEvent, now: Instant) {
         match event {
-            NetworkEvent::Accepted(port, id) if port == self.client_port => {
-                self.clients.accept(id, &mut self.machine.hub, now)
+            _ if self.clients.claims(&event) => {
+                self.with_clients(now, |clients, turn| clients.handle(&event, turn));
             }
             NetworkEvent::Accepted(_, link) => {
+                self.machine.greeter.accept(link);
                 self.zab
                     .handle(Event::Accepted(link), &mut self.machine, now)
             }
-            NetworkEvent::Received(id) | NetworkEvent::Drained(id) if self.clients.owns(id) => {
-                self.with_clients(now, |clients, turn| clients.serve(id, turn));
-            }
             NetworkEvent::Received(link) => self.read_peer(link, now),
-            NetworkEvent::Closed(id, _) if self.clients.owns(id) => self.clients.forget(id),
             NetworkEvent::Closed(link, _) => {
+                self.machine.greeter.forget(link);
                 self.zab.handle(Event::Closed(link), &mut self.machine, now)
             }
             _ => {}
@@ -174,23 +234,14 @@ impl Server {
     }
 
     fn read_peer(&mut self, link: ConnectionId, now: Instant) {
-        let long_frame = self.machine.config.max_frame.max(1 << 20) + 2 * MAX_CALLER_BYTES;
         loop {
-            let (hub, is_trunk) = (&mut self.machine.hub, self.zab.is_trunk(link));
-            match hub.receive_frame(link, if is_trunk { long_frame } else { SHORT_FRAME }) {
+            let Machine { hub, greeter, .. } = &mut self.machine;
+            let event = match greeter.receive(link, self.zab.is_trunk(link), hub, now) {
                 Ok(None) => return,
-                Ok(Some(message)) if is_trunk || hub.backlog(link) < VISITOR_BACKLOG => {
-                    self.zab
-                        .handle(Event::Received(link, message), &mut self.machine, now);
-                }
-                refused => {
-                    if let (Err(error), Some(peer)) = (refused, hub.peer(link)) {
-                        tracing::warn!("closed the connection with {peer}: {error}");
-                    }
-                    hub.close(link);
-                    return self.zab.handle(Event::Closed(link), &mut self.machine, now);
-                }
-            }
+                Ok(Some(message)) => Event::Received(link, message),
+                Err(HungUp) => Event::Closed(link),
+            };
+            self.zab.handle(event, &mut self.machine, now);
         }
     }
 
@@ -217,20 +268,47 @@ impl Server {
                 self.clients
                     .applied(ticket, outcome, &mut self.notices, hub, database, now);
             }
-            if self.serving.is_none() && self.zab.serving().is_some() {
-                self.serving = self.zab.serving();
-                self.expiry = self
-                    .zab
-                    .followers()
-                    .map(|_| Expiry::new(&self.env, &self.machine.config));
+            if self.serving.is_none()
+                && self.zab.serving().is_some()
+                && self.unmarked_cluster().is_none()
+            {
+                self.begin_serving(now);
+                continue;
             }
+            self.machine.greeter.roll.serving = self.serving.is_some();
             if !self.with_clients(now, Clients::resume) {
                 return self.zab.compact(&mut self.machine);
             }
         }
     }
 
+    fn begin_serving(&mut self, now: Instant) {
+        self.serving = self.zab.serving();
+        if self.zab.followers().is_none() {
+            return;
+        }
+        self.expiry = Some(Expiry::new(&self.env, &self.machine.config));
+        // Ahead of every session of this epoch, so that no client sees an older one.
+        let text = self.machine.config.published();
+        if !self.zab.database().is_configured(&text) {
+            let time_ms = self.env.wall_clock().as_millis() as i64;
+            self.submit(Action::Configure { text }, time_ms, now);
+        }
+    }
+
+    /// Orders a transaction that no client waits for.
+    fn submit(&mut self, action: Action, time_ms: i64, now: Instant) {
+        let transaction = Transaction {
+            time_ms,
+            ticket: 0,
+            action,
+        };
+        let event = Event::Submit(transaction.encode());
+        self.zab.handle(event, &mut self.machine, now);
+    }
+
     fn heartbeat(&mut self, now: Instant) {
+        self.machine.greeter.greet_again(&mut self.machine.hub, now);
         self.next_heartbeat = now + self.machine.config.heartbeat_interval();
         let sessions = self.clients.heartbeat(&mut self.machine.hub, now);
         self.zab
@@ -241,13 +319,7 @@ impl Server {
         };
         live.into_iter().for_each(|session| expiry.touch(session));
         for action in expiry.overdue(self.zab.database()) {
-            let body = Transaction {
-                time_ms: 0,
-                ticket: 0,
-                action,
-            }
-            .encode();
-            self.zab.handle(Event::Submit(body), &mut self.machine, now);
+            self.submit(action, 0, now);
         }
     }
 

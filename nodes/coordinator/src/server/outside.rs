@@ -6,6 +6,7 @@ use bytes::Bytes;
 use caplab_env::{ConnectionId, Connections};
 use caplab_journal::{Journal, Record};
 
+use super::greeter::Greeter;
 use crate::{
     Config, ServerId, storage,
     wire::Zxid,
@@ -18,19 +19,13 @@ const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
 pub(super) struct Machine {
     pub(super) config: Rc<Config>,
     pub(super) hub: Connections,
+    pub(super) greeter: Greeter,
     pub(super) journal: Journal,
 }
 
 impl Outside for Machine {
     fn dial(&mut self, server: ServerId, port: Port) -> ConnectionId {
-        let member = self
-            .config
-            .member(server)
-            .expect("only members are dialled");
-        self.hub.connect(match port {
-            Port::Election => &member.election,
-            Port::Quorum => &member.quorum,
-        })
+        self.greeter.dial(server, port, &mut self.hub)
     }
 
     fn send(&mut self, link: ConnectionId, message: &Message) {
@@ -38,6 +33,7 @@ impl Outside for Machine {
     }
 
     fn close(&mut self, link: ConnectionId) {
+        self.greeter.forget(link);
         self.hub.close(link);
     }
 
@@ -50,6 +46,8 @@ impl Outside for Machine {
     }
 
     fn save_epochs(&mut self, epochs: Epochs) -> SaveId {
+        let roll = &mut self.greeter.roll;
+        roll.update(roll.mark(), epochs);
         self.journal.save(
             self.config.data_directory.join(storage::EPOCHS),
             storage::encode_epochs(epochs),

@@ -11,7 +11,7 @@ use crate::{Config, database::Database};
 const VERSION: &str = concat!("3.8.0-caplab-", env!("CARGO_PKG_VERSION"));
 
 /// The server's place in its ensemble.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Overview {
     pub(super) serving: bool,
     /// For a leader: how many followers are connected, and how many are in step.

@@ -128,14 +128,6 @@ impl Canvass {
             Some(Message::Status(status)) if status.credentials.id == peer.id => {
                 (peer.status, peer.heard) = (Some(status), step.now);
             }
-            Some(Message::Status(status)) => {
-                let (listed, claimed) = (peer.id, status.credentials.id);
-                tracing::warn!(
-                    "server.{listed} says that its id is {claimed}: correct its myid file, \
-                     which is a duplicate if that machine is a clone"
-                );
-                peer.hang_up(step.outside);
-            }
             _ => peer.hang_up(step.outside),
         }
     }
@@ -162,7 +154,7 @@ impl Canvass {
             .with(Stance::Looking)
             .filter(|it| !it.is_fresher_than(own));
         let tally = Tally::of(config.ensemble_size(), supporters.chain([own]));
-        if !(tally.is_founding() || (tally.is_quorum() && own.votes())) {
+        if !tally.elects(own) {
             self.able_since = None;
             return None;
         }

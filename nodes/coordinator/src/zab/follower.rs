@@ -6,6 +6,7 @@ use caplab_env::{ConnectionId, Instant, Role};
 use super::{Memory, Message, Outside, Parting, Port, Promise, SaveId, Step};
 use crate::{
     ServerId,
+    identity::Naming,
     instruments::{bugs, probes},
     wire::{SessionId, Zxid},
 };
@@ -95,13 +96,21 @@ impl Follower {
                 replica.committed = replica.committed.max(replica.log.find(zxid).unwrap_or(0));
             }
             (Message::Heartbeat(_), _) => {}
-            (Message::NewEpoch { epoch, founding }, Stage::Joining) => {
+            (
+                Message::NewEpoch {
+                    epoch,
+                    founding,
+                    naming,
+                },
+                Stage::Joining,
+            ) => {
                 self.promise(
                     Promise {
                         epoch,
                         leader: self.leader,
                     },
                     founding,
+                    naming,
                     step,
                 )?;
             }
@@ -124,6 +133,7 @@ impl Follower {
             (Message::NewLeader, Stage::CatchingUp) => self.adopt(step),
             (Message::UpToDate, Stage::Synced) => {
                 self.stage = Stage::Serving;
+                replica.settle_identity();
                 replica
                     .instruments
                     .role(Role::Follower, replica.epochs.current.into());
@@ -178,13 +188,22 @@ impl Follower {
         &mut self,
         promise: Promise,
         founding: bool,
+        naming: Naming,
         step: &mut Step,
     ) -> Result<(), Parting> {
+        if step
+            .replica
+            .origin
+            .cluster
+            .is_some_and(|it| it != naming.cluster)
+        {
+            return Err(Parting::Renamed);
+        }
         let epochs = &mut step.replica.epochs;
         if !epochs.promise.allows(promise) {
             return Err(Parting::Outbid);
         }
-        epochs.promise = promise;
+        (epochs.promise, epochs.naming) = (promise, Some(naming));
         if epochs.memory == Memory::Blank && founding {
             epochs.memory = Memory::Intact;
         } else if epochs.memory == Memory::Blank {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant, Role};
 
 use super::{
-    Credentials, Epoch, Memory, Message, Outside, Parting, Promise, SaveId, Step,
+    Epoch, Memory, Message, Outside, Parting, Promise, SaveId, Step,
     learner::{Learner, Stage},
     quorum::{Tally, majority},
 };
@@ -193,6 +193,7 @@ impl Leader {
         {
             (self.phase, self.give_up_at) = (Phase::Established, Instant::NEVER);
             step.replica.committed = step.replica.log.last_index();
+            step.replica.settle_identity();
             step.replica
                 .instruments
                 .role(Role::Leader, self.epoch.into());
@@ -244,7 +245,7 @@ impl Leader {
 
     fn pledge(&mut self, step: &mut Step) -> Result<(), Parting> {
         let tally = self.tally(Stage::Joining, step);
-        if !(tally.is_founding() || (tally.is_quorum() && step.replica.credentials().votes())) {
+        if !tally.elects(step.replica.credentials()) {
             return Ok(());
         }
         let (epochs, config) = (&mut step.replica.epochs, &step.replica.config);
@@ -258,11 +259,13 @@ impl Leader {
             leader: config.id,
         };
         epochs.memory = Memory::Intact;
-        self.saving = Some(step.outside.save_epochs(*epochs));
+        step.replica.propose_identity(self.founding);
+        self.saving = Some(step.outside.save_epochs(step.replica.epochs));
         Ok(())
     }
 
     fn invite(&mut self, step: &mut Step) -> Result<(), Parting> {
+        let naming = step.replica.epochs.naming.expect("a pledge has a naming");
         for learner in self
             .learners
             .iter_mut()
@@ -279,6 +282,7 @@ impl Leader {
                 &Message::NewEpoch {
                     epoch: self.epoch,
                     founding: self.founding,
+                    naming,
                 },
             );
         }
@@ -288,10 +292,9 @@ impl Leader {
     fn begin_sync(&mut self, step: &mut Step) {
         if std::mem::take(&mut self.founding) {
             for Learner { credentials, .. } in &mut self.learners {
-                *credentials = Credentials {
-                    memory: Memory::Intact,
-                    ..*credentials
-                };
+                if credentials.memory == Memory::Blank {
+                    credentials.memory = Memory::Intact;
+                }
             }
         }
         self.phase = Phase::Syncing;

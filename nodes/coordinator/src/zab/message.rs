@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Credentials, Epoch, Promise};
 use crate::{
     ServerId,
+    identity::{Card, Kinship, Naming},
     wire::{SessionId, Zxid},
 };
 
@@ -24,7 +25,7 @@ pub(crate) struct Status {
     pub(crate) credentials: Credentials,
 }
 
-/// In the order in which they first appear between a follower and its leader.
+/// In the order in which they first appear between a follower and its leader, but for the greeting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Message {
     /// Asks for the receiver's status, now and whenever it changes.
@@ -41,6 +42,7 @@ pub(crate) enum Message {
     NewEpoch {
         epoch: Epoch,
         founding: bool,
+        naming: Naming,
     },
     /// The promise is durable, and the follower's log ends at `last`.
     Promised {
@@ -75,6 +77,13 @@ pub(crate) enum Message {
     Forward(Bytes),
     /// Sent both ways each half tick; a follower's names the sessions that it has heard from.
     Heartbeat(Vec<SessionId>),
+    /// The caller's first message on any connection. It never reaches Zab, nor does its answer.
+    Hello(Card),
+    /// `kinship` is what the sender can tell from the caller's card.
+    Welcome {
+        card: Card,
+        kinship: Kinship,
+    },
 }
 
 impl Message {
@@ -96,6 +105,8 @@ impl Message {
             Self::Restored => "restored",
             Self::Forward(_) => "forward",
             Self::Heartbeat(_) => "heartbeat",
+            Self::Hello(_) => "hello",
+            Self::Welcome { .. } => "welcome",
         }
     }
 }

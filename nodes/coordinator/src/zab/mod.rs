@@ -11,6 +11,8 @@
 //! Any surprise ends a role, and the server looks for a leader again. A server that has lost its
 //! data follows without a vote until a leader restores it.
 //!
+//! The ensemble's [identity](crate::identity) is agreed along with its first epoch.
+//!
 //! Left out: observers, weights and changes of membership.
 
 mod election;
@@ -27,18 +29,19 @@ mod tests;
 
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant};
+use caplab_journal::identity::ClusterId;
 
 use self::{
     leader::Leader,
     message::{Stance, Status},
-    quorum::{Credentials, Epoch, Promise},
+    quorum::{Credentials, Promise},
     roles::{Role, Roles},
 };
 pub(crate) use self::{
     log::Log,
     message::Message,
-    quorum::{Epochs, Memory},
-    replica::{Replica, Snapshot},
+    quorum::{Epoch, Epochs, Memory, majority, meets_every_majority},
+    replica::{Origin, Replica, Snapshot},
 };
 use crate::{
     ServerId,
@@ -97,6 +100,8 @@ enum Parting {
     Misbehaved(&'static str),
     #[error("the leader lacks a committed transaction")]
     Diverged,
+    #[error("the leader proposes another identity for the ensemble")]
+    Renamed,
     #[error("a rival epoch has been promised")]
     Outbid,
     #[error("a better server stands or leads")]
@@ -182,6 +187,15 @@ impl Zab {
 
     pub(crate) fn database(&self) -> &Database {
         &self.replica.applied.database
+    }
+
+    /// The ensemble's identity, once it is final.
+    pub(crate) fn cluster(&self) -> Option<ClusterId> {
+        self.replica.origin.cluster
+    }
+
+    pub(crate) fn epochs(&self) -> Epochs {
+        self.replica.epochs
     }
 
     /// While clients may be served: a number that stays the same for as long as every submitted

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ServerId, wire::Zxid};
+use crate::{ServerId, identity::Naming, wire::Zxid};
 
 /// A leader's term of office, and the upper half of its transactions' zxids.
 pub(crate) type Epoch = u32;
@@ -39,6 +39,8 @@ pub(crate) struct Epochs {
     /// The last epoch whose leader's history the log took on: ZooKeeper's `currentEpoch`.
     pub(crate) current: Epoch,
     pub(crate) memory: Memory,
+    /// What the leader of the promise proposed as the ensemble's identity.
+    pub(crate) naming: Option<Naming>,
 }
 
 /// A server's claim to lead. The order of the fields is the order of merit.
@@ -66,7 +68,8 @@ pub(super) struct Tally {
     ensemble: usize,
     present: usize,
     voters: usize,
-    without_history: usize,
+    lost: usize,
+    with_history: usize,
 }
 
 impl Tally {
@@ -75,13 +78,14 @@ impl Tally {
             ensemble,
             present: 0,
             voters: 0,
-            without_history: 0,
+            lost: 0,
+            with_history: 0,
         };
         for server in servers {
             tally.present += 1;
             tally.voters += usize::from(server.votes());
-            tally.without_history +=
-                usize::from(server.current == 0 && server.memory != Memory::Lost);
+            tally.lost += usize::from(server.memory == Memory::Lost);
+            tally.with_history += usize::from(server.current > 0);
         }
         tally
     }
@@ -89,21 +93,36 @@ impl Tally {
     /// Whether the ensemble is new. It takes every server to say so: a majority of blank ones
     /// could be one that was wiped and one that never heard of the history on the third.
     pub(super) fn is_founding(&self) -> bool {
-        self.without_history == self.ensemble
+        self.present == self.ensemble
+            && self.with_history == 0
+            && (self.lost == 0 || meets_every_majority(self.voters, self.ensemble))
     }
 
     /// Whether these servers hold every committed transaction and exclude any rival set.
+    /// Only a founding begins a history, so that every server with a vote knows the identity.
     pub(super) fn is_quorum(&self) -> bool {
-        let majority = majority(self.ensemble);
-        let meets_every_majority = self.voters + majority > self.ensemble;
-        self.voters >= majority
-            || self.is_founding()
-            || (self.present == self.ensemble && meets_every_majority)
+        let is_whole = self.present == self.ensemble;
+        let has_votes = self.voters >= majority(self.ensemble)
+            || (is_whole && meets_every_majority(self.voters, self.ensemble));
+        self.is_founding() || (has_votes && self.with_history > 0)
+    }
+
+    /// Whether `candidate`, which is one of these servers, could lead them.
+    pub(super) fn elects(&self, candidate: Credentials) -> bool {
+        match candidate.memory {
+            Memory::Lost => false,
+            Memory::Blank => self.is_founding(),
+            Memory::Intact => self.is_quorum(),
+        }
     }
 }
 
-pub(super) fn majority(ensemble: usize) -> usize {
+pub(crate) fn majority(ensemble: usize) -> usize {
     ensemble / 2 + 1
+}
+
+pub(crate) fn meets_every_majority(servers: usize, ensemble: usize) -> bool {
+    servers + majority(ensemble) > ensemble
 }
 
 #[cfg(test)]
@@ -132,6 +151,8 @@ mod tests {
         assert!(!decides(3, &[(Blank, 0), (Blank, 0)]));
         assert!(decides(3, &[(Blank, 0), (Blank, 0), (Intact, 0)]));
         assert!(!decides(3, &[(Blank, 0), (Blank, 0), (Lost, 0)]));
+        assert!(!decides(3, &[(Intact, 0), (Intact, 0)]));
+        assert!(decides(3, &[(Intact, 0), (Intact, 0), (Lost, 0)]));
     }
 
     #[test]

@@ -4,11 +4,13 @@ use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 use caplab_env::Instruments;
+use caplab_journal::identity::ClusterId;
 
 use super::{Credentials, Epochs, Log, Memory, Outside, SaveId};
 use crate::{
     Config,
     database::{Database, Notice, Outcome, Ticket},
+    identity::{Lineage, Naming},
     instruments::probes,
     wire::{self, Jute, WireError, Zxid, put},
 };
@@ -39,6 +41,25 @@ impl Snapshot {
         put!(&mut output; self.index, self.database);
         output.freeze()
     }
+
+    /// Applies all the rest of `log`, committed or not.
+    pub(crate) fn replay(&mut self, log: &Log) {
+        while self.index < log.last_index() {
+            self.index += 1;
+            let (entry, nobody) = (log.entry(self.index), Instruments::default());
+            self.database
+                .apply(entry.zxid, entry.body.clone(), &mut Vec::new(), &nobody);
+        }
+    }
+}
+
+/// The ensemble's identity, and what this server would make one from.
+pub(crate) struct Origin {
+    /// Set once it is final.
+    pub(crate) cluster: Option<ClusterId>,
+    /// A random one.
+    pub(crate) spare: ClusterId,
+    pub(crate) lineage: Lineage,
 }
 
 /// How much has been applied since the last snapshot.
@@ -54,6 +75,7 @@ struct Arrears {
 pub(crate) struct Replica {
     pub(super) config: Rc<Config>,
     pub(super) instruments: Instruments,
+    pub(super) origin: Origin,
     pub(super) epochs: Epochs,
     pub(super) log: Log,
     /// The index through which the log is known to be committed.
@@ -70,6 +92,7 @@ impl Replica {
     pub(crate) fn new(
         config: Rc<Config>,
         instruments: Instruments,
+        origin: Origin,
         epochs: Epochs,
         snapshot: Snapshot,
         log: Log,
@@ -79,6 +102,7 @@ impl Replica {
         let replica = Self {
             config,
             instruments,
+            origin,
             epochs,
             log,
             committed: snapshot.index,
@@ -104,6 +128,28 @@ impl Replica {
             last,
             id: self.config.id,
         }
+    }
+
+    /// For a candidate that has promised itself an epoch: keeps the naming that it holds, which may
+    /// be final, or else draws one. An ensemble's naming is not for a standalone server.
+    pub(super) fn propose_identity(&mut self, founding: bool) {
+        let (standalone, origin) = (self.config.is_standalone(), &self.origin);
+        let kept = self.epochs.naming.filter(|it| it.standalone || !standalone);
+        let drawn = match founding || standalone {
+            true => Lineage::none(),
+            false => origin.lineage.ending_in(self.epochs.promise.epoch),
+        };
+        let held = origin.cluster.or(kept.map(|it| it.cluster));
+        self.epochs.naming = Some(Naming {
+            cluster: held.unwrap_or(origin.spare),
+            standalone,
+            lineage: kept.map_or(drawn, |it| it.lineage),
+        });
+    }
+
+    /// The epoch is established, so a quorum holds its naming.
+    pub(super) fn settle_identity(&mut self) {
+        self.origin.cluster = self.epochs.naming.map(|it| it.cluster);
     }
 
     pub(super) fn append(&mut self, zxid: Zxid, body: Bytes, outside: &mut dyn Outside) {
@@ -165,16 +211,7 @@ impl Replica {
     /// Takes a snapshot of what the whole log comes to.
     pub(super) fn snapshot_log(&mut self, outside: &mut dyn Outside) {
         let mut copy = Snapshot::decode(self.applied.encode()).expect("it was just encoded");
-        while copy.index < self.log.last_index() {
-            copy.index += 1;
-            let entry = self.log.entry(copy.index);
-            copy.database.apply(
-                entry.zxid,
-                entry.body.clone(),
-                &mut Vec::new(),
-                &Instruments::default(),
-            );
-        }
+        copy.replay(&self.log);
         self.save_snapshot(copy.encode(), outside);
     }
 

@@ -120,6 +120,21 @@ fn a_standalone_server_names_its_damaged_file() {
 }
 
 #[test]
+fn a_standalone_server_without_its_log_refuses_at_every_start() {
+    with_cluster(1, async |cluster| {
+        for (name, content) in read_all(cluster, Path::new(FORMAT_1)).await {
+            if name != "manifest" && !name.ends_with(".segment") {
+                write(cluster, &name, content).await;
+            }
+        }
+        for _ in 0..2 {
+            let failure = failure(cluster).await;
+            assert!(matches!(failure, Error::Damaged { path } if path.ends_with("manifest")));
+        }
+    });
+}
+
+#[test]
 fn a_member_is_repaired_from_its_peers() {
     with_cluster(3, async |cluster| {
         (0..3).for_each(|server| cluster.start(server));
@@ -128,7 +143,9 @@ fn a_member_is_repaired_from_its_peers() {
         cluster.await_word(1, "srvr", "Node count: 5").await;
         cluster.await_word(2, "srvr", "Node count: 5").await;
         cluster.stop(0).await;
-        flip_a_bit(cluster, "manifest").await;
+        for name in ["manifest", "manifest.copy"] {
+            flip_a_bit(cluster, name).await;
+        }
         cluster.start(0);
         cluster.await_word(0, "srvr", "Mode: follower").await;
         assert_eq!(data(&mut cluster.client(0).await, "/a").await, "kept");

@@ -32,6 +32,10 @@ impl Clients {
             self.answer_word(id, word, turn);
             return Ok(());
         }
+        if connection.ended && wire::take_frame(&mut inbox.clone(), GREETING_BYTES)?.is_none() {
+            self.close(id, turn.hub);
+            return Ok(());
+        }
         if !turn.overview.serving {
             // An election is usually over sooner than a refused client would try again.
             let deadline = match connection.state {

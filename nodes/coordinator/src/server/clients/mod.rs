@@ -10,7 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, Connections, Env, Instant};
+use caplab_env::{ConnectionId, Connections, Env, Instant, ListenerId, NetworkEvent};
 use rustc_hash::FxHashMap;
 
 use self::outstanding::Outstanding;
@@ -41,6 +41,7 @@ pub(super) struct Turn<'a> {
 pub(super) struct Clients {
     env: Env,
     config: Rc<Config>,
+    port: ListenerId,
     connections: BTreeMap<ConnectionId, Connection>,
     by_session: FxHashMap<SessionId, ConnectionId>,
     per_address: BTreeMap<String, usize>,
@@ -54,10 +55,11 @@ pub(super) struct Clients {
 }
 
 impl Clients {
-    pub(super) fn new(env: &Env, config: Rc<Config>) -> Self {
+    pub(super) fn new(env: &Env, config: Rc<Config>, port: ListenerId) -> Self {
         Self {
             env: env.clone(),
             config,
+            port,
             connections: BTreeMap::new(),
             by_session: FxHashMap::default(),
             per_address: BTreeMap::new(),
@@ -69,7 +71,32 @@ impl Clients {
         }
     }
 
-    pub(super) fn owns(&self, id: ConnectionId) -> bool {
+    /// Whether `event` is for [`handle`](Self::handle).
+    pub(super) fn claims(&self, event: &NetworkEvent) -> bool {
+        match *event {
+            NetworkEvent::Accepted(port, _) => port == self.port,
+            NetworkEvent::Received(id)
+            | NetworkEvent::Drained(id)
+            | NetworkEvent::Ended(id)
+            | NetworkEvent::Closed(id, _) => self.owns(id),
+            _ => false,
+        }
+    }
+
+    pub(super) fn handle(&mut self, event: &NetworkEvent, turn: &mut Turn) {
+        match *event {
+            NetworkEvent::Accepted(_, id) => self.accept(id, turn.hub, turn.now),
+            NetworkEvent::Received(id) | NetworkEvent::Drained(id) => self.serve(id, turn),
+            NetworkEvent::Ended(id) => {
+                self.connections.entry(id).and_modify(|it| it.ended = true);
+                self.serve(id, turn);
+            }
+            NetworkEvent::Closed(id, _) => self.forget(id),
+            _ => {}
+        }
+    }
+
+    fn owns(&self, id: ConnectionId) -> bool {
         self.connections.contains_key(&id)
     }
 
@@ -82,7 +109,7 @@ impl Clients {
         self.outstanding.take_submissions()
     }
 
-    pub(super) fn accept(&mut self, id: ConnectionId, hub: &mut Connections, now: Instant) {
+    fn accept(&mut self, id: ConnectionId, hub: &mut Connections, now: Instant) {
         let Some(peer) = hub.peer(id).cloned() else {
             return;
         };
@@ -95,12 +122,13 @@ impl Clients {
             return hub.close(id);
         }
         *count += 1;
+        hub.allow_half_close(id);
         self.connections
             .insert(id, Connection::new(id, peer, now + GREETING_TIME));
     }
 
     /// Drops the record of a connection. Its session lives on.
-    pub(super) fn forget(&mut self, id: ConnectionId) {
+    fn forget(&mut self, id: ConnectionId) {
         let Some(connection) = self.connections.remove(&id) else {
             return;
         };
@@ -165,7 +193,7 @@ impl Clients {
     }
 
     /// Takes as many of a connection's requests as there is room for.
-    pub(super) fn serve(&mut self, id: ConnectionId, turn: &mut Turn) {
+    fn serve(&mut self, id: ConnectionId, turn: &mut Turn) {
         let served = match self.connections.get(&id).map(|it| it.state) {
             Some(State::Greeting(_) | State::Held(_)) => self.greet(id, turn),
             Some(State::Open | State::Closing) => self.take_requests(id, turn),
@@ -265,6 +293,10 @@ impl Clients {
                 .inbox(id)
                 .map(|inbox| wire::take_frame(inbox, self.config.max_frame));
             let Some(frame) = frame.transpose()?.flatten() else {
+                if connection.ended {
+                    connection.state = State::Closing;
+                    continue;
+                }
                 desk.hub.set_reading(id, true);
                 return Ok(());
             };

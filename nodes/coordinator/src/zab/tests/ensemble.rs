@@ -10,16 +10,21 @@ use std::{
 
 use bytes::Bytes;
 use caplab_env::{Address, ConnectionId, Instant, Instruments};
+use caplab_journal::identity::ClusterId;
 
 use crate::{
     Config, Member, ServerId,
     database::{Action, Transaction},
+    identity::Lineage,
     wire::Zxid,
-    zab::{Epochs, Event, Log, Message, Outside, Port, Replica, SaveId, Snapshot, Stance, Zab},
+    zab::{
+        Epochs, Event, Log, Message, Origin, Outside, Port, Replica, SaveId, Snapshot, Stance, Zab,
+    },
 };
 
 #[derive(Default)]
 struct Disk {
+    mark: Option<ClusterId>,
     epochs: Epochs,
     snapshot: Option<Bytes>,
     /// By index.
@@ -28,6 +33,8 @@ struct Disk {
     durable: u64,
     saves: Vec<SaveId>,
     stuck: bool,
+    /// What `epochs` becomes when the saves are done.
+    saving: Option<Epochs>,
 }
 
 #[derive(Default)]
@@ -112,11 +119,12 @@ impl Outside for World {
     }
 
     fn save_epochs(&mut self, epochs: Epochs) -> SaveId {
-        self.disk().epochs = epochs;
+        self.disk().saving = Some(epochs);
         let Epochs {
             promise,
             current,
             memory,
+            ..
         } = epochs;
         self.save(&format!(
             "promised {} to {}, current {current}, {memory:?}",
@@ -157,7 +165,9 @@ fn details(message: &Message) -> Option<String> {
             Stance::Standing | Stance::Leading(_) => format!("{:?}", status.stance),
             Stance::Looking | Stance::Following => return None,
         },
-        Message::NewEpoch { epoch, founding } => {
+        Message::NewEpoch {
+            epoch, founding, ..
+        } => {
             format!("{epoch}{}", if *founding { ", founding" } else { "" })
         }
         Message::Diff { after, through } => {
@@ -176,6 +186,9 @@ pub(super) struct Ensemble {
     servers: BTreeMap<ServerId, Zab>,
     world: World,
     now: Instant,
+    starts: u64,
+    /// How many more events the servers get before the world stands still.
+    pub(super) fuel: usize,
 }
 
 impl Ensemble {
@@ -192,6 +205,8 @@ impl Ensemble {
             servers: BTreeMap::new(),
             world: World::default(),
             now: Instant::ZERO,
+            starts: 0,
+            fuel: usize::MAX,
         };
         (1..=3).for_each(|id| ensemble.start(id));
         ensemble
@@ -231,7 +246,20 @@ impl Ensemble {
             id,
             ..self.config.clone()
         });
-        let replica = Replica::new(config, Instruments::default(), disk.epochs, snapshot, log);
+        self.starts += 1;
+        let origin = Origin {
+            cluster: disk.mark,
+            spare: ClusterId(self.starts),
+            lineage: Lineage::default(),
+        };
+        let replica = Replica::new(
+            config,
+            Instruments::default(),
+            origin,
+            disk.epochs,
+            snapshot,
+            log,
+        );
         self.servers
             .insert(id, Zab::new(replica, &mut self.world, self.now));
     }
@@ -240,11 +268,27 @@ impl Ensemble {
         self.world.current = id;
         self.world.note("CRASHES");
         self.servers.remove(&id);
+        self.world.in_flight.retain(|(to, _)| *to != id);
+        let disk = self.world.disk();
+        disk.saving = None;
+        disk.saves.clear();
         for (link, ends) in self.world.links.clone() {
             if ends.contains(&id) {
                 self.world.close(link);
             }
         }
+    }
+
+    /// Crashes a server, and leaves its disk as a release without identities would have.
+    pub(super) fn unname(&mut self, id: ServerId) {
+        self.crash(id);
+        let disk = self.world.disk();
+        (disk.mark, disk.epochs.naming) = (None, None);
+    }
+
+    /// The identities that the disks are marked with.
+    pub(super) fn marks(&self) -> Vec<ClusterId> {
+        self.world.disks.values().filter_map(|it| it.mark).collect()
     }
 
     pub(super) fn wipe(&mut self, id: ServerId) {
@@ -304,8 +348,14 @@ impl Ensemble {
 
     fn quiesce(&mut self) {
         loop {
-            while let Some((id, event)) = self.world.in_flight.pop_front() {
+            while self.fuel > 0
+                && let Some((id, event)) = self.world.in_flight.pop_front()
+            {
+                self.fuel -= 1;
                 self.step(id, Some(event));
+            }
+            if self.fuel == 0 {
+                return;
             }
             let busy =
                 |disk: &Disk| !disk.stuck && (disk.durable < disk.last || !disk.saves.is_empty());
@@ -313,6 +363,7 @@ impl Ensemble {
                 return;
             };
             disk.durable = disk.last;
+            disk.epochs = disk.saving.take().unwrap_or(disk.epochs);
             for save in std::mem::take(&mut disk.saves) {
                 self.step(id, Some(Event::Saved(save)));
             }
@@ -336,6 +387,7 @@ impl Ensemble {
         zab.advance(world, self.now);
         while zab.apply_next(&mut Vec::new()).is_some() {}
         zab.compact(world);
+        world.disk().mark = zab.cluster();
         if zab.database().zxid() != applied {
             world.note(&format!("has applied {}", show(zab.database().zxid())));
         }

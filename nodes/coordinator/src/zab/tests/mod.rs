@@ -105,6 +105,50 @@ fn a_commit_waits_for_a_majority_of_disks() {
     assert_eq!(ensemble.server(3).database().zxid(), before + 1);
 }
 
+/// Stops the naming after each number of messages, and crashes each set of servers there. One of
+/// them comes back late, so that the other two go on without it if they can.
+#[test]
+fn an_ensemble_gets_one_identity_wherever_its_naming_is_cut_short() {
+    let crashes = [
+        &[1][..],
+        &[2],
+        &[3],
+        &[1, 3],
+        &[2, 3],
+        &[3, 2],
+        &[1, 2, 3],
+        &[3, 1, 2],
+    ];
+    for (is_new, fuel) in [true, false]
+        .into_iter()
+        .flat_map(|it| (0..80).map(move |n| (it, n)))
+    {
+        for victims in crashes {
+            let mut ensemble = Ensemble::new(defaults);
+            if !is_new {
+                ensemble = Ensemble::running(defaults);
+                (1..=3).for_each(|id| ensemble.unname(id));
+                (1..=3).for_each(|id| ensemble.start(id));
+            }
+            ensemble.fuel = fuel;
+            ensemble.wait(0);
+            let mut marks = ensemble.marks();
+            victims.iter().for_each(|id| ensemble.crash(*id));
+            ensemble.fuel = usize::MAX;
+            let (late, prompt) = victims.split_last().unwrap();
+            prompt.iter().for_each(|id| ensemble.start(*id));
+            ensemble.wait(3);
+            marks.extend(ensemble.marks());
+            ensemble.start(*late);
+            ensemble.wait(3);
+            let story = ensemble.transcript();
+            assert_eq!(ensemble.marks().len(), 3, "{story}");
+            marks.extend(ensemble.marks());
+            assert!(marks.iter().all(|it| *it == marks[0]), "{marks:?}\n{story}");
+        }
+    }
+}
+
 fn message() -> impl Strategy<Value = Message> {
     let byte = prop_oneof![3 => 0..16u8, 1 => any::<u8>()];
     vec(byte, 1..24).prop_filter_map("not a message", |bytes| postcard::from_bytes(&bytes).ok())
