@@ -1,13 +1,15 @@
 """An ensemble on loopback: of `caplabd coordinator`, or of Apache's server from the same files."""
 
+import shutil
 import socket
 from contextlib import contextmanager
 
 from kazoo.client import KazooClient
 
-from support import CAPLABD, LOOPBACK, PATIENCE, Process, free_ports, wait_for
+from support import CAPLABD, HERE, LOOPBACK, PATIENCE, Process, free_ports, wait_for
 
 ZOOKEEPER_JAR = "/usr/share/java/zookeeper.jar"
+FIXTURES = HERE / "fixtures" / "format-1" / "coordinator"
 # Short runs start much sooner without the optimising compiler.
 JAVA = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", ZOOKEEPER_JAR]
 COMMANDS = {
@@ -44,6 +46,33 @@ class Server(Process):
         wait_for(lambda: not self.running or self.mode(), f"{self.address} to serve")
         assert self.running, self.log.read_text()
 
+    def files(self):
+        return {path.name: path.read_bytes() for path in self.data.iterdir()}
+
+    def cluster(self):
+        """The identity that its directory is marked with, if any."""
+        marks = [path.name.removeprefix("cluster-") for path in self.data.glob("cluster-*")]
+        assert len(marks) <= 1
+        return marks[0] if marks else None
+
+    def replace_data(self, source=None):
+        """Stops it, and leaves it its `myid` and a copy of the rest of `source`."""
+        self.kill()
+        myid = (self.data / "myid").read_text()
+        shutil.rmtree(self.data)
+        if source:
+            shutil.copytree(source, self.data)
+        self.data.mkdir(exist_ok=True)
+        (self.data / "myid").write_text(myid)
+
+    def refusal(self):
+        """Runs it to its end, and gives its exit status and its last words."""
+        self.start()
+        try:
+            return self.child.wait(PATIENCE), self.log.read_text().splitlines()[-1]
+        finally:
+            self.kill()
+
 
 class Ensemble(list):
     """Its servers. As a context manager it runs them."""
@@ -67,10 +96,10 @@ class Ensemble(list):
                 f"znode.container.checkIntervalMs=200\n{members}{settings}"
             )
 
-    def start(self):
-        for server in self:
+    def start(self, *some):
+        for server in some or self:
             server.start()
-        for server in self:
+        for server in some or self:
             server.await_service()
 
     def kill(self):

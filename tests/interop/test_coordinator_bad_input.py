@@ -123,6 +123,34 @@ def test_a_bad_request(leader):
             assert_closed(link)
 
 
+def test_a_client_that_half_closes_has_all_its_requests_answered(leader):
+    path = frame(b"/half-closed")
+    with connected(leader.address) as client:
+        client.create("/half-closed")
+    # More than the server takes in at once, so that the end arrives behind unread requests.
+    write = integers(SET_DATA) + path + frame(bytes(2000)) + integers(-1)
+    requests = [frame(integers(xid) + write) for xid in range(1, 1001)]
+    with dial(leader.client_port) as link:
+        link.sendall(
+            HANDSHAKE + b"".join(requests) + frame(integers(1001, GET_DATA) + path + b"\0")
+        )
+        link.shutdown(socket.SHUT_WR)
+        receive(link)
+        replies = [struct.unpack_from(">iqi", receive(link))[::2] for _ in range(1001)]
+        assert replies == [(xid, 0) for xid in range(1, 1002)]
+        assert link.recv(1) == b""
+    with connected(leader.address) as client:
+        assert client.get("/half-closed")[1].version == 1000
+
+
+def test_a_word_is_answered_to_a_client_that_half_closes(leader):
+    for rest in (b"", b"\n", bytes(100_000)):
+        with dial(leader.client_port) as link:
+            link.sendall(b"ruok" + rest)
+            link.shutdown(socket.SHUT_WR)
+            assert link.makefile("rb").read() == b"imok"
+
+
 def test_an_unknown_operation_is_answered(leader):
     with session(leader) as link:
         assert error_of(link, integers(1, 9999)) == UNIMPLEMENTED

@@ -5,12 +5,13 @@ import re
 import subprocess
 
 import pytest
-from kazoo.exceptions import UnimplementedError
+from kazoo.exceptions import NoAuthError, UnimplementedError
 
 from ensemble import JAVA, connected
 from support import HERE, PATIENCE
 
 ZKCLI = "/usr/share/zookeeper/bin/zkCli.sh"
+CONFIG = "/zookeeper/config"
 COMMANDS = """\
 create /cli hello
 create /cli again
@@ -76,6 +77,26 @@ def test_zkcli(ours, apache):
     assert transcript == session(apache)
     assert "[box, job-0000000000, job-0000000001]" in transcript
     assert "Node does not exist: /cli" in transcript
+
+
+def test_the_configuration_reads_as_apaches(ours, apache):
+    def shown(ensemble):
+        lines = output([ZKCLI, "-server", ensemble.hosts, "config"])
+        printed = [line for line in lines if line.startswith(("server.", "version="))]
+        answers = []
+        for server in ensemble:
+            with connected(server.address) as client:
+                answers.append(client.get(CONFIG)[0].decode())
+                acl = client.get_acls(CONFIG)[0]
+                with pytest.raises(NoAuthError):
+                    client.set(CONFIG, b"mine")
+        assert answers == ["\n".join(printed)] * 3
+        text = answers[0]
+        for n, server in enumerate(ensemble):
+            text = text.replace(f":{server.quorum_port}:{server.election_port}:", f":ports-{n}:")
+        return text, acl
+
+    assert shown(ours) == shown(apache)
 
 
 def test_a_quota_is_refused_rather_than_left_uncounted(ours):
