@@ -72,6 +72,17 @@ impl Error {
     }
 }
 
+impl From<caplab_store::Error> for Error {
+    fn from(error: caplab_store::Error) -> Self {
+        use caplab_store::Error::{Config, ForeignNode, Stranger, Unwelcome};
+        match error {
+            Stranger(_) | Unwelcome(_) => Self::Stranger(error.to_string()),
+            Config(_) | ForeignNode { .. } => Self::Usage(error.to_string()),
+            _ => Self::Stopped(error.to_string()),
+        }
+    }
+}
+
 impl From<Remark> for Error {
     fn from(remark: Remark) -> Self {
         Self::Config(remark)

@@ -207,7 +207,10 @@ impl KvToml {
                 // The node catches the signal itself, as it does in a simulation.
                 serve_until_stopped(&directory, async |env, _| {
                     let outcome = primary::run(env, config).await;
-                    outcome.map_err(|error| Error::Stopped(error.to_string()))
+                    outcome.map_err(|error| match error {
+                        caplab_kv::Error::Store(cause) => cause.into(),
+                        other => Error::Stopped(other.to_string()),
+                    })
                 })
             }
             Self::Leaderless(config) => {

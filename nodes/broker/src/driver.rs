@@ -92,6 +92,10 @@ struct State {
 }
 
 impl Application for State {
+    fn kind(&self) -> &'static str {
+        "broker"
+    }
+
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
         Ok(match &mut self.exchange {
             Some(exchange) => exchange.applied(&mut self.ledger, index, record),

@@ -164,10 +164,15 @@ pub struct Config {
     pub directory: PathBuf,
     /// Where it listens for other replicas (`bind`). Port 0 picks a free one.
     pub bind: Address,
+    /// Whether it listens on that port of 127.0.0.1 as well.
+    pub also_on_loopback: bool,
     /// The host at which they reach it (`hostname`); by default that of `bind`.
     pub hostname: Option<String>,
     /// What they call it, such as its address for clients; by default its replication address.
     pub name: Option<String>,
+    /// A name that all replicas may share (`brokerName`). If they do, an empty directory under
+    /// another name is taken for another cluster's.
+    pub group: Option<String>,
     /// How many replicas there are (`replicas`). All must agree.
     pub replicas: usize,
     /// When a record commits (`sync`). The master's value applies.
@@ -176,7 +181,8 @@ pub struct Config {
     pub weight: u32,
     /// What a slave must show the master (`securityToken`). It travels in the clear.
     pub security_token: String,
-    /// The coordinators' client addresses (`zkAddress`).
+    /// The coordinators' client addresses (`zkAddress`). A single replica may have none: see
+    /// [`standalone`](Self::standalone).
     pub coordinators: Vec<Address>,
     /// Which of them to try first; by default a random one.
     pub first_coordinator: Option<usize>,
@@ -196,8 +202,10 @@ impl Config {
         Self {
             directory: directory.into(),
             bind,
+            also_on_loopback: false,
             hostname: None,
             name: None,
+            group: None,
             replicas: 3,
             sync: SyncMode::QuorumDisk,
             weight: 1,
@@ -209,6 +217,19 @@ impl Config {
             session_timeout: Duration::from_secs(2),
             sizes: Sizes::default(),
         }
+    }
+
+    /// The only replica, with no coordinator and no replication port.
+    pub fn standalone(directory: impl Into<PathBuf>) -> Self {
+        Self {
+            replicas: 1,
+            ..Self::new(directory, Address::new("127.0.0.1", 0), Vec::new())
+        }
+    }
+
+    /// Whether it runs [on its own](Self::standalone).
+    pub fn is_standalone(&self) -> bool {
+        self.coordinators.is_empty() && self.replicas == 1
     }
 
     pub(crate) fn host(&self) -> &str {
@@ -233,18 +254,21 @@ impl Config {
             .parse()
             .is_ok_and(|ip: IpAddr| ip.is_unspecified());
         let name = self.name.as_deref().unwrap_or_default();
-        let texts = [name, self.host(), &self.security_token];
+        let group = self.group.as_deref().unwrap_or_default();
+        let texts = [name, group, self.host(), &self.security_token];
         let mut steps = self.path.trim_end_matches('/').split('/');
         let problem = if !(1..=MAX_REPLICAS).contains(&self.replicas) {
             format!("replicas is {}: give 1 to {MAX_REPLICAS}", self.replicas)
-        } else if self.coordinators.is_empty() {
+        } else if self.coordinators.is_empty() && !self.is_standalone() {
             "no coordinator is named: give at least one address".into()
         } else if self.session_timeout < Duration::from_millis(10) {
             "the session timeout is under 10 ms".into()
         } else if anywhere && self.replicas > 1 {
             format!("other replicas cannot dial {}: set hostname", self.host())
         } else if texts.iter().any(|text| text.len() > MAX_TEXT_BYTES) {
-            format!("the name, hostname and security token are limited to {MAX_TEXT_BYTES} bytes")
+            format!(
+                "names, the hostname and the security token are limited to {MAX_TEXT_BYTES} bytes"
+            )
         } else if steps.next() != Some("") || steps.any(|step| matches!(step, "" | "." | "..")) {
             format!(
                 "`{}` is not a coordinator path such as /stores/a",

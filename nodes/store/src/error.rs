@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use caplab_journal::identity::Stranger;
+
 /// Why an [`Application`](crate::Application) could not take a record or a checkpoint.
 pub type ApplyError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -18,6 +20,12 @@ pub enum Error {
     /// The disk failed, or the directory is not this release's to use.
     #[error(transparent)]
     Journal(#[from] caplab_journal::Error),
+    /// The directory is another cluster's. Nothing in it was changed.
+    #[error(transparent)]
+    Stranger(Stranger),
+    /// The directory may not be used here for another reason. Nothing in it was changed.
+    #[error("{0}")]
+    Unwelcome(String),
     /// Synced data has changed, and there is no other replica to repair it from.
     #[error(
         "{} is damaged, and there is no other replica: restore the directory from a backup, or \

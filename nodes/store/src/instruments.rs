@@ -24,6 +24,7 @@ probes! {
     WIPED = "store.wiped", "gave up its vote because its directory was emptied";
     DAMAGED = "store.damaged", "gave up its vote because its data was damaged";
     REPAIRED = "store.repaired", "caught up and regained its vote";
+    TURNED_AWAY = "store.turned-away", "stopped because its directory is not of this cluster";
 }
 
 macro_rules! bugs {
@@ -53,4 +54,6 @@ bugs! {
         "A record counts as stored before it is synced.";
     FORGET_PROMISE = "forget-promise", "generic",
         "A promised epoch is kept in memory only.";
+    TRUST_ANY_CLUSTER = "trust-any-cluster", "generic",
+        "A directory joins whichever cluster it finds, whatever cluster wrote it.";
 }

@@ -12,9 +12,13 @@
 //!
 //! Safety rests on the promises alone. The coordinator keeps epochs unique and candidates from
 //! duelling, and remembers who has had a vote, so that a wiped replica does not pass for a new one.
+//! It also holds the cluster's identity and members, so that another cluster's replica stays out.
+//!
+//! A single replica can do without a coordinator. It then grants itself each epoch.
 //!
 //! Left out: changing the number of replicas while running, and encrypted links.
 
+mod admission;
 mod ballot;
 mod bodies;
 mod config;
@@ -29,6 +33,7 @@ mod master;
 mod message;
 mod registry;
 mod replica;
+mod session;
 mod slave;
 mod store;
 mod stored;
@@ -43,6 +48,11 @@ pub use store::Store;
 
 /// The replicated state: a pure function of the committed records.
 pub trait Application {
+    /// What its servers are called, such as `broker`. Two kinds never share a cluster.
+    fn kind(&self) -> &'static str {
+        "store"
+    }
+
     /// Takes the next committed record. Indexes rise, with gaps for the store's own records.
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError>;
 

@@ -57,6 +57,11 @@ impl Log {
         self.journal.last_index()
     }
 
+    /// The epoch and the index of its last record, by which logs are ranked.
+    pub(crate) fn reach(&self) -> (u64, u64) {
+        (self.outline.lineage.last_epoch(), self.last())
+    }
+
     pub(crate) fn append(&mut self, record: Record) -> u64 {
         self.outline.note(self.last() + 1, &record);
         self.journal.append(record)

@@ -1,5 +1,6 @@
 //! The holder of the claim: a candidate that gathers ballots, and then the master.
 
+mod door;
 mod peer;
 
 use std::{collections::VecDeque, mem, time::Duration};
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant, Role};
 use caplab_journal::{Record, Ticket};
 
+pub(crate) use self::door::Warned;
 use self::peer::{Peers, STALLED_HEARTBEATS, Stage};
 use crate::{
     Application, Event, MAX_RECORD_BYTES, ReplicaStatus,
@@ -68,7 +70,7 @@ impl Master {
             claim,
             bodies: Bodies::default(),
             phase: Phase::Candidate,
-            peers: Peers::default(),
+            peers: Peers::new(now),
             began: now,
             grace: None,
             heartbeat_at: now + node.config.session_timeout / 4,
@@ -110,7 +112,8 @@ impl Master {
     }
 
     pub(crate) fn received(&mut self, link: ConnectionId, node: &mut Node) {
-        self.peers.receive(link, &self.claim, node);
+        let serves = self.is_serving();
+        self.peers.receive(link, &self.claim, serves, node);
     }
 
     pub(crate) fn leave(self, node: &mut Node) {
@@ -362,7 +365,7 @@ impl Master {
         let unsupported =
             now - self.supported_at >= timeout && !node.env.instruments().planted(&NEVER_STEP_DOWN);
         // A mode that needs no slave must still stop where a successor may have been elected.
-        let isolated = now - self.quorum_at >= timeout && now >= node.election.doubtful_from;
+        let isolated = now - self.quorum_at >= timeout && now >= node.election.doubtful_from();
         if unsupported || isolated {
             tracing::warn!("stepping down: too few slaves have answered for {timeout:?}");
             node.env.instruments().probe(&STEP_DOWN);

@@ -3,16 +3,18 @@
 //! A slave dials the holder of the claim and says `Hello`, then sends its `Ballot` once its promise
 //! is durable. An elected master answers `Attach`, and records follow. `Append` and `Ack` also keep
 //! the link alive from the start, so that a slow disk is not taken for a dead peer.
+//!
+//! A replica that the registry has not admitted says `Knock`, and may get a `Refusal`.
 
 use bytes::Bytes;
 use caplab_env::Address;
-use caplab_journal::Record;
+use caplab_journal::{Record, identity::ClusterId};
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_RECORD_BYTES, ballot::Ballot, config::MAX_BATCH_BYTES};
+use crate::{Config, MAX_RECORD_BYTES, ballot::Ballot, config::MAX_BATCH_BYTES, registry::Claim};
 
 /// The version of these messages. It leads the first of them.
-pub(crate) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 2;
 /// The longest frame that a master takes. Anyone can dial it, so this is small.
 pub(crate) const TO_MASTER_LIMIT: usize = 64 << 10;
 /// The longest frame that a slave takes: a batch that ends in the longest record.
@@ -45,6 +47,36 @@ pub(crate) struct Hello {
     /// The oldest epoch in which the sender would follow this master.
     pub(crate) epoch: u64,
     pub(crate) claim: u64,
+    /// The sender's, or the one that its empty directory asks to join.
+    pub(crate) cluster: Option<ClusterId>,
+    /// Whether the sender has a vote, or would have one after a restart.
+    pub(crate) has_vote: bool,
+}
+
+impl Hello {
+    /// From a replica without a vote, to the holder of `claim`.
+    pub(crate) fn new(
+        config: &Config,
+        card: &Card,
+        cluster: Option<ClusterId>,
+        claim: &Claim,
+    ) -> Self {
+        Self {
+            protocol: PROTOCOL,
+            security_token: config.security_token.clone(),
+            replicas: config.replicas,
+            card: card.clone(),
+            epoch: claim.epoch,
+            claim: claim.token,
+            cluster,
+            has_vote: false,
+        }
+    }
+
+    pub(crate) fn without_token(mut self) -> Self {
+        self.security_token.clear();
+        self
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +84,7 @@ pub(crate) enum ToMaster {
     Hello(Box<Hello>),
     Ballot(Ballot),
     Ack(Ack),
+    Knock(Box<Hello>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +108,8 @@ pub(crate) enum ToSlave {
         commit: u64,
         round: u64,
     },
+    /// The answer to a `Knock` that will never be let in, with the cause.
+    Refusal(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

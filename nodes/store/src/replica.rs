@@ -93,6 +93,8 @@ impl Replica {
         };
         if let Some(path) = contents.damage {
             replica.found_damage(&path)?;
+        } else if replica.vote.standing == Standing::Damaged && replica.alone {
+            return Err(Error::BeyondRepair(replica.directory));
         } else if replica.vote.standing != Standing::Damaged && replica.spare.last() > 0 {
             replica.spare.reset(0);
         }

@@ -10,7 +10,7 @@ use crate::{
     Application, Error,
     ballot::Ballot,
     instruments::{COPY_ABANDONED, REPAIRED, TAIL_CUT},
-    message::{Ack, Attach, Breach, Hello, PROTOCOL, TO_SLAVE_LIMIT, ToMaster, ToSlave},
+    message::{Ack, Attach, Breach, Hello, TO_SLAVE_LIMIT, ToMaster, ToSlave},
     registry::Claim,
     store::Node,
     stored::{self, Checkpoint, Standing},
@@ -87,17 +87,11 @@ impl Slave {
         }
         self.hang_up(node);
         let id = node.hub.connect(&self.claim.card.address);
+        let (cluster, replica) = (node.election.cluster_id(), &node.replica);
         let hello = Hello {
-            protocol: PROTOCOL,
-            security_token: node.config.security_token.clone(),
-            replicas: node.config.replicas,
-            card: node.card.clone(),
-            epoch: node
-                .replica
-                .vote
-                .epoch
-                .saturating_add((!self.promised).into()),
-            claim: self.claim.token,
+            epoch: replica.vote.epoch.saturating_add((!self.promised).into()),
+            has_vote: replica.vote.standing == Standing::Voter || !replica.is_quiet(),
+            ..Hello::new(&node.config, &node.card, cluster, &self.claim)
         };
         node.hub
             .send_frame(id, "hello", &ToMaster::Hello(Box::new(hello)));
@@ -210,6 +204,7 @@ impl Link {
             match message {
                 ToSlave::Attach(attach) => self.attach(attach, node)?,
                 ToSlave::Checkpoint(part) => self.take_checkpoint(&part, node)?,
+                ToSlave::Refusal(_) => return Err(Breach::Rule("it refused out of turn")),
                 ToSlave::Append {
                     first,
                     records,

@@ -3,23 +3,25 @@
 
 use std::{
     collections::VecDeque,
-    mem,
+    io, mem,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
 use caplab_env::{Address, Connections, Env, Instant, NetworkEvent, Role, Timer};
-use caplab_journal as journal;
+use caplab_journal::{self as journal, identity::ClusterId};
 
 use crate::{
     Application, Config, Error, Event, ReplicaStatus, Status,
-    election::Election,
-    instruments::{DEPOSED, WIPED},
-    master::Master,
+    admission::{self, Applicant, Origin},
+    election::{Election, Succession},
+    instruments::{DEPOSED, TRUST_ANY_CLUSTER, WIPED},
+    master::{Master, Warned},
     message::Card,
     replica::Replica,
+    session::Session,
     slave::Slave,
-    stored::Standing,
+    stored::{self, Standing},
 };
 
 /// Connections to the replication port beyond one for each replica: stale ones, and strangers.
@@ -34,6 +36,7 @@ pub(crate) struct Node {
     pub(crate) election: Election,
     pub(crate) hub: Connections,
     pub(crate) events: VecDeque<Event>,
+    pub(crate) warned: Warned,
     /// Whether the role may no longer be the one that the election gives.
     unsettled: bool,
 }
@@ -42,6 +45,12 @@ impl Node {
     /// Ends the candidacy or the reign. No replica has promised an epoch after `floor`.
     pub(crate) fn resign(&mut self, heir: Option<u64>, floor: u64) {
         self.election.resign(heir, floor);
+        self.unsettled = true;
+    }
+
+    /// Has the election write a change of members.
+    pub(crate) fn propose(&mut self, succession: Succession) {
+        self.election.succession = Some(succession);
         self.unsettled = true;
     }
 }
@@ -64,6 +73,9 @@ impl Store {
     /// Opens or creates the replica's directory, restores `application` from its checkpoint, and
     /// listens for peers. The records after the checkpoint are applied once they are known to be
     /// committed.
+    ///
+    /// It first waits, however long that takes, for the coordinator to admit the directory, so that
+    /// another cluster's is refused untouched. It is safe to cancel.
     pub async fn open(
         env: &Env,
         config: Config,
@@ -71,27 +83,47 @@ impl Store {
     ) -> Result<Self, Error> {
         config.check()?;
         let mut hub = Connections::new(env);
-        let listener = hub.listen(&config.bind, config.replicas + SPARE_CONNECTIONS);
-        let bound = hub.local_address(listener.map_err(Error::Listen)?);
-        let address = Address::new(config.host(), bound.expect("it listens").port());
+        let address = match config.is_standalone() {
+            true => config.bind.clone(),
+            false => listen(&mut hub, &config).map_err(Error::Listen)?,
+        };
         let card = Card {
             identity: config.identity(),
             name: config.name.clone().unwrap_or_else(|| address.to_string()),
             address,
             weight: config.weight,
         };
+        let origin = stored::origin(env, &config.directory).await?;
+        let mut own = Applicant::new(&config, application.kind(), origin);
+        let mut session = (!config.is_standalone()).then(|| Session::new(env, &config));
+        let mut mark = None;
+        match (&mut session, origin) {
+            (None, Origin::Marked(cluster)) => return Err(runaway(&config, cluster)),
+            (None, _) => {}
+            (Some(session), _) => {
+                if env.instruments().planted(&TRUST_ANY_CLUSTER) {
+                    own.origin = Origin::Empty;
+                }
+                let cluster = admission::admit(env, &config, &card, &own, session).await?;
+                own.origin = Origin::Marked(cluster);
+                mark = (!matches!(origin, Origin::Marked(_))).then_some(cluster);
+            }
+        }
+        stored::claim(env, &config.directory, mark).await?;
         let replica = Replica::open(env, &config, application).await?;
+        own.member.incarnation = Some(replica.vote.incarnation);
         let reported = (Role::Electing, replica.vote.epoch);
         env.instruments().role(reported.0, reported.1);
         let node = Node {
             env: env.clone(),
-            election: Election::new(env, &config, card.clone()),
+            election: Election::new(env, &config, card.clone(), own, session),
             config,
             card,
             replica,
             hub,
             events: VecDeque::new(),
-            unsettled: false,
+            warned: Warned::default(),
+            unsettled: true,
         };
         Ok(Self {
             node,
@@ -242,7 +274,7 @@ impl Store {
     fn settle(&mut self) {
         let (election, replica) = (&self.node.election, &mut self.node.replica);
         if replica.vote.standing == Standing::New
-            && let Some(standing) = election.standing(replica.vote.incarnation)
+            && let Some(standing) = election.standing()
         {
             if standing == Standing::Wiped {
                 tracing::warn!(
@@ -252,6 +284,10 @@ impl Store {
             }
             // The coordinator would say the same again, so this is saved with the first promise.
             replica.vote.standing = standing;
+        }
+        if replica.vote.standing == Standing::Voter && election.is_left_out() {
+            tracing::warn!("another replica has this one's place: it waits for one to be absent");
+            replica.set_standing(Standing::Wiped);
         }
         let rival = election
             .rival()
@@ -323,7 +359,7 @@ impl Store {
         }
 
         let node = &mut self.node;
-        while node.election.poll(context)?.is_ready() {
+        while node.election.poll(context, &node.config)?.is_ready() {
             node.unsettled = true;
         }
         let deadline = match &self.part {
@@ -394,4 +430,24 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Opens the replication port, and gives the address at which peers dial it.
+fn listen(hub: &mut Connections, config: &Config) -> io::Result<Address> {
+    let listener = hub.listen_for_peers(&config.bind, config.replicas + SPARE_CONNECTIONS)?;
+    if config.also_on_loopback {
+        hub.add_loopback(listener)?;
+    }
+    let bound = hub.local_address(listener).expect("it listens");
+    Ok(Address::new(config.host(), bound.port()))
+}
+
+/// A replica that took epochs on its own, and then went back, would outrank its cluster.
+fn runaway(config: &Config, cluster: ClusterId) -> Error {
+    Error::Unwelcome(format!(
+        "{} belongs to cluster {cluster}, but this server has no coordinator. Nothing was changed. \
+         Give it another directory; or, to take this one out of that cluster for good, delete its \
+         file cluster-{cluster}",
+        config.directory.display()
+    ))
 }

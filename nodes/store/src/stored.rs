@@ -3,22 +3,28 @@
 //! The structures here are stored in postcard, so no field or variant can be added or moved
 //! within a format version.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 use caplab_env::Env;
 use caplab_journal::{
     Journal, Options, Record, claim_directory,
     files::{self, Stored},
+    identity::{self, ClusterId},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Application, Error, Sizes,
+    admission::{Origin, Unmarked},
     lineage::Lineage,
     log::{Log, Outline},
 };
 
+const ROLE: &str = "store";
 const FORMAT: u32 = 1;
 pub(crate) const VOTE: &str = "vote";
 pub(crate) const CHECKPOINT: &str = "checkpoint";
@@ -94,14 +100,59 @@ pub(crate) struct Contents {
     pub(crate) damage: Option<PathBuf>,
 }
 
-/// Opens or creates `directory`, and restores `application` from its checkpoint.
+/// What `directory` says of its cluster. It changes nothing.
+pub(crate) async fn origin(env: &Env, directory: &Path) -> Result<Origin, Error> {
+    let names = match env.disk().list(directory).await {
+        Ok(names) => names,
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Origin::Empty),
+        Err(cause) => {
+            let path = directory.to_owned();
+            return Err(caplab_journal::Error::Io { path, cause }.into());
+        }
+    };
+    // Where there is a format mark this only checks it, and another role's is no stranger's.
+    if names.iter().any(|name| name.contains(".format-")) {
+        claim_directory(env, directory, ROLE, FORMAT).await?;
+    }
+    if let Some(cluster) = identity::read(env, directory).await? {
+        return Ok(Origin::Marked(cluster));
+    }
+    let is_data = |name: &String| [VOTE, CHECKPOINT].contains(&&**name) || SLOTS.contains(&&**name);
+    Ok(
+        match parse::<Vote>(&files::read(env, directory.join(VOTE)).await?) {
+            // It has taken part in nothing.
+            Some((vote, _)) if vote.standing == Standing::New => Origin::Empty,
+            Some((vote, _)) => Origin::Unmarked(Unmarked {
+                incarnation: vote.incarnation,
+                epoch: vote.epoch,
+                claim: vote.claim,
+            }),
+            None if names.iter().any(is_data) => Origin::Unmarked(Unmarked::default()),
+            None => Origin::Empty,
+        },
+    )
+}
+
+/// Creates `directory` if need be, and marks it as a store's, and as the `cluster`'s if one is given.
+pub(crate) async fn claim(
+    env: &Env,
+    directory: &Path,
+    cluster: Option<ClusterId>,
+) -> Result<(), Error> {
+    claim_directory(env, directory, ROLE, FORMAT).await?;
+    if let Some(cluster) = cluster {
+        identity::write(env, directory, cluster).await?;
+    }
+    Ok(())
+}
+
+/// Opens the [claimed](claim) `directory`, and restores `application` from its checkpoint.
 pub(crate) async fn open(
     env: &Env,
     directory: &Path,
     sizes: Sizes,
     application: &mut dyn Application,
 ) -> Result<Contents, Error> {
-    claim_directory(env, directory, "store", FORMAT).await?;
     let (vote_path, checkpoint_path) = (directory.join(VOTE), directory.join(CHECKPOINT));
     let vote_file = files::read(env, &vote_path).await?;
     let vote = parse::<Vote>(&vote_file).map(|(vote, _)| vote);
@@ -123,18 +174,26 @@ pub(crate) async fn open(
         lineage: checkpoint.lineage.clone(),
         sealed: checkpoint.index,
     };
+    let mut spare_outline = Outline::default();
     let note = |index, record: &Record| outline.note(index, record);
+    let note_spare = |index, record: &Record| spare_outline.note(index, record);
     let (live, spare) = futures::future::join(
         Journal::open(env, slot(checkpoint.second_slot), options, note),
-        Journal::open(env, slot(!checkpoint.second_slot), options, |_, _| ()),
+        Journal::open(env, slot(!checkpoint.second_slot), options, note_spare),
     )
     .await;
     let ((journal, recovery), (spare, _)) = (live?, spare?);
-    let log = Log { journal, outline };
-    let spare = Log {
+    let mut log = Log { journal, outline };
+    let mut spare = Log {
         journal: spare,
-        outline: Outline::default(),
+        outline: spare_outline,
     };
+    // Only the checkpoint says which is the log. The next copy empties the spare before it has
+    // anything in its place, so that must be the one that holds less.
+    if !has_checkpoint && spare.reach() > log.reach() {
+        std::mem::swap(&mut log, &mut spare);
+        checkpoint.second_slot = true;
+    }
 
     let blank = Vote {
         incarnation: env.random(),
@@ -176,5 +235,48 @@ fn parse<T: DeserializeOwned>(file: &Stored) -> Option<(T, Bytes)> {
     match file {
         Stored::Intact(bytes) => decode(bytes),
         Stored::Missing | Stored::Damaged => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use caplab_env::real;
+
+    use super::*;
+    use crate::{ApplyError, log::Kind};
+
+    struct Stateless;
+
+    impl Application for Stateless {
+        fn apply(&mut self, _: u64, _: &Bytes) -> Result<(), ApplyError> {
+            Ok(())
+        }
+
+        fn checkpoint(&self) -> Vec<u8> {
+            Vec::new()
+        }
+
+        fn restore(&mut self, _: &[u8]) -> Result<(), ApplyError> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn without_its_checkpoint_a_log_in_the_second_slot_is_not_taken_for_the_spare() {
+        let root = tempfile::tempdir().unwrap();
+        let test = async |env: Env| {
+            let open = async || open(&env, root.path(), Sizes::default(), &mut Stateless).await;
+            let mut second = open().await.unwrap().spare;
+            second.append(Kind::Closing.record(1, "kept".into()));
+            second.journal.flush().await.unwrap();
+            env.disk()
+                .remove(root.path().join(CHECKPOINT))
+                .await
+                .unwrap();
+            let found = open().await.unwrap();
+            assert_eq!((found.log.last(), found.spare.last()), (1, 0));
+            assert!(found.checkpoint.second_slot && found.damage.is_some());
+        };
+        real::run(test).unwrap();
     }
 }

@@ -129,6 +129,21 @@ fn what_this_release_writes_it_reads() {
 }
 
 #[test]
+fn a_standalone_store_needs_no_coordinator_and_leaves_a_cluster_s_directory_alone() {
+    with_coordinator(async |env, config| {
+        let mut alone = Config::standalone(config.directory.with_file_name("alone"));
+        alone.sizes = config.sizes;
+        write(env, &alone).await;
+        check(env, &alone).await;
+
+        write(env, &config).await;
+        alone.directory = config.directory;
+        let refusal = Replica::open(env, &alone).await.err().unwrap();
+        assert!(matches!(refusal, Error::Unwelcome(_)), "{refusal}");
+    });
+}
+
+#[test]
 fn a_directory_in_format_1_opens() {
     with_coordinator(async |env, config| {
         copy(FIXTURE.as_ref(), &config.directory);

@@ -71,7 +71,15 @@ impl Reader {
         if bean.is_none() && !wanted {
             return Ok(());
         }
-        let access = realm(root)?.unwrap_or_else(|| config.access.clone());
+        let access = match realm(root)? {
+            Realm::Absent => config.access.clone(),
+            Realm::Users(access) => access,
+            Realm::Unimplemented(remark) => {
+                self.warnings.push(remark);
+                return Ok(());
+            }
+        };
+        let mut names_host = false;
         let own = config
             .store
             .hostname
@@ -88,6 +96,7 @@ impl Reader {
                 .map(|it| it.get("value", values::number(1..=u16::MAX)))
                 .transpose()?
                 .flatten();
+            names_host = host.is_some();
             address = Address::new(
                 host.as_deref().unwrap_or(address.host()),
                 port.unwrap_or(USUAL_PORT),
@@ -106,20 +115,32 @@ impl Reader {
                     .remark("the console's port"),
             ));
         }
+        if !names_host {
+            self.notices.push(format!(
+                "the console listens only on {address}; with users, the host of the jettyPort bean widens that"
+            ));
+        }
         config.console = Some(Console::new(address, access));
         Ok(())
     }
 }
 
+enum Realm {
+    Absent,
+    Users(Access),
+    /// Jetty would check users in a way that this console cannot, so it stays closed.
+    Unimplemented(Remark),
+}
+
 /// The console's own users, where Jetty is told to check them. Only the role `admin` may change
 /// anything there, so only its members are admitted here.
-fn realm(root: Element<'_, '_>) -> Result<Option<Access>, Remark> {
+fn realm(root: Element<'_, '_>) -> Result<Realm, Remark> {
     let mut switches = root
         .descendants()
         .filter(|it| it.raw("name") == "authenticate");
     let Some(switch) = switches.find(|it| !it.raw("value").trim().eq_ignore_ascii_case("false"))
     else {
-        return Ok(None);
+        return Ok(Realm::Absent);
     };
     let service = root
         .descendants()
@@ -128,9 +149,11 @@ fn realm(root: Element<'_, '_>) -> Result<Option<Access>, Remark> {
         .and_then(|it| property(it, "config"))
         .map(|it| it.get("value", values::text))
         .transpose()?;
-    let path = path.flatten().ok_or_else(|| {
-        switch.remark("only a HashLoginService with a config file is implemented")
-    })?;
+    let Some(path) = path.flatten() else {
+        return Ok(Realm::Unimplemented(switch.remark(
+            "only a HashLoginService with a config file is implemented, so the console stays closed",
+        )));
+    };
     let (source, mut users) = (Source::read(Path::new(&path))?, Vec::new());
     for user in source.properties()? {
         let mut fields = user.value.split(',').map(str::trim);
@@ -150,5 +173,5 @@ fn realm(root: Element<'_, '_>) -> Result<Option<Access>, Remark> {
                 .then(|| (user.key.clone(), password.to_owned())),
         );
     }
-    Ok(Some(Access::users(users, false)))
+    Ok(Realm::Users(Access::users(users, false)))
 }

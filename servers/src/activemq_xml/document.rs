@@ -17,9 +17,16 @@ pub(super) struct Document<'a> {
     root: Node,
     pub(super) placeholders: RefCell<Placeholders>,
     /// For each element that was visited, by its offset: the attributes and children asked for.
-    asked: RefCell<BTreeMap<usize, BTreeSet<&'static str>>>,
+    asked: RefCell<BTreeMap<usize, BTreeSet<(Part, &'static str)>>>,
     /// Elements that need no word about them or their content.
     dismissed: RefCell<BTreeSet<usize>>,
+}
+
+/// Spring takes `plugins="#bean"` for `<plugins>`, so asking for one must not excuse the other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Attribute,
+    Child,
 }
 
 #[derive(Clone, Copy)]
@@ -65,13 +72,13 @@ impl<'d, 'a> Element<'d, 'a> {
         self.node.offset
     }
 
-    fn ask(self, name: &'static str) {
+    fn ask(self, part: Part, name: &'static str) {
         self.document
             .asked
             .borrow_mut()
             .entry(self.offset())
             .or_default()
-            .insert(name);
+            .insert((part, name));
     }
 
     fn attribute(self, name: &str) -> Option<&'d Attribute> {
@@ -90,7 +97,7 @@ impl<'d, 'a> Element<'d, 'a> {
         let Some((name, rest)) = path.split_first() else {
             return vec![self];
         };
-        self.ask(name);
+        self.ask(Part::Child, name);
         self.children()
             .filter(|it| it.name() == *name)
             .flat_map(|it| it.all(rest))
@@ -130,7 +137,7 @@ impl<'d, 'a> Element<'d, 'a> {
 
     /// An attribute with its placeholders filled in, and its spaces and quotes as they are.
     pub(super) fn verbatim(self, name: &'static str) -> Result<Option<String>, Remark> {
-        self.ask(name);
+        self.ask(Part::Attribute, name);
         let expand = |it: &Attribute| self.document.placeholders.borrow().expand(&it.value);
         self.attribute(name)
             .map(expand)
@@ -188,13 +195,16 @@ impl<'d, 'a> Element<'d, 'a> {
                           setting: String,
                           remark: &dyn Fn(String) -> Remark,
                           named: &mut BTreeSet<String>| {
-            if let Some(meant) = asked
+            if let Some((_, meant)) = asked
                 .iter()
-                .find(|known| unimplemented::is_misspelling(name, known))
+                .find(|(_, known)| unimplemented::is_misspelling(name, known))
             {
-                return Err(remark(format!(
-                    "{setting} is not a setting; did you mean {meant}?"
-                )));
+                return Err(remark(match name == *meant {
+                    true => format!(
+                        "{setting} is read only in its other form, as an element or an attribute"
+                    ),
+                    false => format!("{setting} is not a setting; did you mean {meant}?"),
+                }));
             }
             let message = format!("{setting} is not implemented, and is ignored");
             warnings.extend(named.insert(setting).then(|| remark(message)));
@@ -204,7 +214,7 @@ impl<'d, 'a> Element<'d, 'a> {
             .node
             .attributes
             .iter()
-            .filter(|it| !asked.contains(&*it.name))
+            .filter(|it| !asked.contains(&(Part::Attribute, &*it.name)))
         {
             let (name, remark) = (&*attribute.name, |message| {
                 self.remark_on(&attribute.name, message)
@@ -215,7 +225,8 @@ impl<'d, 'a> Element<'d, 'a> {
         let children = self
             .children()
             .filter(|it| !self.document.dismissed.borrow().contains(&it.offset()));
-        let (known, unknown): (Vec<_>, Vec<_>) = children.partition(|it| asked.contains(it.name()));
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            children.partition(|it| asked.contains(&(Part::Child, it.name())));
         for child in unknown {
             for inner in child.descendants() {
                 unimplemented::check(inner.name()).map_err(|cause| inner.remark(cause))?;

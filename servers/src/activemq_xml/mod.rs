@@ -6,6 +6,7 @@
 mod console;
 mod document;
 mod placeholders;
+mod store;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -13,22 +14,17 @@ mod unimplemented;
 mod values;
 mod write;
 
-use std::{
-    io::ErrorKind,
-    net::{IpAddr, TcpListener},
-    path::Path,
-};
+use std::{io::ErrorKind, net::TcpListener, path::Path};
 
 use caplab_broker::{Access, Config, Connector, Limits, Protocol};
 use caplab_env::Address;
-use caplab_store::SyncMode;
 
 use self::{
     document::{Document, Element},
     placeholders::Placeholders,
-    values::{Uri, number},
+    values::number,
 };
-use crate::{Error, Loaded, Remark, Source, expand_home, serve::serve_until_stopped};
+use crate::{Error, Loaded, Remark, Source, serve::serve_until_stopped};
 
 /// An `activemq.xml` that has been read.
 #[derive(Debug)]
@@ -38,11 +34,14 @@ pub struct ActiveMqXml {
     pub config: Config,
     /// Each port that the file names, with its line and what it is for.
     ports: Vec<(Address, Remark)>,
+    /// Which ports are narrowed because the file names no interface, and how to widen them.
+    notices: Vec<String>,
 }
 
 #[derive(Default)]
 struct Reader {
     warnings: Vec<Remark>,
+    notices: Vec<String>,
     ports: Vec<(Address, Remark)>,
 }
 
@@ -63,10 +62,10 @@ impl ActiveMqXml {
         };
         let broker = broker.ok_or_else(|| root.remark("there is no <broker> element"))?;
         let mut reader = Reader::default();
-        let mut config = Config::new(reader.store(broker)?);
-        config.name = broker
-            .get("brokerName", values::text)?
-            .unwrap_or(config.name);
+        let name = broker.get("brokerName", values::text)?;
+        let name = name.unwrap_or_else(|| "localhost".into());
+        let mut config = Config::new(reader.store(broker, &name)?);
+        config.name = name;
         config.connectors = reader.connectors(broker)?;
         config.access = access(broker)?;
         read_limits(broker, &mut config.limits)?;
@@ -74,12 +73,17 @@ impl ActiveMqXml {
         reader.dismiss_spring(root, broker);
         let Reader {
             mut warnings,
+            notices,
             ports,
         } = reader;
         document.finish(&mut warnings)?;
         warnings.sort_by_key(|warning| warning.line);
         Ok(Loaded {
-            config: Self { config, ports },
+            config: Self {
+                config,
+                ports,
+                notices,
+            },
             warnings,
         })
     }
@@ -89,8 +93,12 @@ impl ActiveMqXml {
         let directory = self.config.store.directory.clone();
         serve_until_stopped(&directory, async |env, _| {
             self.check_ports()?;
+            self.notices.iter().for_each(|it| tracing::info!("{it}"));
             let outcome = caplab_broker::run(env, self.config).await;
-            outcome.map_err(|error| Error::Stopped(error.to_string()))
+            outcome.map_err(|error| match error {
+                caplab_broker::Error::Store(cause) => cause.into(),
+                other => Error::Stopped(other.to_string()),
+            })
         })
     }
 
@@ -119,79 +127,6 @@ impl ActiveMqXml {
 }
 
 impl Reader {
-    fn store(&mut self, broker: Element<'_, '_>) -> Result<caplab_store::Config, Remark> {
-        let Some(store) = broker.one(&["persistenceAdapter", "replicatedLevelDB"])? else {
-            let place = broker.one(&["persistenceAdapter"])?.unwrap_or(broker);
-            return Err(place.remark(
-                "the only store is <persistenceAdapter><replicatedLevelDB …/>; for a single broker give it \
-                 replicas=\"1\" and one coordinator",
-            ));
-        };
-        let data = broker
-            .get("dataDirectory", expand_home)?
-            .unwrap_or_else(|| "activemq-data".into());
-        let directory = store.get("directory", |text| expand_home(&values::text(text)?))?;
-        let bind = store.get("bind", |text| match values::uri(text)? {
-            Uri {
-                scheme, address, ..
-            } if scheme == "tcp" => Ok(address),
-            _ => Err("only tcp:// is implemented".into()),
-        })?;
-        let coordinators = store.get("zkAddress", values::coordinators)?;
-        let mut config = caplab_store::Config::new(
-            directory.unwrap_or_else(|| data.join("leveldb")),
-            bind.unwrap_or_else(|| Address::new("0.0.0.0", 61619)),
-            coordinators.unwrap_or_else(|| vec![Address::new("127.0.0.1", 2181)]),
-        );
-        config.replicas = store
-            .get("replicas", number(1..=255))?
-            .unwrap_or(config.replicas);
-        config.sync = store
-            .get("sync", values::sync)?
-            .unwrap_or(SyncMode::QuorumMem);
-        config.weight = store
-            .get("weight", number(0..=u32::MAX))?
-            .unwrap_or(config.weight);
-        config.hostname = store.get("hostname", values::text)?;
-        config.path = store.get("zkPath", values::text)?.unwrap_or(config.path);
-        config.security_token = store.verbatim("securityToken")?.unwrap_or_default();
-        config.coordinator_password = store.verbatim("zkPassword")?.filter(|it| !it.is_empty());
-        // The second is its spelling before ActiveMQ 5.11, which guides still copy.
-        let timeout = store
-            .get("zkSessionTimeout", values::timeout)?
-            .or(store.get("zkSessionTmeout", values::timeout)?);
-        config.session_timeout = timeout.unwrap_or(config.session_timeout);
-        let segment = store.get("logSize", values::size)?;
-        config.sizes.segment_bytes = segment.unwrap_or(config.sizes.segment_bytes);
-
-        let host = config.hostname.as_deref().unwrap_or(config.bind.host());
-        if config.replicas > 1 && host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
-            return Err(store.remark_on(
-                "hostname",
-                "set hostname to the name by which the other brokers reach this one",
-            ));
-        }
-        if !config.path.starts_with('/') {
-            return Err(store.remark_on("zkPath", "zkPath must start with /"));
-        }
-        self.warnings
-            .extend(risk(config.sync, config.replicas).map(|risk| {
-                let advice = "sync=\"quorum_disk\" loses none";
-                store.remark_on(
-                    "sync",
-                    format!(
-                        "sync is {}: acknowledged messages can be lost {risk}; {advice}",
-                        config.sync
-                    ),
-                )
-            }));
-        self.ports.push((
-            config.bind.clone(),
-            store.remark_on("bind", "the replication port"),
-        ));
-        Ok(config)
-    }
-
     fn connectors(&mut self, broker: Element<'_, '_>) -> Result<Vec<Connector>, Remark> {
         let mut connectors = Vec::new();
         for element in broker.all(&["transportConnectors", "transportConnector"]) {
@@ -273,18 +208,6 @@ impl Reader {
                 )));
             }
         }
-    }
-}
-
-/// When a mode loses what it has acknowledged, if ever.
-fn risk(sync: SyncMode, replicas: usize) -> Option<&'static str> {
-    match (
-        sync.slaves_needed(replicas) == replicas / 2,
-        sync.durable_copies(replicas) > replicas / 2,
-    ) {
-        (true, true) => None,
-        (true, false) => Some("if the hosts that hold them lose power"),
-        (false, _) => Some("in any failover"),
     }
 }
 

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use caplab_store::SyncMode;
+
 use super::*;
 
 const FILE: &str = r#"<beans xmlns="http://www.springframework.org/schema/beans">
@@ -87,7 +89,32 @@ fn each_mistake_is_named_with_its_line() {
         ("${name}", "${nobody.set.this}", 5, "no properties file"),
         ("${name}", "${loop}", 5, "refers to itself"),
         ("credentials.", "missing.", 3, "does not exist"),
-        ("replicatedLevelDB", "kahaDB", 6, "the only store"),
+        (
+            "replicatedLevelDB",
+            "jdbcPersistenceAdapter",
+            6,
+            "the only stores",
+        ),
+        ("<!-- more -->", "<replicatedLevelDB/>", 13, "belongs in"),
+        ("<!-- more -->", "<persistenceFactory/>", 13, "belongs in"),
+        (
+            "brokerName",
+            "persistenceAdapter=\"#a\" brokerName",
+            5,
+            "belongs in",
+        ),
+        (
+            "brokerName",
+            "plugins=\"#a\" brokerName",
+            5,
+            "would not run",
+        ),
+        (
+            "hostname=\"127.0.0.2\"/>",
+            "><securityToken>a</securityToken></replicatedLevelDB>",
+            8,
+            "other form",
+        ),
         ("nio:", "nio+ssl:", 11, "encrypted"),
         (
             "<!-- more -->",
@@ -145,8 +172,8 @@ fn what_is_ignored_or_risky_gets_one_warning() {
             "mqtt",
         ),
         (
-            " sync=\"quorum_disk\"",
-            "",
+            "quorum_disk",
+            "quorum_mem",
             "quorum_mem: acknowledged messages can be lost",
         ),
     ] {
@@ -155,6 +182,50 @@ fn what_is_ignored_or_risky_gets_one_warning() {
             matches!(&warnings[..], [only] if only.message.contains(named)),
             "{warnings:?}"
         );
+    }
+}
+
+#[test]
+fn what_is_left_out_is_safe() {
+    let read = |old, new| changed(old, new).unwrap();
+    let file = read(" sync=\"quorum_disk\"", "");
+    assert_eq!(file.config.config.store.sync, SyncMode::QuorumDisk);
+    assert_eq!(file.warnings, []);
+
+    let bind = "bind=\"tcp://127.0.0.1:0\"";
+    let port = |file: &ActiveMqXml| {
+        let store = &file.config.store;
+        let is_told = file.notices.iter().any(|it| it.contains("bind="));
+        (store.bind.to_string(), store.also_on_loopback, is_told)
+    };
+    let narrow = read(bind, "").config;
+    assert_eq!(port(&narrow), ("127.0.0.2:61619".into(), true, true));
+    let again = read_with(&ActiveMqXml::write(&narrow.config).unwrap(), &[]);
+    assert_eq!(port(&again.unwrap().config), port(&narrow));
+    let guarded = read(bind, "securityToken=\"a\"").config;
+    assert_eq!(port(&guarded), ("0.0.0.0:61619".into(), false, false));
+}
+
+#[test]
+fn kahadb_or_no_store_is_a_standalone_broker_unless_activemq_has_data_there() {
+    let data = tempfile::tempdir().unwrap();
+    let read = |adapter: &str| {
+        let text = format!(
+            r#"<broker brokerName="a b" dataDirectory="{0}">{1}<transportConnectors>
+            <transportConnector uri="tcp://127.0.0.1:1"/></transportConnectors></broker>"#,
+            data.path().display(),
+            adapter.replace("DATA", data.path().to_str().unwrap()),
+        );
+        read_with(&text, &[]).map(|it| it.config.config.store)
+    };
+    let named = "<persistenceAdapter><kahaDB directory=\"DATA/k\"/></persistenceAdapter>";
+    for (adapter, folder) in [("", "a_b/KahaDB"), (named, "k")] {
+        let store = read(adapter).unwrap();
+        assert!(store.is_standalone() && store.sync == SyncMode::QuorumDisk);
+        assert_eq!(store.directory, data.path().join(folder));
+        std::fs::create_dir_all(&store.directory).unwrap();
+        std::fs::write(store.directory.join("db-1.log"), "").unwrap();
+        assert!(read(adapter).unwrap_err().message.contains("KahaDB data"));
     }
 }
 
@@ -199,6 +270,8 @@ fn the_console_leaves_loopback_only_with_users() {
             .message
             .contains("only if there are users")
     );
+    let closed = read(&[port, &login.replace("Hash", "JAAS")].concat()).unwrap();
+    assert!(closed.config.config.console.is_none() && closed.warnings.len() == 1);
     assert!(
         read(&[port, login].concat())
             .unwrap()

@@ -1,5 +1,8 @@
 //! The settings that this broker lacks and must not run without.
 
+const MISPLACED_STORE: &str =
+    "messages would be kept elsewhere; the store belongs in <broker><persistenceAdapter>";
+
 /// Each name, with what ignoring it would do.
 const UNSAFE_TO_IGNORE: &[(&str, &str)] = &[
     (
@@ -18,6 +21,10 @@ const UNSAFE_TO_IGNORE: &[(&str, &str)] = &[
         "plugins",
         "its plugins would not run; list them in <broker><plugins>",
     ),
+    ("persistenceAdapter", MISPLACED_STORE),
+    ("persistenceFactory", MISPLACED_STORE),
+    ("replicatedLevelDB", MISPLACED_STORE),
+    ("kahaDB", MISPLACED_STORE),
     ("sslContext", "connections would not be encrypted"),
     (
         "networkConnector",

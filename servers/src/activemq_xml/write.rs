@@ -27,7 +27,10 @@ impl ActiveMqXml {
             ("directory", Some(directory.to_owned())),
             ("replicas", Some(store.replicas.to_string())),
             ("sync", Some(store.sync.to_string())),
-            ("bind", Some(format!("tcp://{}", store.bind))),
+            (
+                "bind",
+                (!store.also_on_loopback).then(|| format!("tcp://{}", store.bind)),
+            ),
             ("hostname", store.hostname.clone()),
             ("weight", Some(store.weight.to_string())),
             (
@@ -46,15 +49,17 @@ impl ActiveMqXml {
             Some(format!("\n        {name}=\"{}\"", escape(value?)))
         };
         let attributes: String = attributes.into_iter().filter_map(attribute).collect();
+        let adapter = match store.is_standalone() {
+            true => format!("<kahaDB directory=\"{}\"/>", escape(directory)),
+            false => format!("<replicatedLevelDB{attributes}/>"),
+        };
         let mut lines = vec![
             r#"<beans xmlns="http://www.springframework.org/schema/beans">"#.into(),
             format!(
                 r#"  <broker xmlns="http://activemq.apache.org/schema/core" brokerName="{}">"#,
                 escape(name)
             ),
-            format!(
-                "    <persistenceAdapter>\n      <replicatedLevelDB{attributes}/>\n    </persistenceAdapter>"
-            ),
+            format!("    <persistenceAdapter>\n      {adapter}\n    </persistenceAdapter>"),
             "    <transportConnectors>".into(),
         ];
         for connector in &config.connectors {

@@ -73,6 +73,8 @@ pub(crate) struct Told {
     pub(crate) stale_reads: u32,
     pub(crate) bodies_read: u32,
     pub(crate) idle: bool,
+    /// A store that starts only takes the cluster's mark out of its directory.
+    pub(crate) unmarking: bool,
 }
 
 /// While master: writes a unit, reads an old record and confirms its mastership, ten times a second.
@@ -81,6 +83,14 @@ async fn serve(
     config: Config,
     told: Rc<RefCell<Told>>,
 ) -> Result<(), caplab_store::Error> {
+    if told.borrow().unmarking {
+        let (disk, directory) = (env.disk(), &config.directory);
+        let names = disk.list(directory).await.unwrap();
+        let mark = names.iter().find(|it| it.starts_with("cluster-")).unwrap();
+        disk.remove(directory.join(mark)).await.unwrap();
+        disk.sync_directory(directory).await.unwrap();
+        return std::future::pending().await;
+    }
     let mut ledger = Ledger::default();
     let mut store = Store::open(&env, config, &mut ledger).await?;
     let (mut timer, mut next) = (env.timer(), env.now());
@@ -154,6 +164,20 @@ pub(crate) fn run(
     tune: impl Fn(usize, &mut Config) + Send + 'static,
     script: impl AsyncFnOnce(Cluster) + Send + 'static,
 ) -> Trace {
+    run_from_the_start(seed, hosts, tune, async |cluster| {
+        cluster.wait(5).await;
+        cluster.world.monitor().begin();
+        script(cluster).await;
+    })
+}
+
+/// Like [`run`], before the cluster has formed.
+pub(crate) fn run_from_the_start(
+    seed: u64,
+    hosts: usize,
+    tune: impl Fn(usize, &mut Config) + Send + 'static,
+    script: impl AsyncFnOnce(Cluster) + Send + 'static,
+) -> Trace {
     let mut options = Options::new(seed, Topology::new(hosts, &SERVICES));
     options.swarm = (seed > 0).then_some(seed);
     let (finished, trace) = simulate(options, move |world| async move {
@@ -178,10 +202,7 @@ pub(crate) fn run(
             });
         }
         let env = world.client(0);
-        let cluster = Cluster { world, env, told };
-        cluster.wait(5).await;
-        cluster.world.monitor().begin();
-        script(cluster).await;
+        script(Cluster { world, env, told }).await;
     });
     let incidents = [&trace.halt, &trace.second_leader, &trace.disagreement];
     let summaries: Vec<_> = incidents

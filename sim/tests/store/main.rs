@@ -2,6 +2,7 @@
 //! confirmed reads, and repairs that take an operator.
 
 mod cluster;
+mod identity;
 
 use std::{
     rc::Rc,

@@ -160,6 +160,10 @@ impl Data {
 }
 
 impl Application for Data {
+    fn kind(&self) -> &'static str {
+        "kv"
+    }
+
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
         // The master has the batch that the record was made from, with the reads between its writes.
         if let Some((_, caller, batch)) = self.waiting.pop_front_if(|(it, ..)| *it == index) {

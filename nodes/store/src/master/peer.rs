@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use caplab_env::{ConnectionId, Connections, Instant};
 
+use super::door::{Answer, Door};
 use crate::{
     ballot::{Ballot, Cast},
     feed::Feed,
-    message::{Breach, Card, Hello, PROTOCOL, TO_MASTER_LIMIT, ToMaster},
+    message::{Breach, Card, Hello, TO_MASTER_LIMIT, ToMaster, ToSlave},
     registry::Claim,
     store::Node,
 };
@@ -24,7 +25,7 @@ pub(super) enum Stage {
 
 pub(super) struct Peer {
     pub(super) link: ConnectionId,
-    /// Set once it has shown the security token.
+    /// Set once the door has let it in.
     pub(super) card: Option<Card>,
     pub(super) stage: Stage,
     pub(super) heard: Instant,
@@ -54,20 +55,29 @@ impl Peer {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Peers(Vec<Peer>);
+pub(super) struct Peers {
+    all: Vec<Peer>,
+    door: Door,
+}
 
 impl Peers {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            all: Vec::new(),
+            door: Door::new(now),
+        }
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Peer> {
-        self.0.iter()
+        self.all.iter()
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Peer> {
-        self.0.iter_mut()
+        self.all.iter_mut()
     }
 
     pub(super) fn accept(&mut self, link: ConnectionId, now: Instant) {
-        self.0.push(Peer {
+        self.all.push(Peer {
             link,
             card: None,
             stage: Stage::Promising,
@@ -79,17 +89,22 @@ impl Peers {
     }
 
     pub(super) fn forget(&mut self, link: ConnectionId) {
-        self.0.retain(|peer| peer.link != link);
+        self.all.retain(|peer| peer.link != link);
     }
 
     fn close_if(&mut self, hub: &mut Connections, doomed: impl FnMut(&mut Peer) -> bool) {
-        self.0
+        self.all
             .extract_if(.., doomed)
             .for_each(|peer| hub.close(peer.link));
     }
 
     /// Call this at each heartbeat.
     pub(super) fn drop_silent(&mut self, now: Instant, timeout: Duration, hub: &mut Connections) {
+        for peer in &self.all {
+            if let Some(card) = &peer.card {
+                self.door.saw(card.identity, peer.heard);
+            }
+        }
         self.close_if(hub, |peer| match &mut peer.stage {
             _ if now - peer.heard >= timeout => true,
             Stage::Fed(feed) if feed.is_waiting() => {
@@ -105,13 +120,19 @@ impl Peers {
         if count == 0 {
             return u64::MAX;
         }
-        let values = self.0.iter().map(&value);
+        let values = self.all.iter().map(&value);
         let reached = |goal: &u64| values.clone().filter(|it| it >= goal).count() >= count;
         values.clone().filter(reached).max().unwrap_or(0)
     }
 
-    pub(super) fn receive(&mut self, link: ConnectionId, claim: &Claim, node: &mut Node) {
-        if let Err(breach) = self.read(link, claim, node) {
+    pub(super) fn receive(
+        &mut self,
+        link: ConnectionId,
+        claim: &Claim,
+        serves: bool,
+        node: &mut Node,
+    ) {
+        if let Err(breach) = self.read(link, claim, serves, node) {
             if let Some(address) = node.hub.peer(link) {
                 tracing::warn!("dropped the replication link from {address}: {breach}");
             }
@@ -119,14 +140,32 @@ impl Peers {
         }
     }
 
-    fn read(&mut self, link: ConnectionId, claim: &Claim, node: &mut Node) -> Result<(), Breach> {
+    fn read(
+        &mut self,
+        link: ConnectionId,
+        claim: &Claim,
+        serves: bool,
+        node: &mut Node,
+    ) -> Result<(), Breach> {
         while let Some(message) = node.hub.receive_frame(link, TO_MASTER_LIMIT)? {
-            let Some(peer) = self.0.iter_mut().find(|peer| peer.link == link) else {
+            let Some(peer) = self.all.iter_mut().find(|peer| peer.link == link) else {
                 break;
             };
             peer.heard = node.env.now();
             match (message, &mut peer.stage, peer.card.is_some()) {
-                (ToMaster::Hello(hello), _, false) => self.greet(link, *hello, claim, node)?,
+                (ToMaster::Hello(hello), _, false) => match self.answer(link, &hello, serves, node)
+                {
+                    Answer::Welcome => self.greet(link, *hello, claim, node),
+                    _ => self.close_if(&mut node.hub, |peer| peer.link == link),
+                },
+                (ToMaster::Knock(hello), _, false) => {
+                    if let Answer::Refusal(cause) = self.answer(link, &hello, serves, node) {
+                        node.hub
+                            .send_frame(link, "refusal", &ToSlave::Refusal(cause));
+                    }
+                    node.hub.close_after_flush(link);
+                    self.forget(link);
+                }
                 (ToMaster::Ballot(ballot), Stage::Promising, true) => {
                     peer.stage = Stage::Voted(ballot);
                 }
@@ -142,50 +181,48 @@ impl Peers {
         Ok(())
     }
 
-    fn greet(
+    fn answer(
         &mut self,
         link: ConnectionId,
-        hello: Hello,
-        claim: &Claim,
+        hello: &Hello,
+        serves: bool,
         node: &mut Node,
-    ) -> Result<(), Breach> {
-        let identity = hello.card.identity;
-        if !same_secret(&hello.security_token, &node.config.security_token) {
-            return Err(Breach::Rule("its security token differs"));
-        } else if hello.protocol != PROTOCOL {
-            return Err(Breach::Rule("it runs a release with another protocol"));
-        } else if hello.replicas != node.config.replicas {
-            return Err(Breach::Rule("it is set to another number of replicas"));
-        } else if identity == node.card.identity {
-            return Err(Breach::Rule("it has this replica's own hostname and port"));
+    ) -> Answer {
+        // One that has lost its place must not count beside its successor.
+        if let Some(cluster) = node.election.cluster() {
+            let is_out = |peer: &mut Peer| {
+                peer.card
+                    .as_ref()
+                    .is_some_and(|it| !cluster.has(it.identity))
+            };
+            self.close_if(&mut node.hub, is_out);
         }
+        let cards = self.iter().filter_map(|peer| peer.card.as_ref());
+        let present: Vec<_> = cards.map(|card| card.identity).collect();
+        let answer = self.door.answer(hello, &present, serves, node);
+        if let (Answer::Refusal(cause), Some(address)) = (&answer, node.hub.peer(link))
+            && node.warned.is_news(hello.card.identity, cause)
+        {
+            let (name, host) = (&hello.card.name, address.host());
+            tracing::warn!("turned away the replica {name:?} from {host}: {cause}");
+        }
+        answer
+    }
+
+    fn greet(&mut self, link: ConnectionId, hello: Hello, claim: &Claim, node: &mut Node) {
         if (hello.epoch, hello.claim) != (claim.epoch, claim.token) {
             if hello.epoch > claim.epoch {
                 node.resign(None, hello.epoch);
             }
-            self.close_if(&mut node.hub, |peer| peer.link == link);
-            return Ok(());
+            return self.close_if(&mut node.hub, |peer| peer.link == link);
         }
         // Its earlier connection may linger, and must not count as a second replica.
+        let identity = hello.card.identity;
         let same = |peer: &mut Peer| peer.card.as_ref().is_some_and(|it| it.identity == identity);
         self.close_if(&mut node.hub, same);
-        if self.iter().filter(|peer| peer.card.is_some()).count() + 1 >= node.config.replicas {
-            return Err(Breach::Rule(
-                "there are more replicas than the setting says",
-            ));
-        }
+        self.door.saw(identity, node.env.now());
         if let Some(peer) = self.iter_mut().find(|peer| peer.link == link) {
             peer.card = Some(hello.card);
         }
-        Ok(())
     }
-}
-
-/// Takes the same time wherever the two differ.
-fn same_secret(one: &str, other: &str) -> bool {
-    let difference = one
-        .bytes()
-        .zip(other.bytes())
-        .fold(0, |all, (a, b)| all | (a ^ b));
-    one.len() == other.len() && std::hint::black_box(difference) == 0
 }

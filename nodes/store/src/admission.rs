@@ -1,0 +1,108 @@
+//! Whether a directory may join the cluster at the coordinator's path. It is decided before
+//! anything in the directory is changed.
+//!
+//! Epochs compare within one cluster only, so each directory is marked with its cluster's identity
+//! and the registry holds the same. A registry that has none takes it from a quorum, and never from
+//! whoever comes first, who may be a stranger. Empty directories draw a new one.
+//!
+//! An empty directory has no mark to go by. It joins at a member's address. At any other it takes
+//! a free place, or asks the master for that of a member that is absent.
+
+mod refusal;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::{future::poll_fn, time::Duration};
+
+use caplab_env::{Env, frame::Framed};
+use caplab_journal::identity::ClusterId;
+
+use self::refusal::{Cause, Refusal};
+pub(crate) use self::rules::{Applicant, Origin, Step, Unmarked};
+use crate::{
+    Config, Error,
+    instruments::TURNED_AWAY,
+    message::{Card, Hello, TO_MASTER_LIMIT, ToMaster, ToSlave},
+    registry::Claim,
+    session::{Session, Write},
+};
+
+/// Waits until the registry has decided about `own`, and gives the cluster that it may join.
+pub(crate) async fn admit(
+    env: &Env,
+    config: &Config,
+    card: &Card,
+    own: &Applicant,
+    session: &mut Session,
+) -> Result<ClusterId, Error> {
+    let timeout = config.session_timeout;
+    let (mut timer, mut report_at, mut reported) = (env.timer(), env.now() + timeout, "");
+    let mut knock_after = env.now();
+    let refusal = loop {
+        let mut awaited = "the coordinator";
+        let is_current = session.refresh().is_ok();
+        if let Some(view) = session.view().filter(|_| is_current) {
+            let claim = view.claim.as_ref();
+            let is_doubled = own.origin == Origin::Empty
+                && claim.is_some_and(|it| it.card.identity == card.identity);
+            match view.registry.judge(own) {
+                Step::Refuse(refusal) => {
+                    if let Some(claim) = claim {
+                        // Only so that the master can warn of it. The token is not a stranger's to see.
+                        let hello = Hello::new(config, card, refusal.own(), claim);
+                        knock(env, claim, hello.without_token(), timeout / 4).await;
+                    }
+                    break refusal;
+                }
+                // The claim ends with its session, unless another live server has this address.
+                _ if is_doubled => awaited = "the server that holds the claim under this address",
+                Step::Enter(cluster) => return Ok(cluster),
+                Step::Write(changed) => session.write(Write::Registry(changed)),
+                Step::Apply => match view.registry.applying(own, Some(ClusterId::random(env))) {
+                    Some(changed) => session.write(Write::Registry(changed)),
+                    None => awaited = view.registry.awaited(),
+                },
+                Step::AskMaster(cluster) => {
+                    awaited = "a master, which alone admits an empty directory at a new address";
+                    if let Some(claim) = claim.filter(|_| env.now() >= knock_after) {
+                        let hello = Hello::new(config, card, Some(cluster), claim);
+                        if let Some(cause) = knock(env, claim, hello, timeout / 4).await {
+                            let cause = Cause::Master(cause);
+                            break Refusal { cluster, cause };
+                        }
+                        knock_after = env.now() + timeout / 4;
+                    }
+                }
+            }
+        }
+        let wake = env.now() + timeout / 4;
+        let news = poll_fn(|context| match timer.poll_until(context, wake).is_ready() {
+            true => std::task::Poll::Ready(None),
+            false => session.poll(context).map(Some),
+        });
+        // Only after a lull, since the steps between two reads are not worth a word.
+        if news.await.transpose()?.is_none() && env.now() >= report_at && awaited != reported {
+            tracing::warn!("{}: waiting for {awaited}", config.path);
+            (report_at, reported) = (env.now() + timeout, awaited);
+        }
+    };
+    env.instruments().probe(&TURNED_AWAY);
+    session.close().await;
+    Err(refusal.error(config))
+}
+
+/// Presents a replica to the holder of `claim`, and gives the cause if that refuses it.
+async fn knock(env: &Env, claim: &Claim, hello: Hello, patience: Duration) -> Option<String> {
+    let exchange = async {
+        let stream = env.connect(&claim.card.address).await?;
+        let mut link = Framed::new(stream, TO_MASTER_LIMIT);
+        link.send("knock", &ToMaster::Knock(Box::new(hello)))
+            .await?;
+        link.receive().await
+    };
+    match env.timeout(patience, exchange).await {
+        Ok(Ok(ToSlave::Refusal(cause))) => Some(cause),
+        _ => None,
+    }
+}

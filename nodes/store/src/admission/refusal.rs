@@ -1,0 +1,78 @@
+//! Why a directory is turned away, in words for its operator.
+
+use caplab_journal::identity::{ClusterId, Stranger};
+
+use crate::{Config, Error};
+
+const SETTINGS: &str = "its coordinators and its path there (zkAddress and zkPath)";
+
+pub(crate) struct Refusal {
+    /// The cluster that has the path.
+    pub(super) cluster: ClusterId,
+    pub(super) cause: Cause,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The directory is this one's.
+    OtherCluster(ClusterId),
+    /// It has no mark, and nothing else ties it to the cluster.
+    Unproven,
+    /// The cluster's application is of this kind.
+    OtherKind(String),
+    /// The cluster has this many replicas.
+    OtherSize(usize),
+    /// The cluster's members share this name.
+    OtherGroup(String),
+    /// The cluster's only replica is at another address.
+    Taken,
+    /// What the master said.
+    Master(String),
+}
+
+impl Refusal {
+    /// The directory's cluster, if it has one.
+    pub(super) fn own(&self) -> Option<ClusterId> {
+        match self.cause {
+            Cause::OtherCluster(own) => Some(own),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn error(self, config: &Config) -> Error {
+        let (path, met, directory) = (&config.path, self.cluster, config.directory.clone());
+        let cause = match self.cause {
+            Cause::OtherCluster(own) => {
+                return Error::Stranger(Stranger {
+                    directory,
+                    own,
+                    met,
+                    witness: format!("the coordinator's path {path} belongs"),
+                    settings: SETTINGS,
+                });
+            }
+            Cause::Unproven => {
+                return Error::Unwelcome(format!(
+                    "{} holds data but names no cluster, and nothing shows that it belongs to \
+                     cluster {met}, which has the coordinator's path {path}. Nothing was changed. \
+                     Give this server its own directory back, or correct {SETTINGS}; to join \
+                     cluster {met}, start it with an empty directory. If you are sure that the \
+                     directory is that cluster's, create the empty file cluster-{met} in it",
+                    directory.display()
+                ));
+            }
+            Cause::OtherKind(kind) => format!("it is a cluster of {kind} servers"),
+            Cause::OtherSize(replicas) => {
+                format!("it has {replicas} replicas, not {}", config.replicas)
+            }
+            Cause::OtherGroup(name) => format!("its servers all have another name, {name:?}"),
+            Cause::Taken => "its only replica has another address or directory".into(),
+            Cause::Master(cause) => format!("its master refuses this server: {cause}"),
+        };
+        Error::Unwelcome(format!(
+            "{} cannot join cluster {met}, which has the coordinator's path {path}: {cause}. \
+             Nothing was changed. A cluster of its own needs a path of its own (zkPath)",
+            directory.display()
+        ))
+    }
+}
