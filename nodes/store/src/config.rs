@@ -20,7 +20,7 @@ const MAX_TEXT_BYTES: usize = 1024;
 ///
 /// "In memory" means handed to the operating system, which outlasts a crash of the process but
 /// not a power loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SyncMode {
     /// In the master's memory.
@@ -34,6 +34,7 @@ pub enum SyncMode {
     /// The same as `RemoteMem`.
     QuorumMem,
     /// On the disks of the master and of `replicas / 2` slaves.
+    #[default]
     QuorumDisk,
 }
 
@@ -207,7 +208,7 @@ impl Config {
             name: None,
             group: None,
             replicas: 3,
-            sync: SyncMode::QuorumDisk,
+            sync: SyncMode::default(),
             weight: 1,
             security_token: String::new(),
             coordinators,

@@ -32,7 +32,7 @@ impl Store {
         let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
         let timeouts = Duration::from_millis(10)..=Duration::from_secs(600);
         Ok(Self {
-            sync: table.choice("sync", SyncMode::QuorumDisk, modes)?,
+            sync: table.choice("sync", SyncMode::default(), modes)?,
             session_timeout: table.duration("session_timeout", Duration::from_secs(4), timeouts)?,
             hosts: top.hosts()?,
         })

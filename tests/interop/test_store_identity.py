@@ -1,0 +1,234 @@
+"""A broker that meets another cluster stops untouched, and that cluster goes on."""
+
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from brokers import Broker, Cluster, listens
+from ensemble import Ensemble, connected
+from stomp_client import Client
+from support import CAPLABD, HERE, LOOPBACK, PATIENCE, Process, free_ports, wait_for
+from test_redis import Cluster as KvCluster
+from test_redis import redis
+
+FIXTURES = HERE / "fixtures" / "format-1"
+ORDERS = [f"order {number}" for number in range(10)]
+
+
+class Replica(Broker):
+    """One of three brokers at `path`, or at a path that is named after its parent folder."""
+
+    def __init__(self, home, coordinators, path=None, replicas=3):
+        super().__init__(home, coordinators, replicas)
+        self.config, self.data = home / "activemq.xml", home / "data"
+        if path:
+            self.edit(f'zkPath="/{home.parent.name}"', f'zkPath="{path}"')
+
+    def edit(self, old, new):
+        text = self.config.read_text()
+        assert old in text
+        self.config.write_text(text.replace(old, new))
+
+    def start(self):
+        self.log.unlink(missing_ok=True)
+        super().start()
+
+    def stop(self):
+        self.child.terminate()
+        assert self.child.wait(PATIENCE) == 0
+
+    def cluster(self):
+        (mark,) = self.data.glob("cluster-*")
+        return mark.name.removeprefix("cluster-")
+
+    def has_joined(self):
+        roles = self.log.read_text().rpartition("role: now ")[2]
+        return roles.startswith(("follower", "leader"))
+
+
+def contents(directory):
+    return {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")}
+
+
+def refusal(server, data):
+    """Starts a server that must stop with status 2 and change nothing, and gives its last words."""
+    before = contents(data)
+    server.start()
+    assert server.child.wait(PATIENCE) == 2, server.log.read_text()
+    assert contents(data) == before
+    return server.log.read_text().splitlines()[-1]
+
+
+def master(brokers):
+    return wait_for(lambda: [it for it in brokers if listens(it.stomp)], "a master")[0]
+
+
+def waiting(address):
+    """The orders that a broker has, which stay there."""
+    with Client(address) as client:
+        client.subscribe("/queue/orders", ack="client")
+        last = os.urandom(8).hex()
+        client.send("/queue/orders", last)
+        return [it.body for it in client.until(last) if it.body.startswith("order")]
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def coordinator(tmp_path_factory):
+    with Ensemble(tmp_path_factory.mktemp("coordinator"), size=1) as ensemble:
+        yield ensemble.hosts
+
+
+@pytest.fixture
+def brokers(tmp_path, coordinator, stack):
+    """Three brokers that hold the orders."""
+    brokers = [stack.enter_context(Replica(tmp_path / name, coordinator)) for name in "abc"]
+    with Client(master(brokers).stomp) as client:
+        client.send("/queue/orders", *ORDERS)
+    wait_for(lambda: all(it.has_joined() for it in brokers), "every broker to join")
+    return brokers
+
+
+@pytest.fixture
+def stranger(tmp_path, coordinator, stack):
+    """A stopped broker of a cluster that has had more elections, set to the path of `brokers`."""
+    path = f"/other-{tmp_path.name}"
+    pair = [stack.enter_context(Replica(tmp_path / name, coordinator, path)) for name in "xy"]
+    for _ in range(4):
+        leader = master(pair)
+        leader.stop()
+        leader.start()
+    master(pair)
+    for broker in pair:
+        broker.stop()
+    pair[0].edit(path, f"/{tmp_path.name}")
+    return pair[0]
+
+
+def test_a_broker_of_another_cluster_deposes_nobody(brokers, stranger):
+    leader = master(brokers)
+    for _ in range(2):
+        words = refusal(stranger, stranger.data)
+    assert all(word in words for word in (stranger.cluster(), leader.cluster(), "zkAddress"))
+    assert waiting(leader.stomp) == ORDERS
+    assert leader.log.read_text().count(stranger.cluster()) == 1
+
+    slave = next(it for it in brokers if it is not leader)
+    slave.stop()
+    shutil.rmtree(slave.data)
+    shutil.copytree(stranger.data, slave.data)
+    assert leader.cluster() in refusal(slave, slave.data)
+    shutil.rmtree(slave.data)
+    slave.start()
+    wait_for(slave.has_joined, "the emptied broker to join")
+    leader.stop()
+    assert waiting(master(brokers).stomp) == ORDERS
+
+
+def test_a_stranger_that_comes_first_to_an_emptied_coordinator(brokers, stranger, tmp_path, stack):
+    ensemble = stack.enter_context(Ensemble(tmp_path, size=1))
+    for broker in brokers:
+        broker.stop()
+    for broker in [stranger, *brokers]:
+        old = broker.config.read_text().split('zkAddress="')[1].split('"')[0]
+        broker.edit(old, ensemble.hosts)
+    before = contents(stranger.data)
+    stranger.start()
+    with connected(ensemble.hosts) as client:
+        wait_for(lambda: client.exists(f"/{tmp_path.name}/registry"), "the stranger to come")
+    for broker in brokers:
+        broker.start()
+    assert stranger.child.wait(PATIENCE) == 2
+    assert contents(stranger.data) == before
+    assert waiting(master(brokers).stomp) == ORDERS
+
+
+def test_a_second_cluster_with_empty_directories_on_one_path(brokers, coordinator, tmp_path, stack):
+    def newcomer(name, **settings):
+        broker = Replica(tmp_path / name, coordinator, **settings)
+        stack.callback(broker.kill)
+        return broker
+
+    surplus, single, named = newcomer("d"), newcomer("e", replicas=1), newcomer("f")
+    named.edit("useJmx", 'brokerName="billing" useJmx')
+    assert "all 3 replicas are there" in refusal(surplus, surplus.data)
+    assert "3 replicas, not 1" in refusal(single, single.data)
+    assert "another name" in refusal(named, named.data)
+
+    listen, bind = free_ports(2)
+    (tmp_path / "kv.toml").write_text(
+        f'directory = "kv"\nlisten = "{LOOPBACK}:{listen}"\nbind = "{LOOPBACK}:{bind}"\n'
+        f'[store]\ncoordinators = ["{coordinator}"]\npath = "/{tmp_path.name}"\n'
+    )
+    kv = Process([CAPLABD, "kv", "--config", tmp_path / "kv.toml"], tmp_path / "kv.log")
+    stack.callback(kv.kill)
+    assert "cluster of broker servers" in refusal(kv, tmp_path / "kv")
+    assert waiting(master(brokers).stomp) == ORDERS
+
+
+def test_a_new_machine_takes_the_place_and_the_vote_of_an_absent_one(
+    brokers, coordinator, tmp_path, stack
+):
+    leader = master(brokers)
+    gone, other = (it for it in brokers if it is not leader)
+    gone.stop()
+    successor = stack.enter_context(Replica(tmp_path / "d", coordinator))
+    wait_for(successor.has_joined, "the new broker to catch up")
+    other.stop()
+    with Client(leader.stomp) as client:
+        client.send("/queue/orders", "order late")
+    leader.stop()
+    successor.stop()
+    # These two lack the last order, and would be a quorum if both still had a vote.
+    for broker in (gone, other):
+        broker.start()
+    wait_for(lambda: "has this one's place" in gone.log.read_text(), "the old broker to give way")
+    successor.start()
+    assert waiting(master([*brokers, successor]).stomp) == [*ORDERS, "order late"]
+
+
+def test_brokers_of_the_last_release_open_whole_and_refuse_its_strangers(tmp_path):
+    shutil.copytree(FIXTURES / "broker" / "cluster", tmp_path, dirs_exist_ok=True)
+    with Cluster(tmp_path) as cluster:
+        leader = cluster.master()
+        assert waiting(leader.listen["stomp"]) == ORDERS
+        marks = [it.name for it in tmp_path.glob("broker-*/data/cluster-*")]
+        assert marks == 3 * marks[:1]
+
+        slave = next(it for it in cluster.brokers if it is not leader)
+        slave.kill()
+        data = tmp_path / slave.name / "data"
+        shutil.rmtree(data)
+        shutil.copytree(FIXTURES / "broker" / "stranger", data)
+        assert marks[0] in refusal(slave, data)
+        assert waiting(cluster.master().listen["stomp"]) == ORDERS
+
+
+def test_key_value_servers_of_the_last_release_open_whole(tmp_path):
+    shutil.copytree(FIXTURES / "kv-primary", tmp_path, dirs_exist_ok=True)
+    with KvCluster(tmp_path, "primary") as cluster:
+        port = cluster.ports[0]
+        assert [redis(port, "get", f"key-{number}") for number in range(10)] == ORDERS
+        assert len({it.name for it in tmp_path.glob("kv-*/data/cluster-*")}) == 1
+
+        leader = cluster.leader_or_first()
+        follower = next(server for port, server in cluster.servers.items() if port != leader)
+        follower.kill()
+        data = tmp_path / follower.name / "data"
+        next(data.glob("cluster-*")).rename(data / "cluster-00000000000000ff")
+        assert "cluster 00000000000000ff" in refusal(follower, data)
+
+
+def test_a_broker_that_waits_for_its_coordinator_says_so_and_stops_when_told(tmp_path):
+    broker = Replica(tmp_path / "a", f"{LOOPBACK}:{free_ports(1)[0]}")
+    broker.edit('"10s"', '"100ms"')
+    with broker:
+        wait_for(lambda: "waiting for the coordinator" in broker.log.read_text(), "its warning")
+        broker.stop()
