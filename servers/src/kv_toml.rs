@@ -159,7 +159,7 @@ impl KvToml {
                         "listen",
                         Port::write(&config.listen, config.also_on_loopback),
                     ),
-                    ("bind", text(&store.bind)),
+                    ("bind", Port::write(&store.bind, store.also_on_loopback)),
                     ("max_clients", number(config.max_clients)),
                     ("reads", name(Reads::NAMES, config.reads)),
                     ("store", inner.into()),
@@ -204,6 +204,9 @@ impl KvToml {
             Self::Primary(config) => {
                 let directory = config.store.directory.clone();
                 announce("listen", &config.listen, config.also_on_loopback);
+                if !config.store.is_standalone() {
+                    announce("bind", &config.store.bind, config.store.also_on_loopback);
+                }
                 // The node catches the signal itself, as it does in a simulation.
                 serve_until_stopped(&directory, async |env, _| {
                     let outcome = primary::run(env, config).await;
@@ -244,8 +247,9 @@ impl Reader<'_> {
         let coordinators = coordinators.unwrap_or_else(|| vec![loopback(COORDINATOR_PORT)]);
         let hostname = table.hostname.as_deref();
         let bind = file.bind.clone().unwrap_or(Port::Number(PEER_PORT));
-        let (bind, _) = bind.place(hostname);
+        let (bind, also_on_loopback) = bind.place(hostname);
         let mut store = caplab_store::Config::new(directory, bind, coordinators);
+        store.also_on_loopback = also_on_loopback;
         let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
         store.sync = self.choice(&table.sync, "sync", store.sync, modes)?;
         store.session_timeout = self.duration(&table.session_timeout, Duration::from_secs(4))?;

@@ -1,8 +1,12 @@
 """A broker that meets another cluster stops untouched, and that cluster goes on."""
 
 import os
+import re
 import shutil
+import socket
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +63,13 @@ def refusal(server, data):
     assert server.child.wait(PATIENCE) == 2, server.log.read_text()
     assert contents(data) == before
     return server.log.read_text().splitlines()[-1]
+
+
+def interfaces(server, port):
+    """The IPv4 addresses at which the kernel listens on `port`."""
+    rows = map(str.split, Path(f"/proc/{server.pid}/net/tcp").read_text().splitlines())
+    hosts = [row[1][:8] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
+    return {socket.inet_ntoa(int(host, 16).to_bytes(4, sys.byteorder)) for host in hosts}
 
 
 def master(brokers):
@@ -226,9 +237,20 @@ def test_key_value_servers_of_the_last_release_open_whole(tmp_path):
         assert "cluster 00000000000000ff" in refusal(follower, data)
 
 
-def test_a_broker_that_waits_for_its_coordinator_says_so_and_stops_when_told(tmp_path):
-    broker = Replica(tmp_path / "a", f"{LOOPBACK}:{free_ports(1)[0]}")
+def test_a_broker_that_waits_for_its_coordinator_says_so_and_stops_when_told(tmp_path, stack):
+    silent = stack.enter_context(socket.create_server((LOOPBACK, 0)))
+    broker = Replica(tmp_path / "a", f"{LOOPBACK}:{silent.getsockname()[1]}")
     broker.edit('"10s"', '"100ms"')
     with broker:
         wait_for(lambda: "waiting for the coordinator" in broker.log.read_text(), "its warning")
         broker.stop()
+
+
+def test_a_replication_port_that_the_file_does_not_name_stays_narrow(coordinator, tmp_path):
+    broker = Replica(tmp_path / "a", coordinator, replicas=1)
+    bind = re.search('bind="[^"]*"', broker.config.read_text())[0]
+    broker.edit(bind, 'hostname="127.0.0.77"')
+    with broker:
+        broker.await_service()
+        assert interfaces(broker, 61619) == {"127.0.0.77", LOOPBACK}
+    assert 'bind="tcp://0.0.0.0:61619"' in broker.log.read_text()
