@@ -199,6 +199,7 @@ def test_a_server_that_missed_the_migration_makes_a_majority_afterwards(released
     first, second, third = released
     released.start(first, second)
     released.kill()
+    assert first.cluster() and not third.cluster()
     released.start(first, third)
     assert first.cluster() == second.cluster() == third.cluster()
     assert_holds([first, third], "/kept", 30)

@@ -74,8 +74,7 @@ pub async fn read(env: &Env, directory: impl AsRef<Path>) -> Result<Option<Clust
         });
     }
     // A process that crashed before its directory sync left a mark that a power loss could undo.
-    let synced = env.disk().sync_directory(directory).await;
-    synced.map_err(&failed)?;
+    sync(env, directory).await?;
     Ok(marks.first().copied())
 }
 
@@ -87,22 +86,24 @@ pub async fn write(
     directory: impl AsRef<Path>,
     cluster: ClusterId,
 ) -> Result<(), Error> {
-    let (disk, directory) = (env.disk(), directory.as_ref());
-    let failed = Error::at(directory);
-    let mark = directory.join(format!("{PREFIX}{cluster}"));
-    disk.create(mark).await.map_err(&failed)?;
-    disk.sync_directory(directory).await.map_err(&failed)
+    let directory = directory.as_ref();
+    let created = env.disk().create(mark(directory, cluster)).await;
+    created.map_err(Error::at(directory))?;
+    sync(env, directory).await
 }
 
 /// Durably takes `cluster`'s mark off `directory`.
-pub async fn remove(
-    env: &Env,
-    directory: impl AsRef<Path>,
-    cluster: ClusterId,
-) -> Result<(), Error> {
-    let (disk, directory) = (env.disk(), directory.as_ref());
-    let failed = Error::at(directory);
-    let mark = directory.join(format!("{PREFIX}{cluster}"));
-    disk.remove(mark).await.map_err(&failed)?;
-    disk.sync_directory(directory).await.map_err(&failed)
+pub async fn remove(env: &Env, directory: &Path, cluster: ClusterId) -> Result<(), Error> {
+    let removed = env.disk().remove(mark(directory, cluster)).await;
+    removed.map_err(Error::at(directory))?;
+    sync(env, directory).await
+}
+
+fn mark(directory: &Path, cluster: ClusterId) -> PathBuf {
+    directory.join(format!("{PREFIX}{cluster}"))
+}
+
+async fn sync(env: &Env, directory: &Path) -> Result<(), Error> {
+    let synced = env.disk().sync_directory(directory).await;
+    synced.map_err(Error::at(directory))
 }
