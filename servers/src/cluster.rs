@@ -355,12 +355,12 @@ impl Cluster {
         let listen = self.address(host, Port::Stream);
         let mut config =
             caplab_stream::Config::new(host.into(), data, listen, coordinators.collect());
-        config.replicas = self.hosts.min(3).into();
-        config.min_insync = config.replicas / 2 + 1;
+        // Named, so that no topic is made before its brokers are there.
+        config.groups.replicas = self.hosts.min(3).into();
+        config.replicas = Some(config.groups.replicas);
         if self.analytics.is_some() {
             config.partitions = self.hosts.into();
         }
-        config.groups.replicas = config.replicas;
         // Short, but not zero: kafka-python can hang if its first join ends before it has metadata.
         config.groups.initial_delay = Duration::from_millis(500);
         ServerProperties::write(&config)

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use caplab_env::Address;
+use caplab_env::{Address, Env};
 
 use crate::Error;
 
@@ -10,15 +10,44 @@ use crate::Error;
 pub const MAX_PARTITIONS: usize = 4_000;
 /// The longest request, and so the longest batch.
 pub const MAX_REQUEST_BYTES: usize = 256 << 20;
+/// How many replicas a topic gets where nobody says, if there are so many brokers.
+pub(crate) const USUAL_REPLICAS: usize = 3;
 
 /// When a replica counts a batch as stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Flush {
-    /// Once the operating system has it, which outlasts a crash but not a power loss.
+    /// Once the operating system has it, which outlasts a crash but not a power loss. This is
+    /// what Kafka does: `log.flush.interval.messages=9223372036854775807`.
     Os,
     /// Once it is synced: `log.flush.interval.messages=1`.
     EveryBatch,
+}
+
+/// A port. A client is told the brokers' addresses under the name of the listener that it came by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listener {
+    /// Such as `PLAINTEXT`.
+    pub name: String,
+    /// Its entry in `listeners`.
+    pub listen: Address,
+    /// Whether the port takes connections on 127.0.0.1 as well.
+    pub also_on_loopback: bool,
+    /// Its entry in `advertised.listeners`. By default the address that is listened on.
+    pub advertised: Option<Address>,
+}
+
+impl Listener {
+    /// A listener that advertises the address that it listens on.
+    pub fn new(name: impl Into<String>, listen: Address) -> Self {
+        Self {
+            name: name.into(),
+            listen,
+            also_on_loopback: false,
+            advertised: None,
+        }
+    }
 }
 
 /// One broker's settings.
@@ -29,10 +58,8 @@ pub struct Config {
     pub id: i32,
     /// `log.dirs`.
     pub directory: PathBuf,
-    /// `listeners`: the one port, for clients and for other brokers.
-    pub listen: Address,
-    /// `advertised.listeners`. By default the address that is listened on.
-    pub advertised: Option<Address>,
+    /// `listeners`. Other brokers use the first: `inter.broker.listener.name`.
+    pub listeners: Vec<Listener>,
     /// The servers of `zookeeper.connect`.
     pub coordinators: Vec<Address>,
     /// Which of them to try first; by default a random one.
@@ -43,8 +70,9 @@ pub struct Config {
     pub session_timeout: Duration,
     /// `replica.lag.time.max.ms`: how long a follower that is behind stays in sync.
     pub replica_lag: Duration,
-    /// `min.insync.replicas`. A partition with fewer replicas needs them all.
-    pub min_insync: usize,
+    /// `min.insync.replicas`. A partition with fewer replicas needs them all. `None` is a majority
+    /// of each partition's replicas.
+    pub min_insync: Option<usize>,
     /// `unclean.leader.election.enable`: whether a replica that may lack committed records leads
     /// when no other can.
     pub unclean_election: bool,
@@ -63,8 +91,9 @@ pub struct Config {
     pub delete_topics: bool,
     /// `num.partitions`.
     pub partitions: usize,
-    /// `default.replication.factor`.
-    pub replicas: usize,
+    /// `default.replication.factor`. `None` is three, or all the brokers if they are fewer; such a
+    /// topic gains replicas as brokers join.
+    pub replicas: Option<usize>,
     /// `log.retention.ms`; `None` keeps records for ever.
     pub retention_time: Option<Duration>,
     /// `log.retention.bytes`, for each partition.
@@ -77,9 +106,6 @@ pub struct Config {
     pub max_request_bytes: usize,
     /// `max.connections`.
     pub max_connections: usize,
-    /// How many files and sockets the process may have open. Connections and the replicas that it
-    /// is given are kept within that.
-    pub open_files: Option<usize>,
     /// `connections.max.idle.ms`.
     pub idle_timeout: Duration,
     /// The settings of consumer groups.
@@ -134,7 +160,8 @@ pub struct Sizes {
 }
 
 impl Config {
-    /// Kafka's defaults, but for shorter timeouts and fewer partitions of the offsets topic.
+    /// Kafka's defaults, but for syncing, replication, shorter timeouts and fewer partitions of the
+    /// offsets topic.
     pub fn new(
         id: i32,
         directory: impl Into<PathBuf>,
@@ -145,33 +172,31 @@ impl Config {
         Self {
             id,
             directory: directory.into(),
-            listen,
-            advertised: None,
+            listeners: vec![Listener::new("PLAINTEXT", listen)],
             coordinators,
             first_coordinator: None,
             path: "/stream".into(),
             session_timeout: seconds(6),
             replica_lag: seconds(10),
-            min_insync: 1,
+            min_insync: None,
             unclean_election: false,
             eligible_leaders: true,
             leader_rebalance: Some(seconds(300)),
-            flush: Flush::Os,
+            flush: Flush::EveryBatch,
             auto_create_topics: true,
             delete_topics: true,
             partitions: 1,
-            replicas: 1,
+            replicas: None,
             retention_time: Some(week),
             retention_bytes: None,
             retention_check: seconds(300),
             max_batch_bytes: 1_048_588,
             max_request_bytes: 100 << 20,
             max_connections: 10_000,
-            open_files: None,
             idle_timeout: seconds(600),
             groups: GroupSettings {
                 partitions: 3,
-                replicas: 3,
+                replicas: USUAL_REPLICAS,
                 initial_delay: seconds(3),
                 min_session_timeout: seconds(6),
                 max_session_timeout: seconds(1_800),
@@ -192,9 +217,11 @@ impl Config {
         }
     }
 
-    /// The most connections and replicas. A replica has two files open, and now and then a third.
-    pub(crate) fn capacity(&self) -> (usize, Option<usize>) {
-        let spare = self.open_files.map(|it| it.saturating_sub(64));
+    /// The most clients and replicas that the limit on open files allows. A replica has one file
+    /// open, and up to three while it is busy.
+    pub(crate) fn capacity(&self, env: &Env) -> (usize, Option<usize>) {
+        let limit = env.descriptor_limit().and_then(|it| it.try_into().ok());
+        let spare = limit.map(|it: usize| it.saturating_sub(64));
         let connections = spare.map_or(usize::MAX, |it| it / 2);
         (
             connections.min(self.max_connections),
@@ -212,6 +239,7 @@ impl Config {
         let is_path = names.next() == Some("") && names.all(|it| !matches!(it, "" | "." | ".."));
         let rules = [
             (self.id >= 0, "the broker's id must be 0 or more"),
+            (!self.listeners.is_empty(), "there is no listener"),
             (!self.coordinators.is_empty(), "no coordinator is named"),
             (is_path, "the coordinator's path must look like /stream"),
             (
@@ -219,7 +247,7 @@ impl Config {
                 "a topic has 1 to 4,000 partitions",
             ),
             (
-                self.replicas.min(self.groups.replicas).min(self.min_insync) > 0,
+                ![self.replicas, Some(self.groups.replicas), self.min_insync].contains(&Some(0)),
                 "a count of replicas must be 1 or more",
             ),
             (

@@ -1,6 +1,6 @@
 //! The stream's rare paths, and the bugs that can be planted in it.
 
-use caplab_env::{Bug, Probe};
+use caplab_env::{Bug, Instruments, Probe};
 
 macro_rules! probes {
     ($($probe:ident = $name:literal, $description:literal;)*) => {
@@ -19,6 +19,7 @@ probes! {
     ELIGIBLE_LEADER = "eligible-leader", "led a partition whose in-sync set had emptied";
     TAIL_CUT = "tail-cut", "cut a diverged tail";
     COMMITTED_CUT = "committed-cut", "cut committed records that its leader lacks";
+    DEPOSED = "deposed", "deposed a leader that lacks committed records";
     STARTED_OVER = "started-over", "emptied a log to follow from the leader's oldest batch";
     DATA_LOST = "data-lost", "reported that it may have lost data";
     DUPLICATE = "duplicate", "recognised a batch that was sent again";
@@ -57,3 +58,10 @@ pub static BUGS: &[&Bug] = &[
     &OFFSET_WITHOUT_EPOCH,
     &REJOIN_AT_STALE_WATERMARK,
 ];
+
+/// Whether followers depose a leader that lacks committed records. Kafka's do not, and a planted
+/// bug would hide behind it.
+pub(crate) fn guards_committed(instruments: &Instruments) -> bool {
+    let mut bugs = BUGS.iter().chain(caplab_journal::BUGS);
+    !bugs.any(|it| instruments.planted(it))
+}

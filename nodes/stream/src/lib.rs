@@ -19,6 +19,7 @@
 
 mod api;
 mod broker;
+mod calendar;
 mod cluster;
 mod config;
 mod error;
@@ -33,13 +34,16 @@ mod storage;
 
 use caplab_env::Env;
 
-pub use config::{Config, Flush, GroupSettings, MAX_PARTITIONS, MAX_REQUEST_BYTES, Sizes};
+pub use config::{
+    Config, Flush, GroupSettings, Listener, MAX_PARTITIONS, MAX_REQUEST_BYTES, Sizes,
+};
 pub use error::Error;
 pub use instruments::{BUGS, PROBES};
 
-/// Runs one broker until it fails.
+/// Runs one broker until it fails or the process is told to stop.
 pub async fn run(env: Env, config: Config) -> Result<(), Error> {
-    run_until(env, config, std::future::pending()).await
+    let stop = env.terminated()?;
+    run_until(env, config, stop).await
 }
 
 /// Runs one broker until it fails or `stop` is ready. It then hands over its partitions and syncs

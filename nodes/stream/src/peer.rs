@@ -13,13 +13,14 @@ use crate::{
 };
 
 /// Stands where a client's frame has its API key, which is never negative, and its version.
-pub(crate) const PREFIX: [u8; 4] = [0xca, 0xb0, 0, 1];
+pub(crate) const PREFIX: [u8; 4] = [0xca, 0xb0, 0, 2];
 pub(crate) const MAX_ANSWER_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fetch {
     /// The answer repeats it.
     pub(crate) number: u64,
+    pub(crate) cluster: u64,
     pub(crate) key: Key,
     pub(crate) leader_epoch: Epoch,
     pub(crate) follower: BrokerId,

@@ -5,6 +5,7 @@
 
 use std::{
     future::poll_fn,
+    path::PathBuf,
     rc::Rc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -15,10 +16,11 @@ use caplab_coordinator::{
     wire::{CreateMode, ErrorCode, Request, Response},
 };
 use caplab_env::{Env, Instant, Timer};
+use caplab_journal::identity::{ClusterId, Stranger};
 
 use crate::{
     Config, Error,
-    cluster::{Cluster, FORMAT, Sessions},
+    cluster::{Cluster, Epoch, FORMAT, Sessions},
     instruments::SESSION_EXPIRED,
 };
 
@@ -50,7 +52,8 @@ pub(crate) struct Registry {
     cluster_path: String,
     sessions_path: String,
     /// The cluster that this broker has data of, if it has any.
-    cluster_id: Option<u64>,
+    cluster_id: Option<ClusterId>,
+    directory: PathBuf,
     pub(crate) view: View,
     awaiting: Awaiting,
     stale: bool,
@@ -59,7 +62,7 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub(crate) fn new(env: &Env, config: &Config, cluster_id: Option<u64>) -> Self {
+    pub(crate) fn new(env: &Env, config: &Config, cluster_id: Option<ClusterId>) -> Self {
         let mut options = Options::new(config.coordinators.clone(), config.session_timeout);
         options.first_server = config.first_coordinator;
         let path = config.path.trim_end_matches('/');
@@ -70,6 +73,7 @@ impl Registry {
             cluster_path: format!("{path}/cluster"),
             sessions_path: format!("{path}/sessions"),
             cluster_id,
+            directory: config.directory.clone(),
             view: View::default(),
             awaiting: Awaiting::Nothing,
             stale: true,
@@ -174,7 +178,7 @@ impl Registry {
             }
             (Cluster(_), Err(Failure::Refused(ErrorCode::NoNode))) => self.found()?,
             (Sessions(_, cluster, version), Ok(Response::Children(names, _))) => {
-                self.cluster_id = Some(cluster.id);
+                self.cluster_id = Some(ClusterId(cluster.id));
                 self.view = View {
                     cluster,
                     sessions: names.into_iter().collect(),
@@ -208,8 +212,10 @@ impl Registry {
 
     /// Starts a new cluster. Of the brokers that try at once, one succeeds.
     fn found(&mut self) -> Result<(), Error> {
-        if self.cluster_id.is_some() {
-            return Err(self.foreign("it is missing, and this broker has a cluster's data"));
+        if let Some(own) = self.cluster_id {
+            let directory = self.directory.display();
+            let cause = format!("it is missing, and {directory} belongs to cluster {own}");
+            return Err(self.foreign(cause));
         }
         let sessions = format!("{}/", self.sessions_path);
         for (end, _) in sessions.match_indices('/').skip(1) {
@@ -228,10 +234,28 @@ impl Registry {
             return Err(self.foreign("a newer release wrote it"));
         }
         // Going on would delete every log as that of a topic that no longer exists.
-        if self.cluster_id.is_some_and(|id| id != cluster.id) {
-            return Err(self.foreign("this broker's data belongs to another cluster"));
+        let met = ClusterId(cluster.id);
+        if let Some(own) = self.cluster_id.filter(|it| *it != met) {
+            return Err(Error::Stranger(Stranger {
+                directory: self.directory.clone(),
+                own,
+                met,
+                witness: format!("the coordinator's node {} belongs", self.cluster_path),
+                settings: "zookeeper.connect",
+            }));
         }
+        self.check_age(&cluster, self.view.cluster.epoch)?;
         Ok(cluster)
+    }
+
+    /// Refuses a state from before an epoch that this broker has `seen`, as from an old backup. It
+    /// would issue epochs a second time, and the logs of later topics would be deleted.
+    pub(crate) fn check_age(&self, cluster: &Cluster, seen: Epoch) -> Result<(), Error> {
+        if cluster.epoch < seen {
+            let epoch = cluster.epoch;
+            return Err(self.foreign(format!("it has gone back from epoch {seen} to {epoch}")));
+        }
+        Ok(())
     }
 
     fn foreign(&self, cause: impl ToString) -> Error {

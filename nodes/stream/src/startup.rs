@@ -1,95 +1,106 @@
-//! A broker's start: it reads its logs, and tells the cluster what it may have lost before it
-//! fetches, leads or answers anyone.
+//! A broker's start. It makes sure that its directory is this cluster's before it changes a file.
+//! Then it reads its logs, and tells the cluster what it may have lost before it fetches, leads or
+//! answers anyone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use caplab_env::{Connections, Env, Role};
+use caplab_env::{Address, Connections, Env, ListenerId, Role};
+use caplab_journal::identity::{self, ClusterId};
 
 use crate::{
-    Config, Error, Flush,
+    Config, Error, Flush, Listener,
     broker::{Broker, Enrolment},
-    cluster::{Epoch, Key, Member, Partition, session_name},
+    cluster::{Cluster, Epoch, Key, Member, session_name},
     instruments::DATA_LOST,
-    log::{Condition, Log, Sizing},
+    log::{Log, Sizing},
     registry::Registry,
-    storage::{Identity, Storage},
+    storage::{Contents, Identity, Storage},
 };
 
 /// For how many session timeouts another directory's claim to the id may be a dead process's.
 const PATIENCE: u32 = 5;
 
-pub(crate) async fn start(env: Env, config: Config) -> Result<Broker, Error> {
+/// The logs in a directory.
+#[derive(Default)]
+struct Found {
+    /// Each with the name of its folder.
+    logs: BTreeMap<Key, (String, Log)>,
+    /// The folders of those that were removed.
+    missing: BTreeMap<Key, String>,
+    /// Those whose damage may be no more than the loss of what was never synced.
+    torn: BTreeSet<Key>,
+}
+
+pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error> {
     env.instruments().role(Role::Electing, 0);
-    // The port is tried now and opened last: a client does better with a refusal than with silence.
+    // Ports are tried now and opened last: a client does better with a refusal than with silence.
     let mut hub = Connections::new(&env);
-    let trial = hub.listen(&config.listen, 0)?;
-    let bound = hub.local_address(trial).unwrap_or(&config.listen).clone();
-    hub.stop_listening(trial);
+    for (trial, listener) in listen(&mut hub, &config)?
+        .into_iter()
+        .zip(&mut config.listeners)
+    {
+        let bound = hub.local_address(trial).unwrap_or(&listener.listen);
+        listener.listen = bound.clone();
+        hub.stop_listening(trial);
+    }
 
     let (storage, contents) = Storage::open(&env, &config.directory, config.id).await?;
-    let mut logs = BTreeMap::new();
-    let (mut damaged, mut missing) = (BTreeMap::new(), BTreeMap::new());
-    let sizing = Sizing::new(&config, contents.replicas.len());
-    for (&key, (folder, marked)) in &contents.replicas {
-        let path = storage.path(folder);
-        // Opening it would create an empty log, which a later start could not tell from a whole one.
-        if *marked && storage.is_empty(folder).await? {
-            missing.insert(key, folder);
-            continue;
+    let mut registry = Registry::new(&env, &config, contents.cluster());
+    registry.next_view().await?;
+    let cluster = registry.view.cluster.clone();
+    claim(&env, &config, &contents, &cluster).await?;
+    let mut found = open_logs(&env, &config, &storage, &contents, &cluster).await?;
+    let epochs = found.logs.values().map(|it| it.1.ledger().end().epoch);
+    registry.check_age(&cluster, epochs.max().unwrap_or(0))?;
+    for (_, key, state) in cluster.partitions() {
+        if let Some((folder, log)) = found.logs.get(&key)
+            && let Some(file) = log.damage()
+            && state.replicas.len() == 1
+            && !found.torn.contains(&key)
+        {
+            let (file, directory) = (file.to_owned(), storage.path(folder));
+            return Err(Error::BeyondRepair { file, directory });
         }
-        let (log, condition) = match Log::open(&env, &path, sizing).await {
-            Ok(opened) => opened,
-            Err(error) => return Err(storage.fail(error.into(), contents.identity).await),
-        };
-        if condition == Condition::Damaged {
-            damaged.insert(key, path);
-        }
-        if !marked {
-            storage.mark(folder).await?;
-        }
-        logs.insert(key, (folder.clone(), log));
     }
 
-    let mut registry = Registry::new(&env, &config, contents.identity.map(|it| it.cluster));
-    registry.next_view().await?;
-    // After a power loss, what was never synced looks like damage.
-    let is_beyond_repair = |key, state: &Partition| {
-        state.replicas.len() == 1 && !contents.lost_unsynced && damaged.contains_key(&key)
-    };
-    let cluster = registry.view.cluster.clone();
-    if let Some((_, key, _)) = cluster.partitions().find(|it| is_beyond_repair(it.1, it.2)) {
-        return Err(Error::BeyondRepair(damaged[&key].clone()));
-    }
     let known = contents.identity.map(|it| it.directory);
+    let named = |it: &Listener| (it.name.clone(), advertised(it));
     let member = Member {
-        address: config.advertised.clone().unwrap_or(bound.clone()),
+        address: advertised(&config.listeners[0]),
+        listeners: config.listeners.iter().map(named).collect(),
         directory: known.unwrap_or_else(|| env.random()),
         run: env.random(),
         epoch: 0,
         live: true,
-        capacity: config.capacity().1,
+        capacity: config.capacity(&env).1,
     };
-    let lost =
-        |key| contents.lost_unsynced || damaged.contains_key(&key) || missing.contains_key(&key);
+    let lost = |key| {
+        let is_damaged = (found.logs.get(&key)).is_some_and(|it| it.1.damage().is_some());
+        contents.lost_unsynced || is_damaged || found.missing.contains_key(&key)
+    };
     let epoch = enrol(&env, &config, &mut registry, &member, lost).await?;
 
-    for (key, path) in &damaged {
-        tracing::warn!("{}: keeping what lies before the damage", path.display());
-        let (_, log) = logs.get_mut(key).expect("it was opened");
-        log.repair().await?;
+    // The next start would take this for damage that nothing explains.
+    for key in &found.torn {
+        let (_, log) = found.logs.get_mut(key).expect("it was opened");
+        log.end_damage(Epoch::MAX);
+        log.flush().await?;
     }
-    for folder in missing.values() {
+    for folder in found.missing.values() {
         storage.delete(folder).await?;
+    }
+    if config.flush == Flush::Os {
+        storage.save_synced(&found.synced(&cluster)).await?;
     }
     let identity = Identity {
         broker: config.id,
-        cluster: registry.view.cluster.id,
+        cluster: cluster.id,
         directory: member.directory,
         unsynced: config.flush == Flush::Os,
         boot: env.disk().boot(),
     };
     storage.save(&identity).await?;
-    hub.listen(&bound, config.capacity().0)?;
+    let ports = listen(&mut hub, &config)?;
     tracing::info!("broker {} serves on {}", config.id, member.address);
     let enrolment = Enrolment {
         identity,
@@ -97,7 +108,109 @@ pub(crate) async fn start(env: Env, config: Config) -> Result<Broker, Error> {
         registry,
         storage,
     };
-    Ok(Broker::new(env, config, hub, enrolment, logs))
+    Ok(Broker::new(
+        env,
+        config,
+        (hub, ports),
+        enrolment,
+        found.logs,
+    ))
+}
+
+fn advertised(listener: &Listener) -> Address {
+    (listener.advertised.as_ref().unwrap_or(&listener.listen)).clone()
+}
+
+/// Opens each listener's port. The broker itself limits their connections, all together.
+fn listen(hub: &mut Connections, config: &Config) -> Result<Vec<ListenerId>, Error> {
+    let mut ports = Vec::new();
+    for listener in &config.listeners {
+        let port = match ports.is_empty() {
+            true => hub.listen_for_peers(&listener.listen, usize::MAX)?,
+            false => hub.listen(&listener.listen, usize::MAX)?,
+        };
+        if listener.also_on_loopback {
+            hub.add_loopback(port)?;
+        }
+        ports.push(port);
+    }
+    Ok(ports)
+}
+
+/// Marks the directory as that of `cluster`, which is not known to be the wrong one.
+async fn claim(
+    env: &Env,
+    config: &Config,
+    contents: &Contents,
+    cluster: &Cluster,
+) -> Result<(), Error> {
+    // Its logs would be deleted, as those of topics that no longer exist.
+    if contents.cluster().is_none()
+        && !contents.replicas.is_empty()
+        && !(cluster.partitions()).any(|it| contents.replicas.contains_key(&it.1))
+    {
+        let id = ClusterId(cluster.id);
+        return Err(Error::ForeignDirectory {
+            path: config.directory.clone(),
+            owner: format!("an unknown cluster, and has no topic of cluster {id}"),
+        });
+    }
+    if contents.mark.is_none() {
+        identity::write(env, &config.directory, ClusterId(cluster.id)).await?;
+    }
+    Ok(())
+}
+
+async fn open_logs(
+    env: &Env,
+    config: &Config,
+    storage: &Storage,
+    contents: &Contents,
+    cluster: &Cluster,
+) -> Result<Found, Error> {
+    let mut found = Found::default();
+    let sizing = Sizing::new(config, contents.replicas.len());
+    for (&key, (folder, marked)) in &contents.replicas {
+        let path = storage.path(folder);
+        // Opening it would create an empty log, which a later start could not tell from a whole one.
+        if *marked && storage.is_empty(folder).await? {
+            found.missing.insert(key, folder.clone());
+            continue;
+        }
+        let log = match Log::open(env, &path, sizing, cluster.checked_from(), *marked).await {
+            Ok(log) => log,
+            Err(error) => return Err(storage.fail(error.into(), contents.identity).await),
+        };
+        if let Some(file) = log.damage() {
+            let end = log.ledger().end();
+            let (file, offset) = (file.display(), end.offset);
+            tracing::warn!("{file} is damaged: records from offset {offset} on cannot be read");
+            if contents.lost_unsynced && contents.synced.get(&key).is_none_or(|it| end.index >= *it)
+            {
+                found.torn.insert(key);
+            }
+        }
+        if !marked {
+            storage.mark(folder).await?;
+        }
+        found.logs.insert(key, (folder.clone(), log));
+    }
+    Ok(found)
+}
+
+impl Found {
+    /// The index in each log that no power loss can take it below.
+    fn synced(&self, cluster: &Cluster) -> BTreeMap<Key, u64> {
+        let logs = (cluster.partitions())
+            .filter_map(|(_, key, state)| Some((key, state, &self.logs.get(&key)?.1)));
+        logs.map(|(key, state, log)| match state.replicas.len() {
+            _ if log.damage().is_some() => (key, u64::MAX),
+            1 => (key, log.ledger().end().index),
+            // A follower may yet cut the rest.
+            _ => (key, log.ledger().committed().index),
+        })
+        .collect()
+    }
 }
 
 /// Enters this run in the cluster's state, and gives its epoch.

@@ -12,8 +12,11 @@ use std::{
 };
 
 use caplab_env::Env;
-use caplab_journal::files::{self, Stored};
-use serde::{Deserialize, Serialize};
+use caplab_journal::{
+    files::{self, Stored},
+    identity::{self, ClusterId},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Error,
@@ -25,6 +28,8 @@ const IDENTITY: &str = "identity";
 const MARK: &str = ".held";
 /// Left by a run that met a disk error while it held unsynced batches.
 const FAILED: &str = "failed";
+/// How far each log was durable when the latest run without syncs began. Stored in postcard.
+const SYNCED: &str = "synced";
 
 /// Stored in postcard, so fields cannot be added or moved within a format version.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,10 +47,20 @@ pub(crate) struct Identity {
 pub(crate) struct Contents {
     /// Missing if the directory is new, was wiped, or the file is damaged.
     pub(crate) identity: Option<Identity>,
+    /// The cluster that the directory is marked for.
+    pub(crate) mark: Option<ClusterId>,
     /// Whether batches that were acknowledged and never synced may be gone.
     pub(crate) lost_unsynced: bool,
+    /// If so, the index in each log up to which they cannot be.
+    pub(crate) synced: BTreeMap<Key, u64>,
     /// Each replica, with the name of its directory and whether it is marked as held.
     pub(crate) replicas: BTreeMap<Key, (String, bool)>,
+}
+
+impl Contents {
+    pub(crate) fn cluster(&self) -> Option<ClusterId> {
+        self.mark.or(self.identity.map(|it| ClusterId(it.cluster)))
+    }
 }
 
 #[derive(Clone)]
@@ -74,17 +89,24 @@ fn unless_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     }
 }
 
+/// The content of a small file, unless it is missing or damaged.
+async fn load<T: DeserializeOwned>(env: &Env, path: PathBuf) -> Result<Option<T>, Error> {
+    Ok(match files::read(env, path).await? {
+        Stored::Intact(bytes) => postcard::from_bytes(&bytes).ok(),
+        Stored::Missing | Stored::Damaged => None,
+    })
+}
+
 impl Storage {
+    /// Changes nothing in a directory that a broker has used before.
     pub(crate) async fn open(
         env: &Env,
         root: &Path,
         broker: BrokerId,
     ) -> Result<(Self, Contents), Error> {
         caplab_journal::claim_directory(env, root, "stream", FORMAT).await?;
-        let identity: Option<Identity> = match files::read(env, root.join(IDENTITY)).await? {
-            Stored::Intact(bytes) => postcard::from_bytes(&bytes).ok(),
-            Stored::Missing | Stored::Damaged => None,
-        };
+        let mark = identity::read(env, root).await?;
+        let identity: Option<Identity> = load(env, root.join(IDENTITY)).await?;
         if let Some(other) = identity.filter(|it| it.broker != broker) {
             let (path, owner) = (root.to_owned(), format!("broker {}", other.broker));
             return Err(Error::ForeignDirectory { path, owner });
@@ -106,6 +128,8 @@ impl Storage {
         let rebooted = |it: Identity| it.unsynced && (boot.is_none() || it.boot != boot);
         let contents = Contents {
             identity,
+            mark,
+            synced: load(env, root.join(SYNCED)).await?.unwrap_or_default(),
             lost_unsynced: identity.is_some_and(rebooted) || names.iter().any(|it| it == FAILED),
             replicas,
         };
@@ -121,6 +145,11 @@ impl Storage {
         unless_missing(self.env.disk().remove(self.path(FAILED)).await)?;
         let content = postcard::to_stdvec(identity).expect("an identity serialises");
         Ok(files::write(&self.env, self.path(IDENTITY), content.into()).await?)
+    }
+
+    pub(crate) async fn save_synced(&self, synced: &BTreeMap<Key, u64>) -> Result<(), Error> {
+        let content = postcard::to_stdvec(synced).expect("indexes serialise");
+        Ok(files::write(&self.env, self.path(SYNCED), content.into()).await?)
     }
 
     /// Gives `error` back. If it may have cost unsynced batches although the host stayed up, the

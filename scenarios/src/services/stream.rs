@@ -40,10 +40,10 @@ impl Stream {
         let replicas = table.integer("replicas", hosts.min(3), 1..=hosts)?;
         Ok(Self {
             partitions: table.integer("partitions", 1, 1..=64)?,
-            min_insync: table.integer("min_insync", replicas.min(2), 1..=replicas)?,
+            min_insync: table.integer("min_insync", replicas / 2 + 1, 1..=replicas)?,
             unclean_election: table.flag("unclean_election", false)?,
             eligible_leaders: table.flag("eligible_leaders", true)?,
-            flush: table.choice("flush", Flush::Os, flushes)?,
+            flush: table.choice("flush", Flush::EveryBatch, flushes)?,
             session_timeout: timeout("session_timeout")?,
             replica_lag: timeout("replica_lag")?,
             replicas,
@@ -55,15 +55,15 @@ impl Stream {
         let (id, listen) = (site.host() as i32, site.listen(CLIENT_PORT));
         let coordinators = site.addresses(coordinator::CLIENT_PORT);
         let mut config = Config::new(id, site.directory(), listen, coordinators);
-        config.advertised = Some(site.address(site.host(), CLIENT_PORT));
+        config.listeners[0].advertised = Some(site.address(site.host(), CLIENT_PORT));
         config.first_coordinator = Some(site.host() - 1);
         config.session_timeout = self.session_timeout;
         config.replica_lag = self.replica_lag;
-        config.min_insync = self.min_insync;
+        config.min_insync = Some(self.min_insync);
         config.unclean_election = self.unclean_election;
         config.eligible_leaders = self.eligible_leaders;
         config.flush = self.flush;
-        (config.partitions, config.replicas) = (self.partitions, self.replicas);
+        (config.partitions, config.replicas) = (self.partitions, Some(self.replicas));
         config.max_connections = 100_000;
         let intervals = [2, 10, 300, 300].map(|it| Some(Duration::from_secs(it)));
         config.leader_rebalance = site.vary("stream rebalance", intervals[2], &intervals);

@@ -24,6 +24,7 @@ const IMPLEMENTED: &[&str] = &[
     "group.max.session.timeout.ms",
     "group.max.size",
     "group.min.session.timeout.ms",
+    "inter.broker.listener.name",
     "leader.imbalance.check.interval.seconds",
     "listener.security.protocol.map",
     "listeners",
@@ -61,6 +62,9 @@ const ANY_CLIENT: &str = "any client could read and write every topic";
 const NO_KRAFT: &str = "the brokers elect their controller through the servers of \
                         zookeeper.connect, not by KRaft";
 const NO_POLICY: &str = "any client could create any topic";
+const OLD_TIMES: &str = "a record that comes with an old time would be taken, and then deleted by \
+                         retention";
+const NO_LIMIT: &[&str] = &["9223372036854775807"];
 
 const VITAL: &[Entry] = &[
     ("ssl.", &[], CLEAR),
@@ -104,7 +108,19 @@ const VITAL: &[Entry] = &[
     (
         "host.name",
         &[""],
-        "the broker would listen where `listeners` says, or everywhere",
+        "the broker would listen where `listeners` says",
+    ),
+    (
+        "max.connections.per.ip.overrides",
+        &[""],
+        "every host could connect alike",
+    ),
+    ("log.message.timestamp.type", &["CreateTime"], OLD_TIMES),
+    ("log.message.timestamp.before.max.ms", NO_LIMIT, OLD_TIMES),
+    (
+        "log.message.timestamp.difference.max.ms",
+        NO_LIMIT,
+        OLD_TIMES,
     ),
 ];
 
@@ -123,16 +139,6 @@ const HARMLESS: &[Entry] = &[
         "compression.type",
         &["producer"],
         "batches are kept as they were sent",
-    ),
-    (
-        "log.message.timestamp.type",
-        &["CreateTime"],
-        "records keep their producers' times",
-    ),
-    (
-        "inter.broker.listener.name",
-        &["PLAINTEXT"],
-        "brokers use the one listener",
     ),
     (
         "zookeeper.connection.timeout.ms",

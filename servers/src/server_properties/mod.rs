@@ -5,13 +5,14 @@
 
 mod addresses;
 mod keys;
+mod listeners;
 #[cfg(test)]
 mod tests;
 mod tuning;
 
 use std::{
     io::{Read, Write},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -51,10 +52,10 @@ impl ServerProperties {
         let id = required(&mut settings, ["broker.id", "node.id"], "1")?;
         let id = settings.parse(&id, 0..=i32::MAX)?;
         let directory = log_directory(&mut settings)?;
-        let listening = addresses::listening(&mut settings)?;
+        let (listeners, listeners_line) = listeners::read(&mut settings)?;
         let (coordinators, path) = addresses::coordinators(&mut settings)?;
-        let mut config = Config::new(id, directory, listening.listen, coordinators);
-        config.advertised = listening.advertised;
+        let mut config = Config::new(id, directory, listeners[0].listen.clone(), coordinators);
+        config.listeners = listeners;
         config.path = path.unwrap_or(config.path);
         tuning::read(&mut settings, &mut config)?;
         (config.validate()).map_err(|error| source.remark(None, error.to_string()))?;
@@ -63,7 +64,7 @@ impl ServerProperties {
             config: Self {
                 config,
                 source,
-                listeners_line: listening.line,
+                listeners_line,
             },
         })
     }
@@ -80,11 +81,9 @@ impl ServerProperties {
                 coordinators.join(","),
                 config.path
             ),
-            format!("listeners=PLAINTEXT://{}", config.listen),
         ];
-        let advertised = config.advertised.iter();
-        lines.extend(advertised.map(|it| format!("advertised.listeners=PLAINTEXT://{it}")));
-        let usual = tuning::values(&Config::new(0, "", config.listen.clone(), Vec::new()));
+        lines.extend(listeners::write(&config.listeners));
+        let usual = tuning::values(&Config::new(0, "", Address::new("", 0), Vec::new()));
         let changed = tuning::values(config)
             .into_iter()
             .filter(|it| !usual.contains(it));
@@ -94,37 +93,19 @@ impl ServerProperties {
 
     /// Runs the broker as this process, until it fails or is told to stop.
     pub fn serve(&self) -> Result<(), Error> {
-        let Config {
-            id,
-            listen,
-            directory,
-            ..
-        } = &self.config;
+        let Config { id, directory, .. } = &self.config;
         serve_until_stopped(directory, async |env, stop| {
-            if let Err(error) = TcpListener::bind((listen.host(), listen.port())) {
-                let message = format!("cannot listen on {listen}: {error}");
-                return Err(self.source.remark(self.listeners_line, message).into());
-            }
-            tracing::info!(
-                "stream broker {id} on {listen}, with data in {}",
-                directory.display()
-            );
+            tracing::info!("stream broker {id}, with data in {}", directory.display());
             let mut config = self.config.clone();
-            config.open_files = raise_file_limit();
+            listeners::try_out(&mut config.listeners)
+                .map_err(|why| self.source.remark(self.listeners_line, why))?;
             let outcome = caplab_stream::run_until(env, config, stop).await;
-            outcome.map_err(|error| Error::Stopped(error.to_string()))
+            outcome.map_err(|error| match error.is_misconfiguration() {
+                true => Error::Stranger(error.to_string()),
+                false => Error::Stopped(error.to_string()),
+            })
         })
     }
-}
-
-/// Allows this process as many open files as it may, and gives that number.
-fn raise_file_limit() -> Option<usize> {
-    use rustix::process::{Resource::Nofile, getrlimit, setrlimit};
-    let mut limit = getrlimit(Nofile);
-    limit.current = limit.maximum;
-    // Failing that, the broker keeps within the old limit.
-    let _ = setrlimit(Nofile, limit);
-    getrlimit(Nofile).current?.try_into().ok()
 }
 
 /// A setting that has two names, of which the first counts.

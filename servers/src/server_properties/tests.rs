@@ -1,4 +1,4 @@
-use caplab_stream::Flush;
+use caplab_stream::{Flush, Listener};
 use tempfile::TempDir;
 
 use super::*;
@@ -21,7 +21,7 @@ fn config(more: &str) -> Config {
 fn a_file_is_read_however_it_was_saved() {
     let clean = config("");
     assert_eq!(
-        (clean.id, clean.listen.port(), &*clean.path),
+        (clean.id, clean.listeners[0].listen.port(), &*clean.path),
         (2, 9093, "/orders")
     );
     assert_eq!(clean.coordinators[1].to_string(), "127.0.0.2:2181");
@@ -32,7 +32,7 @@ fn a_file_is_read_however_it_was_saved() {
         BROKER
             .replace("broker.id", "node.id")
             .replace("dirs", "dir"),
-        BROKER.replace("PLAINTEXT", "INSIDE") + "listener.security.protocol.map=INSIDE:PLAINTEXT",
+        BROKER.to_owned() + "inter.broker.listener.name=PLAINTEXT",
     ] {
         let loaded = read(&saved).unwrap();
         assert_eq!(loaded.warnings, []);
@@ -44,8 +44,10 @@ fn a_file_is_read_however_it_was_saved() {
 fn what_is_written_is_read_back() {
     let mut written = config("");
     written.directory = "/a\\b c".into();
-    written.advertised = Some(Address::new("::1", 9));
-    (written.min_insync, written.flush) = (2, Flush::EveryBatch);
+    written.listeners[0].advertised = Some(Address::new("::1", 9));
+    (written.listeners).insert(0, Listener::new("INSIDE", Address::new("inner", 1)));
+    written.listeners[0].also_on_loopback = true;
+    (written.min_insync, written.flush) = (Some(2), Flush::Os);
     (written.unclean_election, written.eligible_leaders) = (true, false);
     (written.retention_time, written.retention_bytes) = (None, Some(5 << 30));
     written.groups.retention = Duration::from_mins(3);
@@ -58,6 +60,38 @@ fn what_is_written_is_read_back() {
             format!("{written:?}")
         );
     }
+}
+
+#[test]
+fn only_kafkas_own_default_written_out_leaves_syncing_to_the_system() {
+    let never = format!("log.flush.interval.messages={}\n", i64::MAX);
+    assert_eq!(config("").flush, Flush::EveryBatch);
+    assert_eq!(config(&never).flush, Flush::Os);
+    let timed = never + "log.flush.interval.ms=1000";
+    assert_eq!(config(&timed).flush, Flush::EveryBatch);
+}
+
+#[test]
+fn a_listener_opens_no_more_than_the_file_names() {
+    let show = |lines: &str| {
+        let config = read(&(BROKER.replace("listeners", "#") + lines));
+        let listeners = config.unwrap().config.config.listeners;
+        Vec::from_iter(listeners.iter().map(|it| {
+            let told = it.advertised.as_ref().unwrap_or(&it.listen);
+            format!("{} {} {} {told}", it.name, it.listen, it.also_on_loopback)
+        }))
+    };
+    assert_eq!(show(""), ["PLAINTEXT 127.0.0.1:9092 true 127.0.0.1:9092"]);
+    assert_eq!(
+        show("advertised.listeners=PLAINTEXT://one:80"),
+        ["PLAINTEXT one:9092 true one:80"]
+    );
+    let two = "listeners=OUT://0.0.0.0:1,in://:2\nadvertised.listeners=IN://one:2,OUT://far:3\n\
+        listener.security.protocol.map=IN:PLAINTEXT,OUT:PLAINTEXT\ninter.broker.listener.name=In";
+    assert_eq!(
+        show(two),
+        ["IN one:2 true one:2", "OUT 0.0.0.0:1 false far:3"]
+    );
 }
 
 #[test]
@@ -87,10 +121,6 @@ fn what_is_ignored_or_changed_gets_one_warning() {
         let says = |it: &Remark| it.line == Some(5) && it.message.contains(words);
         assert!(matches!(&warnings[..], [it] if says(it)), "{warnings:?}");
     }
-    assert_eq!(
-        config("log.flush.interval.ms=1000").flush,
-        Flush::EveryBatch
-    );
 }
 
 #[test]
@@ -107,7 +137,13 @@ fn a_mistake_is_refused_with_its_line_and_cause() {
         ("broker.id=-1", "from 0 to"),
         ("listeners=SSL://127.0.0.1:9093", "only PLAINTEXT"),
         ("listeners=127.0.0.1:9092", "must look like"),
-        ("listeners=PLAINTEXT://a:1,PLAINTEXT://a:2", "one listener"),
+        ("listeners=PLAINTEXT://a:1,PLAINTEXT://a:2", "its own name"),
+        ("listeners=", "must look like"),
+        ("inter.broker.listener.name=INSIDE", "not in listeners"),
+        (
+            "log.message.timestamp.type=LogAppendTime",
+            "deleted by retention",
+        ),
         ("listeners=PLAINTEXT://0.0.0.0:9092", "advertised.listeners"),
         ("zookeeper.connect=a:1/x,b:1/x", "once at the end"),
         ("zookeeper.connect=a:port", "not an address"),

@@ -8,6 +8,8 @@ use crate::{Remark, settings::Settings};
 
 const MOST: usize = i32::MAX as usize;
 const MOST_REPLICAS: usize = i16::MAX as usize;
+const FLUSH_MESSAGES: &str = "log.flush.interval.messages";
+const NEVER: i64 = i64::MAX;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -15,21 +17,23 @@ const HOUR: Duration = Duration::from_hours(1);
 enum Field<'a> {
     Flag(&'a mut bool),
     Count(&'a mut usize, RangeInclusive<usize>),
+    /// A number of replicas that may be left out.
+    Replicas(&'a mut Option<usize>),
     Bytes(&'a mut u64, u64),
     /// A time in this unit, of at least so many.
     Time(&'a mut Duration, Duration, u64),
 }
 
 fn fields(config: &mut Config) -> impl Iterator<Item = (&'static str, Field<'_>)> {
-    use Field::{Bytes, Count, Flag, Time};
+    use Field::{Bytes, Count, Flag, Replicas, Time};
     let millis = |field, least| Time(field, MILLISECOND, least);
     let (groups, sizes) = (&mut config.groups, &mut config.sizes);
     let request_bytes = 1 << 10..=MAX_REQUEST_BYTES;
     #[rustfmt::skip]
     let fields = [
         ("num.partitions", Count(&mut config.partitions, 1..=MAX_PARTITIONS)),
-        ("default.replication.factor", Count(&mut config.replicas, 1..=MOST_REPLICAS)),
-        ("min.insync.replicas", Count(&mut config.min_insync, 1..=MOST_REPLICAS)),
+        ("default.replication.factor", Replicas(&mut config.replicas)),
+        ("min.insync.replicas", Replicas(&mut config.min_insync)),
         ("unclean.leader.election.enable", Flag(&mut config.unclean_election)),
         ("auto.create.topics.enable", Flag(&mut config.auto_create_topics)),
         ("delete.topic.enable", Flag(&mut config.delete_topics)),
@@ -61,6 +65,7 @@ pub(super) fn read(settings: &mut Settings, config: &mut Config) -> Result<(), R
         match field {
             Field::Flag(flag) => *flag = settings.flag(key, *flag)?,
             Field::Count(count, range) => settings.assign(key, range, count)?,
+            Field::Replicas(count) => *count = settings.number(key, 1..=MOST_REPLICAS)?,
             Field::Bytes(bytes, least) => settings.assign(key, least..=MOST as u64, bytes)?,
             Field::Time(time, unit, least) => {
                 let count = settings.number(key, least..=MOST as u64)?;
@@ -99,23 +104,23 @@ fn read_retention(settings: &mut Settings, config: &mut Config) -> Result<(), Re
     Ok(())
 }
 
-/// The broker syncs every batch or none, so any interval is kept by syncing more often.
+/// The broker syncs every batch or none, so any interval is kept by syncing more often. Only Kafka's
+/// own default, written out, leaves syncing to the operating system.
 fn read_flush(settings: &mut Settings, config: &mut Config) -> Result<(), Remark> {
-    for (key, least) in [
-        ("log.flush.interval.messages", 1),
-        ("log.flush.interval.ms", 0),
-    ] {
+    for (key, least) in [(FLUSH_MESSAGES, 1), ("log.flush.interval.ms", 0)] {
         let Some(setting) = settings.take(key) else {
             continue;
         };
-        let interval = settings.parse(&setting, least..=i64::MAX)?;
-        if interval < i64::MAX {
+        let interval = settings.parse(&setting, least..=NEVER)?;
+        if interval < NEVER {
             config.flush = Flush::EveryBatch;
+        } else if key == FLUSH_MESSAGES {
+            config.flush = Flush::Os;
         }
-        if least < interval && interval < i64::MAX {
+        if least < interval && interval < NEVER {
             let message = format!(
-                "{key}={interval} is kept by syncing every batch, which is slower; without the \
-                 line, syncing is left to the operating system"
+                "{key}={interval} is kept by syncing every batch; with {FLUSH_MESSAGES}={NEVER} \
+                 alone, syncing is left to the operating system"
             );
             settings.warn(&setting, message);
         }
@@ -123,24 +128,20 @@ fn read_flush(settings: &mut Settings, config: &mut Config) -> Result<(), Remark
     Ok(())
 }
 
-/// The key and the value of every setting.
+/// The key and the value of every setting that has one.
 pub(super) fn values(config: &Config) -> Vec<(&'static str, String)> {
+    let text = |field: Field| match field {
+        Field::Flag(flag) => Some(flag.to_string()),
+        Field::Count(count, _) => Some(count.to_string()),
+        Field::Replicas(count) => count.map(|it| it.to_string()),
+        Field::Bytes(bytes, _) => Some(bytes.to_string()),
+        Field::Time(time, unit, _) => Some(time.as_millis().div_ceil(unit.as_millis()).to_string()),
+    };
     let mut values: Vec<_> = fields(&mut config.clone())
-        .map(|(key, field)| match field {
-            Field::Flag(flag) => (key, flag.to_string()),
-            Field::Count(count, _) => (key, count.to_string()),
-            Field::Bytes(bytes, _) => (key, bytes.to_string()),
-            Field::Time(time, unit, _) => {
-                (key, time.as_millis().div_ceil(unit.as_millis()).to_string())
-            }
-        })
+        .filter_map(|(key, field)| Some((key, text(field)?)))
         .collect();
     let limit = |limit: Option<u128>| limit.map_or("-1".to_owned(), |it| it.to_string());
-    let flush = if config.flush == Flush::Os {
-        i64::MAX
-    } else {
-        1
-    };
+    let flush = if config.flush == Flush::Os { NEVER } else { 1 };
     let rebalance = config.leader_rebalance;
     values.extend([
         (
@@ -155,7 +156,7 @@ pub(super) fn values(config: &Config) -> Vec<(&'static str, String)> {
             "log.retention.bytes",
             limit(config.retention_bytes.map(u128::from)),
         ),
-        ("log.flush.interval.messages", flush.to_string()),
+        (FLUSH_MESSAGES, flush.to_string()),
         (
             "auto.leader.rebalance.enable",
             rebalance.is_some().to_string(),

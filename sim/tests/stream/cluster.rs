@@ -31,6 +31,15 @@ pub(crate) fn run(
     tune: fn(&mut Config),
     script: impl AsyncFnOnce(&Cluster) + Send + 'static,
 ) -> Trace {
+    run_with(3, tune, script)
+}
+
+/// The same, with only so many `brokers` to begin with.
+pub(crate) fn run_with(
+    brokers: usize,
+    tune: fn(&mut Config),
+    script: impl AsyncFnOnce(&Cluster) + Send + 'static,
+) -> Trace {
     let options = Options::new(1, Topology::new(HOSTS, &SERVICES));
     let (finished, trace) = simulate(options, async move |world| {
         let coordinator = |env| {
@@ -46,7 +55,7 @@ pub(crate) fn run(
             world,
             tune,
         };
-        (1..HOSTS).for_each(|host| cluster.install(host, host as i32));
+        (1..=brokers).for_each(|host| cluster.install(host, host as i32));
         cluster.wait(2).await;
         let limit = Duration::from_secs(600);
         cluster.env.timeout(limit, script(&cluster)).await
@@ -60,7 +69,7 @@ impl Cluster {
     pub(crate) fn install(&self, host: usize, id: i32) {
         let coordinators = vec![address(HOSTS, 2181)];
         let mut config = Config::new(id, "/stream", address(host, 9092), coordinators);
-        (config.replicas, config.min_insync, config.groups.partitions) = (3, 2, 1);
+        config.groups.partitions = 1;
         (config.session_timeout, config.replica_lag) =
             (Duration::from_secs(4), Duration::from_secs(2));
         (self.tune)(&mut config);

@@ -9,7 +9,7 @@ use caplab_kafka::{
     messages::{DeleteTopicsRequest, MetadataRequest},
     wire::text,
 };
-use caplab_stream::Config;
+use caplab_stream::{Config, Flush};
 
 use crate::{
     client::{EARLIEST, LATEST, TOPIC, batch, create},
@@ -20,6 +20,11 @@ fn tiny(config: &mut Config) {
     let sizes = &mut config.sizes;
     (sizes.segment_bytes, sizes.index_bytes, sizes.cache_bytes) = (8 << 10, 300, 500);
     (sizes.offsets_slack_bytes, config.retention_check) = (500, Duration::from_secs(1));
+}
+
+fn lazy(config: &mut Config) {
+    tiny(config);
+    config.flush = Flush::Os;
 }
 
 fn values(numbers: std::ops::Range<i64>) -> Vec<String> {
@@ -34,7 +39,6 @@ fn a_resend_is_recognised_after_failover_restart_and_retention() {
         let now = cluster.env.wall_clock().as_millis() as i64;
         let sent = |number| batch(now, "once", Some(Sequence::new(5, 0, number)));
         let mut leader = cluster.leader(1).await;
-        assert_eq!(leader.produce(sent(1)).await, Err(OutOfOrderSequenceNumber));
         assert_eq!(leader.produce(sent(0)).await, Ok(0));
 
         let heal = cluster.strike(Kind::Crash, &[1]);
@@ -51,6 +55,30 @@ fn a_resend_is_recognised_after_failover_restart_and_retention() {
             cluster.wait(60).await;
         }
         assert_eq!(cluster.leader(1).await.produce(sent(1)).await, Ok(1));
+    });
+}
+
+#[test]
+fn an_unknown_producer_starts_anywhere_but_does_not_overtake_its_own_refused_batch() {
+    run(tiny, async |cluster| {
+        let sent = |producer, number| batch(0, "", Some(Sequence::new(producer, 0, number)));
+        let mut broker = cluster.client(1).await;
+        assert_eq!(
+            broker.produce(sent(5, 7)).await,
+            Err(UnknownTopicOrPartition)
+        );
+        assert_eq!(cluster.partition(1).await.leader_id, 1);
+        for (sent, outcome) in [
+            (sent(6, 40), Ok(0)),
+            (sent(5, 8), Err(OutOfOrderSequenceNumber)),
+            (sent(5, 9), Err(OutOfOrderSequenceNumber)),
+            (sent(5, 7), Ok(1)),
+            (sent(5, 8), Ok(2)),
+            (sent(6, 40), Ok(0)),
+            (sent(6, 39), Err(OutOfOrderSequenceNumber)),
+        ] {
+            assert_eq!(broker.produce(sent).await, outcome);
+        }
     });
 }
 
@@ -136,7 +164,7 @@ fn without_syncs_a_crashed_replica_may_lead_and_one_that_lost_power_may_not() {
         (Kind::PowerLoss, false),
         (Kind::DiskWipe, false),
     ] {
-        run(tiny, async move |cluster| {
+        run(lazy, async move |cluster| {
             let mut leader = cluster.leader(1).await;
             assert_eq!(leader.produce(batch(0, "0", None)).await, Ok(0));
             let heal = cluster.strike(Kind::Crash, &[2, 3]);
@@ -156,7 +184,7 @@ fn without_syncs_a_crashed_replica_may_lead_and_one_that_lost_power_may_not() {
 
 #[test]
 fn after_a_power_loss_everywhere_the_partition_waits_for_all_who_were_in_sync() {
-    run(tiny, async |cluster| {
+    run(lazy, async |cluster| {
         cluster.partition(1).await;
         let heals = [1, 2, 3].map(|host| cluster.strike(Kind::PowerLoss, &[host]));
         for (heal, has_leader) in heals.into_iter().zip([false, false, true]) {

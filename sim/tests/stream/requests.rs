@@ -35,7 +35,7 @@ async fn alone(cluster: &Cluster) -> Client {
 }
 
 fn single(config: &mut Config) {
-    (config.replicas, config.groups.replicas) = (1, 1);
+    (config.replicas, config.groups.replicas) = (Some(1), 1);
     (config.max_batch_bytes, config.max_request_bytes) = (1_000, 10_000);
 }
 
@@ -265,6 +265,10 @@ fn what_is_refused_gets_its_error_and_stores_nothing() {
                 create("a", (1, 1), &[("retention.ms", "soon")]),
                 InvalidConfig,
             ),
+            (
+                create("a", (1, 1), &[("min.insync.replicas", "2")]),
+                InvalidConfig,
+            ),
             (create("../a", (1, 1), &[]), InvalidTopicException),
             (create("a", (0, 1), &[]), InvalidPartitions),
             (create("a", (i32::MAX, 1), &[]), InvalidPartitions),
@@ -342,7 +346,7 @@ fn a_fetch_ends_when_what_it_reads_from_several_disks_does_not_fit() {
 
 #[test]
 fn a_client_cannot_fill_a_broker_with_groups_or_repeat_a_search() {
-    let tune = |config: &mut Config| (config.replicas, config.groups.replicas) = (1, 1);
+    let tune = |config: &mut Config| (config.replicas, config.groups.replicas) = (Some(1), 1);
     run(tune, async |cluster| {
         let (mut client, mut codes) = (alone(cluster).await, Vec::new());
         for name in ["a", "b", "c", "d"] {

@@ -145,8 +145,7 @@ pub(crate) fn seal(bytes: &mut [u8], sequence: Option<Sequence>) {
     put(bytes, PRODUCER_ID, sequence.producer_id.to_be_bytes());
     put(bytes, PRODUCER_EPOCH, sequence.producer_epoch.to_be_bytes());
     put(bytes, BASE_SEQUENCE, sequence.base.to_be_bytes());
-    let crc = crc32c::crc32c(&bytes[ATTRIBUTES..]);
-    put(bytes, CRC, crc.to_be_bytes());
+    sign(bytes);
 }
 
 fn zigzag(number: i64) -> u64 {

@@ -149,7 +149,7 @@ impl<'a> Header<'a> {
         i64::from_be_bytes(self.field(BASE_TIMESTAMP))
     }
 
-    /// The latest time of any record.
+    /// The latest time of any record, as whoever wrote the header claims.
     pub fn max_timestamp(self) -> i64 {
         i64::from_be_bytes(self.field(MAX_TIMESTAMP))
     }
@@ -209,11 +209,12 @@ impl<'a> Batch<'a> {
     }
 
     /// Checks all that a leader must before it stores a producer's batch: the CRC, the codec,
-    /// the count, and that the records parse and are numbered from 0.
+    /// the count, and that the records parse and are numbered from 0. Gives the latest time of any
+    /// record, whatever the header says.
     ///
     /// The bytes that are decompressed are taken from `allowance`. A request's batches share one,
     /// or a few kilobytes could keep a broker busy for minutes.
-    pub fn validate(self, allowance: &mut usize) -> Result<(), BatchError> {
+    pub fn validate(self, allowance: &mut usize) -> Result<i64, BatchError> {
         self.verify_checksum()?;
         let (header, count) = (self.header, self.header.record_count());
         if count < 1 || header.last_offset_delta() != count - 1 {
@@ -229,14 +230,20 @@ impl<'a> Batch<'a> {
             self.append_records(&mut plain, limit)?;
             (body, *allowance) = (&plain, limit - plain.len());
         }
-        let mut expected = header.base_offset();
+        let (mut expected, mut newest) = (header.base_offset(), i64::MIN);
         for record in Records::new(header, body) {
-            if record?.offset != expected {
+            let record = record?;
+            if record.offset != expected {
                 return Err(BatchError::Records);
             }
-            expected = expected.wrapping_add(1);
+            (expected, newest) = (expected.wrapping_add(1), newest.max(record.timestamp));
         }
-        Ok(())
+        Ok(newest)
+    }
+
+    /// The latest time of any record, found by reading them all.
+    pub fn newest_timestamp(self) -> Result<i64, BatchError> {
+        self.validate(&mut { MAX_DECOMPRESSED })
     }
 
     /// Its records, unless they must be [decompressed](Self::decompress) first.
@@ -261,6 +268,17 @@ pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, Batch
 pub fn stamp(bytes: &mut [u8], base_offset: i64, leader_epoch: i32) {
     put(bytes, BASE_OFFSET, base_offset.to_be_bytes());
     put(bytes, LEADER_EPOCH, leader_epoch.to_be_bytes());
+}
+
+/// Corrects the [`Header::max_timestamp`] of the batch that fills `bytes`, and so its CRC.
+pub fn set_max_timestamp(bytes: &mut [u8], timestamp: i64) {
+    put(bytes, MAX_TIMESTAMP, timestamp.to_be_bytes());
+    sign(bytes);
+}
+
+fn sign(bytes: &mut [u8]) {
+    let crc = crc32c::crc32c(&bytes[ATTRIBUTES..]);
+    put(bytes, CRC, crc.to_be_bytes());
 }
 
 fn put<const N: usize>(bytes: &mut [u8], at: usize, field: [u8; N]) {

@@ -24,7 +24,7 @@ fn with_a_right_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
 }
 
 fn validate(bytes: &[u8]) -> Result<(), BatchError> {
-    Batch::parse(bytes)?.validate(&mut { MAX_DECOMPRESSED })
+    Batch::parse(bytes)?.newest_timestamp().map(drop)
 }
 
 #[test]
@@ -128,7 +128,10 @@ fn compressed_records_are_validated_within_an_allowance() {
             Err(BatchError::Records)
         );
         let (batch, mut allowance) = (Batch::parse(bytes).unwrap(), 1500);
-        assert_eq!(batch.validate(&mut allowance), Ok(()));
+        assert_eq!(
+            batch.validate(&mut allowance),
+            Ok(batch.header().max_timestamp())
+        );
         assert_eq!(batch.validate(&mut allowance), Err(BatchError::TooLarge));
     }
 }

@@ -83,10 +83,7 @@ fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Order, Refusal> {
     for setting in &topic.configs {
         settings.set(&setting.name, setting.value.as_deref().unwrap_or_default())?;
     }
-    let count = |count: i32, default| match count {
-        -1 => default,
-        count => count.max(0) as usize,
-    };
+    let count = |count: i32| (count != -1).then(|| count.max(0) as usize);
     let mut given: Vec<_> = topic.assignments.iter().collect();
     given.sort_by_key(|it| it.partition_index);
     if (given.iter().zip(0..)).any(|(it, number)| it.partition_index != number) {
@@ -95,8 +92,8 @@ fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Order, Refusal> {
     }
     let layout = match given.is_empty() {
         true => Layout::Spread {
-            partitions: count(topic.num_partitions, broker.config.partitions),
-            replicas: count(topic.replication_factor.into(), broker.config.replicas),
+            partitions: count(topic.num_partitions).unwrap_or(broker.config.partitions),
+            replicas: count(topic.replication_factor.into()).or(broker.config.replicas),
         },
         false => Layout::Given(given.iter().map(|it| ids(&it.broker_ids)).collect()),
     };
@@ -191,7 +188,8 @@ pub(super) fn describe_configs(
             None => result.error_code = UnknownTopicOrPartition.code(),
             Some(topic) => {
                 let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-                for (key, value, is_own) in topic.settings.describe(&broker.config) {
+                let min_insync = topic.partitions.first().map_or(1, |it| it.min_insync);
+                for (key, value, is_own) in topic.settings.describe(&broker.config, min_insync) {
                     if keys.is_empty() || keys.iter().any(|it| it == key) {
                         let setting = DescribeConfigsResourceResult::default()
                             .with_name(key.into())

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use caplab_env::Address;
 use caplab_kafka::{
     ResponseError::{self, *},
     messages::{
@@ -16,7 +17,7 @@ use caplab_kafka::{
 use super::code;
 use crate::{
     broker::{Broker, Call, Outcome, Pending},
-    cluster::{BrokerId, Cluster, Layout, OFFSETS_TOPIC, Order, Partition, Settings, check_name},
+    cluster::{BrokerId, Layout, OFFSETS_TOPIC, Order, Partition, Settings, check_name},
 };
 
 /// How long an answer waits for the topics that its request creates.
@@ -28,13 +29,7 @@ const GROUP_KEY: i8 = 0;
 fn create(broker: &mut Broker, topic: &str) -> Outcome {
     let config = &broker.config;
     let (partitions, replicas) = match topic {
-        OFFSETS_TOPIC => {
-            let brokers = broker.cluster.brokers.len();
-            (
-                config.groups.partitions,
-                config.groups.replicas.min(brokers),
-            )
-        }
+        OFFSETS_TOPIC => (config.groups.partitions, None),
         _ => (config.partitions, config.replicas),
     };
     let order = Order::Create {
@@ -46,6 +41,17 @@ fn create(broker: &mut Broker, topic: &str) -> Outcome {
         settings: Settings::default(),
     };
     broker.order(topic, order)
+}
+
+/// Where the client of `call` reaches the broker `id`: at the listener of the same name as the one
+/// that it came by. The listeners that brokers use among themselves match whatever their names.
+fn address_of(broker: &Broker, call: Call, id: BrokerId) -> Option<&Address> {
+    let member = broker.cluster.brokers.get(&id)?;
+    let listener = broker.clients.listener_of(call.connection);
+    let named = member
+        .listeners
+        .get(&broker.config.listeners[listener].name);
+    named.or((listener == 0).then_some(&member.address))
 }
 
 pub(super) fn metadata(broker: &mut Broker, call: Call, request: MetadataRequest) -> Pending {
@@ -71,13 +77,17 @@ pub(super) fn metadata(broker: &mut Broker, call: Call, request: MetadataRequest
             return None;
         }
         let cluster = &broker.cluster;
+        let live = cluster.brokers.iter().filter(|it| it.1.live);
+        let reachable: BTreeMap<_, _> = live
+            .filter_map(|(id, _)| Some((*id, address_of(broker, call, *id)?)))
+            .collect();
         let describe = |(name, outcome): (&String, &Option<Outcome>)| {
             let answer = MetadataResponseTopic::default()
                 .with_name(Some(text(name)))
                 .with_is_internal(name == OFFSETS_TOPIC);
             if let Some(topic) = cluster.topics.get(name) {
                 let partitions = topic.partitions.iter().zip(0..);
-                let described = partitions.map(|(it, number)| partition(cluster, it, number));
+                let described = partitions.map(|(it, number)| partition(&reachable, it, number));
                 return answer.with_partitions(described.collect());
             }
             let error = match outcome.as_ref().and_then(|it| it.get()) {
@@ -88,12 +98,11 @@ pub(super) fn metadata(broker: &mut Broker, call: Call, request: MetadataRequest
             };
             answer.with_error_code(error.code())
         };
-        let live = cluster.brokers.iter().filter(|it| it.1.live);
-        let brokers = live.map(|(id, member)| {
+        let brokers = reachable.iter().map(|(id, address)| {
             MetadataResponseBroker::default()
                 .with_node_id((*id).into())
-                .with_host(text(member.address.host()))
-                .with_port(member.address.port().into())
+                .with_host(text(address.host()))
+                .with_port(address.port().into())
         });
         let response = MetadataResponse::default()
             .with_cluster_id(Some(text(&format!("{:016x}", cluster.id))))
@@ -103,7 +112,11 @@ pub(super) fn metadata(broker: &mut Broker, call: Call, request: MetadataRequest
     })
 }
 
-fn partition(cluster: &Cluster, state: &Partition, number: i32) -> MetadataResponsePartition {
+fn partition(
+    reachable: &BTreeMap<BrokerId, &Address>,
+    state: &Partition,
+    number: i32,
+) -> MetadataResponsePartition {
     let ids = |ids: &[BrokerId]| {
         ids.iter()
             .copied()
@@ -111,8 +124,8 @@ fn partition(cluster: &Cluster, state: &Partition, number: i32) -> MetadataRespo
             .collect::<Vec<_>>()
     };
     let mut offline = ids(&state.replicas);
-    offline.retain(|it| !cluster.is_live(it.0));
-    let leader = state.leader.filter(|it| cluster.is_live(*it));
+    offline.retain(|it| !reachable.contains_key(&it.0));
+    let leader = state.leader.filter(|it| reachable.contains_key(it));
     MetadataResponsePartition::default()
         .with_error_code(code(leader.ok_or(LeaderNotAvailable)))
         .with_partition_index(number)
@@ -148,18 +161,21 @@ pub(super) fn find_coordinator(
         }
         let (cluster, key) = (&broker.cluster, broker.partition_of(&request.key));
         let leader = key.and_then(|key| cluster.partition(OFFSETS_TOPIC, key.partition)?.1.leader);
-        Some(
-            match leader.and_then(|id| cluster.brokers.get_key_value(&id)) {
-                Some((id, member)) => FindCoordinatorResponse::default()
-                    .with_error_message(None)
-                    .with_node_id((*id).into())
-                    .with_host(text(member.address.host()))
-                    .with_port(member.address.port().into()),
-                None => refusal(
-                    CoordinatorNotAvailable,
-                    "the group's partition has no leader",
-                ),
-            },
-        )
+        let found = leader.and_then(|id| Some((id, address_of(broker, call, id)?)));
+        Some(match (found, creation.as_ref().and_then(|it| it.get())) {
+            (Some((id, address)), _) => FindCoordinatorResponse::default()
+                .with_error_message(None)
+                .with_node_id(id.into())
+                .with_host(text(address.host()))
+                .with_port(address.port().into()),
+            (None, Some(Err(it))) if key.is_none() => {
+                let message = format!("{OFFSETS_TOPIC} cannot be made: {}", it.message);
+                refusal(CoordinatorNotAvailable, &message)
+            }
+            (None, _) => refusal(
+                CoordinatorNotAvailable,
+                "the group's partition has no leader",
+            ),
+        })
     })
 }

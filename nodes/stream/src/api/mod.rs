@@ -7,6 +7,7 @@ mod groups;
 mod metadata;
 mod offsets;
 mod produce;
+mod refusals;
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use caplab_kafka::{
     wire::{self, WireError},
 };
 
+pub(crate) use self::refusals::Refusals;
 use crate::broker::{Broker, Call, Pending};
 
 /// Lists each API that is served, with its versions, its handler and its answer's name in reports.

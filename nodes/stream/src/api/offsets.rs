@@ -87,7 +87,9 @@ fn look_up(
                 replica.watchers.insert(call.connection);
                 return Ok(None);
             };
-            if let Some((offset, timestamp)) = first_from(batch, wanted.timestamp) {
+            if log.newest(batch) >= wanted.timestamp
+                && let Some((offset, timestamp)) = first_from(batch, wanted.timestamp)
+            {
                 return found(offset, timestamp);
             }
             *searched += 1;
@@ -107,7 +109,7 @@ fn look_up(
 /// The offset and time of the batch's first record from `timestamp` on.
 fn first_from(batch: &[u8], timestamp: i64) -> Option<(i64, i64)> {
     let batch = Batch::parse(batch).ok()?;
-    let header = Some(batch.header()).filter(|it| it.max_timestamp() >= timestamp)?;
+    let header = batch.header();
     // Starting too early is better than skipping what only this broker cannot read.
     let plain = header.is_compressed().then(|| batch.decompress());
     let Ok(plain) = plain.transpose() else {

@@ -3,7 +3,7 @@
 use caplab_env::Instant;
 use caplab_kafka::{
     ResponseError::{self, *},
-    batch::{Batch, MAX_DECOMPRESSED},
+    batch::{self, Batch, MAX_DECOMPRESSED},
     messages::{
         InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse,
         produce_request::PartitionProduceData,
@@ -45,7 +45,11 @@ pub(super) fn produce(broker: &mut Broker, call: Call, request: ProduceRequest) 
             };
             match outcome {
                 Ok(gate) => gates.push((gate, at, answers.len())),
-                Err(error) => refuse(&mut answer, error),
+                Err(error) => {
+                    let batch = data.records.as_deref().unwrap_or_default();
+                    (broker.refusals).note(&topic.name, data.index, batch, broker.now);
+                    refuse(&mut answer, error);
+                }
             }
             answers.push(answer);
         }
@@ -108,8 +112,8 @@ fn accept(
     if bytes.len() > replica.max_batch_bytes {
         return Err(MessageTooLarge);
     }
-    let batch = Batch::parse(bytes).and_then(|it| it.validate(allowance).map(|()| it));
-    let header = batch.map_err(|error| error.response())?.header();
+    let checked = Batch::parse(bytes).and_then(|it| Ok((it.header(), it.validate(allowance)?)));
+    let (header, newest) = checked.map_err(|error| error.response())?;
     if header.size() < bytes.len() {
         return Err(InvalidRecord);
     }
@@ -120,12 +124,9 @@ fn accept(
     let mut gate = broker.gate(key);
     gate.committed = acks == ALL;
     if let Some(first) = header.sequence() {
+        let follows_refused = broker.refusals.precede(topic, data.index, first);
         let checked = (ledger.producers)
-            .check(
-                first,
-                header.record_count(),
-                broker.cluster.topics[topic].reborn,
-            )
+            .check(first, header.record_count(), follows_refused)
             .inspect_err(|_| instruments.probe(&OUT_OF_SEQUENCE));
         if let Some(earlier) = checked? {
             instruments.probe(&DUPLICATE);
@@ -133,7 +134,7 @@ fn accept(
             return Ok(gate);
         }
     }
-    if header.max_timestamp() > wall_millis(&broker.env).saturating_add(MAX_AHEAD_MS) {
+    if newest > wall_millis(&broker.env).saturating_add(MAX_AHEAD_MS) {
         return Err(InvalidTimestamp);
     }
     let is_stalled = gate.index - ledger.committed().index >= MAX_UNCOMMITTED
@@ -143,7 +144,13 @@ fn accept(
         return Err(NotEnoughReplicas);
     }
     (gate.index, answer.base_offset) = (gate.index + 1, ledger.end().offset);
-    broker.append(key, bytes);
+    // The copy also lets go of the connection's buffer, which a small batch would pin.
+    let mut copy = bytes.to_vec();
+    // Some producers leave it at -1, and lookups and retention go by it.
+    if header.max_timestamp() != newest {
+        batch::set_max_timestamp(&mut copy, newest);
+    }
+    broker.append(key, copy);
     Ok(gate)
 }
 

@@ -3,8 +3,13 @@
 //! Answers leave in the order of the requests, so only the oldest request of a connection is looked
 //! at, when something that it watches moves or its time is up. Produce requests are taken while
 //! earlier ones wait. After any other, the connection is not read until it is answered.
+//!
+//! A client that closes its side still has all its requests carried out and answered.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use caplab_env::{ConnectionId, Connections, Instant};
 use caplab_kafka::{
@@ -20,6 +25,8 @@ use crate::{api, groups::Reply, peer};
 const OVERHEAD_BYTES: usize = 256;
 /// A connection that must wait is still read this far, to notice that it closes.
 const READ_AHEAD_BYTES: usize = 64 << 10;
+/// How long a client that has closed its side may wait for one answer. It is usually gone.
+const LAST_WAIT: Duration = Duration::from_secs(60);
 
 /// Whom to answer, and how.
 #[derive(Clone, Copy)]
@@ -37,7 +44,7 @@ type Attempt = Box<dyn FnMut(&mut Broker, bool) -> bool>;
 pub(crate) struct Pending {
     deadline: Instant,
     attempt: Attempt,
-    is_produce: bool,
+    api: ApiKey,
     bytes: usize,
 }
 
@@ -69,7 +76,7 @@ impl Call {
         Pending {
             deadline,
             attempt: Box::new(attempt),
-            is_produce: self.api == ApiKey::Produce,
+            api: self.api,
             bytes: OVERHEAD_BYTES,
         }
     }
@@ -78,6 +85,10 @@ impl Call {
 struct Client {
     /// The `client.id` with which it joined a group.
     name: String,
+    /// The place among the listeners of the one that it came by.
+    listener: usize,
+    /// Whether it has sent its last byte.
+    has_ended: bool,
     queue: VecDeque<Pending>,
     queued_bytes: usize,
     active_at: Instant,
@@ -95,9 +106,11 @@ pub(crate) struct Clients {
 }
 
 impl Clients {
-    pub(super) fn add(&mut self, connection: ConnectionId, now: Instant) {
+    pub(super) fn add(&mut self, connection: ConnectionId, listener: usize, now: Instant) {
         let client = Client {
             name: String::new(),
+            listener,
+            has_ended: false,
             queue: VecDeque::new(),
             queued_bytes: 0,
             active_at: now,
@@ -107,7 +120,21 @@ impl Clients {
         self.all.insert(connection, client);
     }
 
-    pub(super) fn remove(&mut self, connection: ConnectionId) {
+    pub(super) fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn end(&mut self, connection: ConnectionId, now: Instant) {
+        if let Some(client) = self.all.get_mut(&connection) {
+            (client.has_ended, client.active_at) = (true, now);
+        }
+    }
+
+    pub(crate) fn listener_of(&self, connection: ConnectionId) -> usize {
+        self.all.get(&connection).map_or(0, |it| it.listener)
+    }
+
+    fn remove(&mut self, connection: ConnectionId) {
         self.arm(connection, Instant::NEVER);
         self.all.remove(&connection);
     }
@@ -196,7 +223,12 @@ impl Broker {
             tracing::warn!("closed the connection from {peer}: {why}");
         }
         self.hub.close_after_flush(connection);
+        self.forget(connection);
+    }
+
+    pub(super) fn forget(&mut self, connection: ConnectionId) {
         self.clients.remove(connection);
+        self.admission.forget(connection);
     }
 
     /// Answers and takes as many of a connection's requests as can be.
@@ -215,12 +247,17 @@ impl Broker {
                 continue;
             }
             if (client.queue.back())
-                .is_some_and(|it| !it.is_produce || client.queued_bytes > window)
+                .is_some_and(|it| it.api != ApiKey::Produce || client.queued_bytes > window)
             {
                 break false;
             }
+            let is_answered = client.has_ended && client.queue.is_empty();
             match self.take_request(connection) {
                 Ok(true) => {}
+                Ok(false) if is_answered => {
+                    self.hub.close_after_flush(connection);
+                    return self.forget(connection);
+                }
                 Ok(false) => break true,
                 Err(error) => return self.turn_away(connection, error),
             }
@@ -231,7 +268,9 @@ impl Broker {
 
     /// Gives whether the connection's oldest request is over. If not, it is put back.
     fn attempt(&mut self, connection: ConnectionId, mut oldest: Pending) -> bool {
-        let overdue = self.now >= oldest.deadline;
+        // A consumer that has gone must not hold its connection until records come.
+        let has_ended = (self.clients.all.get(&connection)).is_some_and(|it| it.has_ended);
+        let overdue = self.now >= oldest.deadline || has_ended && oldest.api == ApiKey::Fetch;
         let is_over = (oldest.attempt)(self, overdue);
         let Some(client) = self.clients.all.get_mut(&connection) else {
             return true;
@@ -260,6 +299,7 @@ impl Broker {
         match frame.strip_prefix(&peer::PREFIX).map(postcard::from_bytes) {
             Some(Ok(fetch)) => self.on_fetch(connection, fetch),
             Some(Err(error)) => return Err(WireError::Malformed(error.to_string())),
+            None if self.admission.is_on_trial(connection) => self.disconnect(connection),
             None => pending = Some(api::handle(self, connection, frame)?),
         }
         if let Some(client) = self.clients.all.get_mut(&connection) {
@@ -278,6 +318,7 @@ impl Broker {
         let is_idle = |id: ConnectionId, it: &Client| {
             // A client that reads nothing is as good as gone.
             now - it.active_at > limit && (it.queue.is_empty() || self.hub.backlog(id) > 0)
+                || it.has_ended && now - it.active_at > LAST_WAIT
         };
         let idle = self.clients.all.iter().filter(|it| is_idle(*it.0, it.1));
         for connection in Vec::from_iter(idle.map(|it| *it.0)) {

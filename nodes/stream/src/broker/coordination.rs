@@ -89,7 +89,7 @@ impl Broker {
     /// Appends an entry to the log of a shard, and applies it.
     pub(crate) fn record(&mut self, key: Key, group: &str, entry: Entry) {
         let timestamp = wall_millis(&self.env);
-        self.append(key, &groups::encode(group, &entry, timestamp));
+        self.append(key, groups::encode(group, &entry, timestamp).into());
         if let Some(shard) = self.shards.get_mut(&key) {
             shard.apply(group, entry, timestamp);
         }
@@ -140,7 +140,7 @@ impl Broker {
         }
         shard.rewrite = Some((end.index, end.index + batches.len() as u64));
         for batch in batches {
-            self.append(key, &batch);
+            self.append(key, batch.into());
         }
     }
 
@@ -166,8 +166,7 @@ impl Broker {
 
     /// Deletes the groups that have been empty and unchanged for too long.
     pub(super) fn expire_groups(&mut self) {
-        let retention = i64::try_from(self.config.groups.retention.as_millis());
-        let oldest = wall_millis(&self.env).saturating_sub(retention.unwrap_or(i64::MAX));
+        let oldest = (self.calendar).horizon(self.now, self.config.groups.retention);
         let is_over = |it: &Group| it.membership.is_empty() && it.changed_ms < oldest;
         let mut over = Vec::new();
         for (key, shard) in self.shards.iter().filter(|it| it.1.replayed.is_none()) {

@@ -46,10 +46,8 @@ impl Broker {
     }
 
     /// Appends a valid batch to a partition that this broker leads.
-    pub(crate) fn append(&mut self, key: Key, batch: &[u8]) {
+    pub(crate) fn append(&mut self, key: Key, mut batch: Vec<u8>) {
         let replica = self.replicas.get_mut(&key).expect("it is led");
-        // The copy also lets go of the connection's buffer, which a small batch would pin.
-        let mut batch = batch.to_vec();
         let offset = replica.log.ledger().end().offset;
         batch::stamp(&mut batch, offset, replica.state.epoch);
         replica.log.append(batch.into());

@@ -3,6 +3,7 @@
 //! An event changes some state and notes whom that concerns: a replica is *touched*, or a client's
 //! connection *woken*. Those are then looked at until none is left.
 
+mod admission;
 mod clients;
 mod coordination;
 mod leading;
@@ -19,21 +20,25 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, ReadyList, Role};
+use caplab_env::{
+    ConnectionId, Connections, Env, Instant, ListenerId, NetworkEvent, ReadyList, Role,
+};
 use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 
+use self::{admission::Admission, orders::Orders, replication::Links};
 pub(crate) use self::{
     clients::{Call, Clients, Pending},
     leading::Gate,
     orders::Outcome,
     replication::{Duty, Replica},
 };
-use self::{orders::Orders, replication::Links};
 use crate::{
     Config, Error,
+    api::Refusals,
+    calendar::Calendar,
     cluster::{Cluster, Epoch, Key},
     groups::Shard,
-    log::Log,
+    log::{Log, wall_millis},
     registry::Registry,
     storage::{Identity, Storage},
 };
@@ -71,6 +76,9 @@ pub(crate) struct Broker {
     pub(crate) hub: Connections,
     pub(crate) touched: BTreeSet<Key>,
     pub(crate) producer_ids: u32,
+    pub(crate) refusals: Refusals,
+    admission: Admission,
+    calendar: Calendar,
     identity: Identity,
     registry: Registry,
     storage: Storage,
@@ -98,7 +106,7 @@ impl Broker {
     pub(crate) fn new(
         env: Env,
         config: Config,
-        hub: Connections,
+        (hub, ports): (Connections, Vec<ListenerId>),
         enrolment: Enrolment,
         logs: BTreeMap<Key, (String, Log)>,
     ) -> Self {
@@ -111,6 +119,9 @@ impl Broker {
             clients: Clients::default(),
             touched: BTreeSet::new(),
             producer_ids: 0,
+            refusals: Refusals::default(),
+            admission: Admission::new(ports),
+            calendar: Calendar::default(),
             identity: enrolment.identity,
             registry: enrolment.registry,
             storage: enrolment.storage,
@@ -134,6 +145,7 @@ impl Broker {
             hub,
             ready,
         };
+        broker.calendar.observe(now, wall_millis(&broker.env));
         for (key, (folder, log)) in logs {
             broker.hold(key, folder, log);
         }
@@ -210,13 +222,17 @@ impl Broker {
 
     fn on_network(&mut self, event: NetworkEvent) {
         match event {
-            NetworkEvent::Accepted(_, connection) => self.clients.add(connection, self.now),
+            NetworkEvent::Accepted(port, connection) => self.on_accepted(port, connection),
             NetworkEvent::Received(connection) if self.links.has(connection) => {
                 self.take_answers(connection);
             }
             NetworkEvent::Received(connection) => self.serve(connection),
             NetworkEvent::Drained(connection) => {
                 self.touched.append(&mut self.links.congested);
+                self.serve(connection);
+            }
+            NetworkEvent::Ended(connection) => {
+                self.clients.end(connection, self.now);
                 self.serve(connection);
             }
             NetworkEvent::Closed(connection, _) => self.disconnect(connection),
@@ -226,7 +242,7 @@ impl Broker {
 
     pub(crate) fn disconnect(&mut self, connection: ConnectionId) {
         self.hub.close(connection);
-        self.clients.remove(connection);
+        self.forget(connection);
         self.lose_link(connection);
     }
 
@@ -284,10 +300,13 @@ impl Broker {
             self.tick_at = now + LONGEST_TICK.min(self.config.replica_lag / 4);
             self.review_replicas();
             self.close_idle();
+            self.end_trials();
+            self.refusals.expire(now);
             self.has_wishes |= now >= self.rebalance_at;
         }
         if now >= self.retention_at {
             self.retention_at = now + self.config.retention_check;
+            self.calendar.observe(now, wall_millis(&self.env));
             self.apply_retention();
             self.expire_groups();
         }

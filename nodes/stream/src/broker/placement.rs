@@ -7,11 +7,11 @@ use caplab_env::Role;
 use super::{Broker, Duty, Replica, replication::Follower};
 use crate::{
     Error,
-    cluster::{Key, OFFSETS_TOPIC, Partition, session_name},
+    cluster::{Key, OFFSETS_TOPIC, Offer, Partition, session_name},
     groups::Shard,
     instruments::{CONTROLLER, ELIGIBLE_LEADER, TRUNCATE_TO_WATERMARK},
     leader::Leader,
-    log::{Log, Sizing, wall_millis},
+    log::{Log, Sizing},
     storage::folder_name,
 };
 
@@ -90,10 +90,11 @@ impl Broker {
 
     fn create(&mut self, key: Key, folder: String, sizing: Sizing) {
         let (env, storage) = (self.env.clone(), self.storage.clone());
+        let checked_from = self.cluster.checked_from();
         self.chores.push(Box::pin(async move {
             let path = storage.path(&folder);
             env.disk().create_directory(&path).await?;
-            let (log, _) = Log::open(&env, &path, sizing).await?;
+            let log = Log::open(&env, &path, sizing, checked_from, false).await?;
             storage.mark(&folder).await?;
             Ok(Some((key, folder, log)))
         }));
@@ -108,12 +109,20 @@ impl Broker {
             for (connection, fetch) in std::mem::take(&mut replica.parked) {
                 super::replication::refuse(&mut self.hub, connection, &fetch);
             }
+            // A damaged log stays as it was found until there is a leader to go on with.
+            if state.leader.is_some() {
+                replica.log.trim();
+            }
             let ledger = replica.log.ledger();
             replica.duty = match state.leader {
                 None => Duty::Idle,
                 Some(leader) if leader == id => {
                     if before.eligible.contains(&id) {
                         instruments.probe(&ELIGIBLE_LEADER);
+                    }
+                    if state.unclean_epoch == state.epoch {
+                        let directory = replica.log.directory();
+                        tracing::warn!("{directory} leads, and may lack committed records");
                     }
                     if replica.topic == OFFSETS_TOPIC {
                         self.shards.insert(key, Shard::new(ledger.start().index));
@@ -128,6 +137,19 @@ impl Broker {
                 }
             };
             replica.has_served |= state.leader.is_some();
+        }
+        if state.leader.is_some() && state.in_sync.contains(&id) {
+            replica.log.end_damage(state.unclean_epoch);
+        }
+        if let Some(file) = replica.log.damage()
+            && state.offers.len() == state.replicas.len()
+            && before.offers != state.offers
+        {
+            tracing::warn!(
+                "no replica is known to have what {} lost, so the partition has no leader: restore \
+                 it from a backup, or accept the loss with unclean.leader.election.enable=true",
+                file.display()
+            );
         }
         if let Duty::Lead(leader) = &mut replica.duty {
             leader.see(state, &self.cluster, self.now);
@@ -156,10 +178,14 @@ impl Broker {
                         next.amend(config, topic, key, proposal);
                     }
                 }
+                Duty::Follow(follower) if follower.has_more => {
+                    next.depose(config, topic, key, replica.state.epoch);
+                }
                 Duty::Idle if replica.state.needs_offers() => {
                     if let Some(partition) = next.partition_mut(topic, key) {
                         let end = replica.log.ledger().end().position();
-                        partition.offers.insert(config.id, end);
+                        let is_intact = replica.log.damage().is_none();
+                        partition.offers.insert(config.id, Offer { end, is_intact });
                     }
                 }
                 _ => {}
@@ -211,7 +237,6 @@ impl Broker {
 
     /// Leaders drop what is too old or too much, and their followers do as they do.
     pub(super) fn apply_retention(&mut self) {
-        let now_ms = wall_millis(&self.env);
         for replica in self.replicas.values_mut() {
             let topic = self.cluster.topics.get(&replica.topic);
             let is_due = matches!(replica.duty, Duty::Lead(_)) && replica.topic != OFFSETS_TOPIC;
@@ -219,10 +244,8 @@ impl Broker {
                 continue;
             };
             let (rules, ledger) = (topic.settings.over(&self.config), replica.log.ledger());
-            let too_old = rules.retention_time.map(|time| {
-                let millis = i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
-                ledger.older_than(now_ms.saturating_sub(millis)).index
-            });
+            let horizon = (rules.retention_time).map(|it| self.calendar.horizon(self.now, it));
+            let too_old = horizon.map(|it| ledger.older_than(it).index);
             let too_much = rules.retention_bytes.map(|it| ledger.leaving(it).index);
             replica.log.drop_through(too_old.max(too_much).unwrap_or(0));
         }

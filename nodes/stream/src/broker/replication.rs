@@ -11,6 +11,7 @@ use caplab_kafka::batch::Batch;
 use super::Broker;
 use crate::{
     cluster::{BrokerId, Key, Partition},
+    instruments::{DEPOSED, guards_committed},
     leader::{self, Leader},
     log::Log,
     peer::{self, Answer, Fetch, Verdict},
@@ -33,6 +34,8 @@ pub(crate) struct Follower {
     asked: Option<(u64, Instant)>,
     retry_at: Instant,
     backoff: Duration,
+    /// Whether it has committed records that the leader should have, and lacks.
+    pub(super) has_more: bool,
 }
 
 impl Follower {
@@ -42,6 +45,7 @@ impl Follower {
             asked: None,
             retry_at: Instant::ZERO,
             backoff: FIRST_BACKOFF,
+            has_more: false,
         }
     }
 
@@ -181,6 +185,9 @@ impl Broker {
     }
 
     pub(super) fn on_fetch(&mut self, connection: ConnectionId, fetch: Fetch) {
+        if !self.recognise(connection, &fetch) {
+            return refuse(&mut self.hub, connection, &fetch);
+        }
         let replica = self.replicas.get_mut(&fetch.key);
         let Some(replica) = replica.filter(|it| it.state.epoch == fetch.leader_epoch) else {
             return refuse(&mut self.hub, connection, &fetch);
@@ -267,7 +274,7 @@ impl Broker {
         };
         let leader = self.cluster.brokers.get(&follower.leader);
         // A fetch acknowledges the whole log.
-        let is_ready = follower.asked.is_none() && replica.log.is_stored();
+        let is_ready = follower.asked.is_none() && !follower.has_more && replica.log.is_stored();
         let Some(leader) = leader.filter(|_| is_ready) else {
             return;
         };
@@ -280,6 +287,7 @@ impl Broker {
         self.links.last_number += 1;
         let fetch = Fetch {
             number: self.links.last_number,
+            cluster: self.cluster.id,
             key,
             leader_epoch: replica.state.epoch,
             follower: self.config.id,
@@ -327,7 +335,10 @@ impl Broker {
     }
 
     fn on_answer(&mut self, answer: Answer) {
-        let Some(Replica { log, duty, .. }) = self.replicas.get_mut(&answer.key) else {
+        let Some(Replica {
+            log, duty, state, ..
+        }) = self.replicas.get_mut(&answer.key)
+        else {
             return;
         };
         let Duty::Follow(follower) = duty else {
@@ -354,7 +365,22 @@ impl Broker {
                 log.commit(committed);
                 log.drop_through(start);
             }
-            Verdict::Diverged(theirs) => log.cut_after(leader::common_prefix(log.ledger(), theirs)),
+            Verdict::Diverged(theirs) => {
+                let shared = leader::common_prefix(log.ledger(), theirs);
+                let (committed, instruments) = (log.ledger().committed(), self.env.instruments());
+                // The leader has lost data without noticing, as when it is restored from a backup.
+                if shared < committed.index
+                    && committed.epoch >= state.unclean_epoch
+                    && guards_committed(instruments)
+                {
+                    let (directory, leader) = (log.directory(), follower.leader);
+                    tracing::warn!("{directory}: deposing {leader}, which lacks committed records");
+                    instruments.probe(&DEPOSED);
+                    (follower.has_more, self.has_wishes) = (true, true);
+                } else {
+                    log.cut_after(shared);
+                }
+            }
             Verdict::StartOver(start) => log.start_over(start),
             Verdict::Refused => return follower.back_off(self.now),
         }

@@ -1,7 +1,9 @@
 //! The controller's work: it turns the coordinator's list of sessions into leaders.
 
-use super::{Cluster, Controller, OFFSETS_TOPIC, Sessions, issue, session_name};
-use crate::Config;
+use std::collections::BTreeMap;
+
+use super::{BrokerId, Cluster, Controller, OFFSETS_TOPIC, Sessions, issue, session_name};
+use crate::{Config, config::USUAL_REPLICAS};
 
 impl Cluster {
     /// Makes the broker of `config` the controller if there is none alive, and does the
@@ -26,17 +28,10 @@ impl Cluster {
             member.live = has_session(id, member.epoch);
             if member.live { &mut live } else { &mut dead }.push(id);
         }
-        for (name, topic) in &mut self.topics {
+        self.add_replicas(config, &live);
+        for topic in self.topics.values_mut() {
             let rules = topic.settings.over(config);
             for partition in &mut topic.partitions {
-                if name == OFFSETS_TOPIC {
-                    for id in &live {
-                        let replicas = &mut partition.replicas;
-                        if replicas.len() < config.groups.replicas && !replicas.contains(id) {
-                            replicas.push(*id);
-                        }
-                    }
-                }
                 partition.set_min_insync(rules.min_insync);
                 partition.expel(&dead, config.eligible_leaders);
                 let preferred = partition.replicas.first().copied();
@@ -47,6 +42,33 @@ impl Cluster {
                         partition.appoint(first, &mut self.epoch);
                     }
                     _ => {}
+                }
+            }
+        }
+    }
+
+    /// Gives replicas to the partitions that were made while there were too few brokers.
+    fn add_replicas(&mut self, config: &Config, live: &[BrokerId]) {
+        let mut held = BTreeMap::<BrokerId, usize>::new();
+        for id in self.partitions().flat_map(|it| &it.2.replicas) {
+            *held.entry(*id).or_default() += 1;
+        }
+        for (name, topic) in &mut self.topics {
+            let wanted = match name == OFFSETS_TOPIC {
+                true => config.groups.replicas,
+                false if topic.grows => USUAL_REPLICAS,
+                false => continue,
+            };
+            for replicas in topic.partitions.iter_mut().map(|it| &mut it.replicas) {
+                for id in live {
+                    let held = held.entry(*id).or_default();
+                    if replicas.len() < wanted
+                        && !replicas.contains(id)
+                        && self.brokers[id].can_hold(*held + 1, name)
+                    {
+                        replicas.push(*id);
+                        *held += 1;
+                    }
                 }
             }
         }

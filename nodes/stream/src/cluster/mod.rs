@@ -17,13 +17,13 @@ use caplab_env::Address;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    partition::{Amendment, Partition, Proposal},
+    partition::{Amendment, Offer, Partition, Proposal},
     settings::Settings,
     topics::{Layout, Order, Refusal, check_name},
 };
 use crate::Config;
 
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 pub(crate) type BrokerId = i32;
@@ -48,8 +48,9 @@ pub(crate) struct Cluster {
     pub(crate) controller: Option<Controller>,
     pub(crate) brokers: BTreeMap<BrokerId, Member>,
     pub(crate) topics: BTreeMap<String, Topic>,
-    /// The hashes of the names of the topics that were deleted last.
-    pub(crate) deleted: Vec<u64>,
+    /// See [`Cluster::checked_from`].
+    #[serde(default)]
+    checked_from: Epoch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +62,11 @@ pub(crate) struct Controller {
 /// The latest run of a broker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Member {
+    /// Where other brokers reach it.
     pub(crate) address: Address,
+    /// Where clients reach it, by the name of their listener.
+    #[serde(default)]
+    pub(crate) listeners: BTreeMap<String, Address>,
     /// Drawn when its data directory was first used.
     pub(crate) directory: u64,
     /// Drawn by the process, which knows its own entry by it.
@@ -73,12 +78,21 @@ pub(crate) struct Member {
     pub(crate) capacity: Option<usize>,
 }
 
+impl Member {
+    /// Whether it may have so many `replicas`, the last being of `topic`.
+    fn can_hold(&self, replicas: usize, topic: &str) -> bool {
+        // Without the offsets topic, no group could read the others.
+        self.capacity.is_none_or(|most| replicas <= most) || topic == OFFSETS_TOPIC
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Topic {
     pub(crate) id: u64,
     pub(crate) created: Epoch,
-    /// Whether it has the name of a deleted topic, whose producers may go on counting here.
-    pub(crate) reborn: bool,
+    /// Whether its partitions gain replicas as brokers join, up to the usual number.
+    #[serde(default)]
+    pub(crate) grows: bool,
     pub(crate) settings: Settings,
     pub(crate) partitions: Vec<Partition>,
 }
@@ -113,6 +127,15 @@ impl Cluster {
         serde_json::to_vec(self).expect("the state serialises")
     }
 
+    /// The first epoch whose leaders set each batch's latest timestamp by its records. In format 1
+    /// they stored what the producer claimed.
+    pub(crate) fn checked_from(&self) -> Epoch {
+        match self.format {
+            FORMAT => self.checked_from,
+            _ => self.epoch + 1,
+        }
+    }
+
     pub(crate) fn is_live(&self, broker: BrokerId) -> bool {
         self.brokers.get(&broker).is_some_and(|it| it.live)
     }
@@ -144,6 +167,7 @@ impl Cluster {
         mut member: Member,
         lost: impl Fn(Key) -> bool,
     ) -> Epoch {
+        (self.checked_from, self.format) = (self.checked_from(), FORMAT);
         let epoch = issue(&mut self.epoch);
         member.epoch = epoch;
         self.brokers.insert(config.id, member);
@@ -157,11 +181,22 @@ impl Cluster {
                     partition,
                 };
                 if lost(key) {
-                    state.distrust(config.id, config.eligible_leaders);
+                    state.distrust(config.id, config.eligible_leaders, epoch);
                 }
             }
         }
         epoch
+    }
+
+    /// Ends the leadership of `epoch`, whose log a follower has found to lack committed records.
+    pub(crate) fn depose(&mut self, config: &Config, topic: &str, key: Key, epoch: Epoch) {
+        let next = self.epoch + 1;
+        if let Some(partition) = self.partition_mut(topic, key)
+            && partition.epoch == epoch
+            && let Some(leader) = partition.leader.take()
+        {
+            partition.distrust(leader, config.eligible_leaders, next);
+        }
     }
 
     /// Carries out what a partition's leader asks for, if nothing has changed since it asked.

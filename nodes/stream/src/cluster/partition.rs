@@ -26,12 +26,27 @@ pub(crate) struct Partition {
     pub(crate) in_sync: Vec<BrokerId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) eligible: Vec<BrokerId>,
-    /// Those that were in sync or eligible until they reported that they may have lost data.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) suspects: Vec<BrokerId>,
+    /// The latest epoch whose leader was not known to hold every committed record. What was
+    /// committed before it may be missing from the log.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) unclean_epoch: Epoch,
     /// Where the replicas' logs end, gathered when none of them is trusted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) offers: BTreeMap<BrokerId, Position>,
+    pub(crate) offers: BTreeMap<BrokerId, Offer>,
+}
+
+fn is_zero(epoch: &Epoch) -> bool {
+    *epoch == 0
+}
+
+/// What a replica has. The greatest is the best to go on from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    #[serde(flatten)]
+    pub(crate) end: Position,
+    /// If not, the log went on beyond damage.
+    #[serde(default)]
+    pub(crate) is_intact: bool,
 }
 
 /// A change that a leader asks for.
@@ -77,7 +92,6 @@ impl Partition {
 
     fn admit(&mut self, broker: BrokerId) {
         take(&mut self.eligible, broker);
-        take(&mut self.suspects, broker);
         if !self.in_sync.contains(&broker) {
             self.in_sync.push(broker);
         }
@@ -110,18 +124,20 @@ impl Partition {
 
     /// Stops counting on a replica that may have lost data. Without `remember` there is no record
     /// of who else has the committed records, so the last replica standing keeps its place.
-    pub(super) fn distrust(&mut self, broker: BrokerId, remember: bool) {
-        let is_last = self.in_sync.len() + self.eligible.len() == 1;
-        if (remember || !is_last)
-            && (take(&mut self.in_sync, broker) || take(&mut self.eligible, broker))
-        {
-            self.suspects.push(broker);
+    /// Its next leadership has `epoch` or a later one.
+    pub(super) fn distrust(&mut self, broker: BrokerId, remember: bool, epoch: Epoch) {
+        let mut trusted = self.in_sync.iter().chain(&self.eligible);
+        if !remember && trusted.next() == Some(&broker) && trusted.next().is_none() {
+            self.unclean_epoch = epoch;
+        } else if take(&mut self.in_sync, broker) || take(&mut self.eligible, broker) {
             self.changed();
         }
     }
 
-    pub(super) fn set_min_insync(&mut self, wanted: usize) {
-        let min_insync = wanted.min(self.replicas.len());
+    /// `None` is a majority.
+    pub(super) fn set_min_insync(&mut self, wanted: Option<usize>) {
+        let replicas = self.replicas.len();
+        let min_insync = wanted.unwrap_or(replicas / 2 + 1).min(replicas);
         if self.min_insync != min_insync {
             self.min_insync = min_insync;
             self.changed();
@@ -135,19 +151,19 @@ impl Partition {
             return self.appoint(broker, epochs);
         }
         let mut running = self.replicas.iter().filter(|it| live.contains(it));
-        let mut awaited = running.clone().chain(&self.suspects);
-        let choice = if self.needs_offers() && awaited.all(|it| self.offers.contains_key(it)) {
-            let longest = self.offers.iter().max_by_key(|(_, end)| **end);
-            longest.map(|it| it.0).filter(|it| live.contains(it))
-        } else {
-            None
-        };
+        // Even a replica that fell out of sync long ago may have more than the others have kept.
+        let all_in = self.replicas.iter().all(|it| self.offers.contains_key(it));
+        let longest = self.offers.iter().max_by_key(|(_, offer)| **offer);
+        // If the longest is damaged, no replica can replace what it lost. That is for an operator.
+        let choice = longest
+            .filter(|(id, offer)| all_in && live.contains(id) && (offer.is_intact || unclean))
+            .map(|it| it.0);
         if let Some(&broker) = choice.or(running.next().filter(|_| unclean)) {
             // From here on, what this replica holds is what was committed.
             self.in_sync.clear();
             self.eligible.clear();
-            self.suspects.clear();
             self.appoint(broker, epochs);
+            self.unclean_epoch = self.epoch;
         }
     }
 
@@ -161,7 +177,6 @@ impl Partition {
         self.version += 1;
         if self.can_commit() {
             self.eligible.clear();
-            self.suspects.clear();
         }
     }
 }

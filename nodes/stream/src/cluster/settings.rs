@@ -41,7 +41,8 @@ pub(crate) struct Rules {
     pub(crate) retention_bytes: Option<u64>,
     pub(crate) max_batch_bytes: usize,
     pub(crate) segment_bytes: u64,
-    pub(crate) min_insync: usize,
+    /// `None` is a majority.
+    pub(crate) min_insync: Option<usize>,
     pub(crate) unclean_election: bool,
 }
 
@@ -70,6 +71,10 @@ impl Settings {
         Ok(())
     }
 
+    pub(super) fn own_min_insync(&self) -> Option<usize> {
+        self.0.get(MIN_INSYNC).map(|it| *it as usize)
+    }
+
     pub(crate) fn over(&self, config: &Config) -> Rules {
         // A negative number means no limit.
         let get = |name| self.0.get(name).map(|it| u64::try_from(*it).ok());
@@ -80,13 +85,18 @@ impl Settings {
             retention_bytes: get(RETENTION_BYTES).unwrap_or(config.retention_bytes),
             max_batch_bytes: size(MAX_BATCH).unwrap_or(config.max_batch_bytes),
             segment_bytes: get(SEGMENT).flatten().unwrap_or(config.sizes.segment_bytes),
-            min_insync: size(MIN_INSYNC).unwrap_or(config.min_insync),
+            min_insync: self.own_min_insync().or(config.min_insync),
             unclean_election: size(UNCLEAN).map_or(config.unclean_election, |it| it == 1),
         }
     }
 
-    /// Each setting's name and value, and whether the topic sets it itself.
-    pub(crate) fn describe(&self, config: &Config) -> Vec<(&'static str, String, bool)> {
+    /// Each setting's name and value, and whether the topic sets it itself. `min_insync` is what
+    /// that setting has come to.
+    pub(crate) fn describe(
+        &self,
+        config: &Config,
+        min_insync: usize,
+    ) -> Vec<(&'static str, String, bool)> {
         let rules = self.over(config);
         let limit = |limit: Option<u64>| limit.map_or("-1".into(), |it| it.to_string());
         let millis = rules.retention_time.map(|it| it.as_millis() as u64);
@@ -95,7 +105,7 @@ impl Settings {
             (RETENTION_BYTES, limit(rules.retention_bytes)),
             (MAX_BATCH, rules.max_batch_bytes.to_string()),
             (SEGMENT, rules.segment_bytes.to_string()),
-            (MIN_INSYNC, rules.min_insync.to_string()),
+            (MIN_INSYNC, min_insync.to_string()),
             (UNCLEAN, rules.unclean_election.to_string()),
         ];
         let all = (values.into_iter()).chain(FIXED.map(|(name, only)| (name, only.to_owned())));

@@ -15,7 +15,7 @@ struct Bench {
 impl Bench {
     fn new(eligible_leaders: bool) -> Self {
         let mut config = Config::new(1, "", Address::new("host", 1), Vec::new());
-        (config.min_insync, config.eligible_leaders) = (2, eligible_leaders);
+        (config.min_insync, config.eligible_leaders) = (Some(2), eligible_leaders);
         let mut bench = Self {
             cluster: Cluster::new(1),
             sessions: Sessions::new(),
@@ -51,7 +51,8 @@ impl Bench {
 
     fn start(&mut self, id: BrokerId, lost: bool) {
         let member = Member {
-            address: self.config.listen.clone(),
+            address: Address::new("host", 1),
+            listeners: BTreeMap::new(),
             directory: 0,
             run: 0,
             epoch: 0,
@@ -75,9 +76,10 @@ impl Bench {
         self.control();
     }
 
-    fn offer(&mut self, id: BrokerId, index: u64) {
+    fn offer(&mut self, id: BrokerId, index: u64, is_intact: bool) {
         let partition = self.cluster.partition_mut(TOPIC, self.key()).unwrap();
-        partition.offers.insert(id, Position { epoch: 4, index });
+        let end = Position { epoch: 4, index };
+        partition.offers.insert(id, Offer { end, is_intact });
         self.control();
     }
 }
@@ -102,9 +104,30 @@ fn when_all_may_have_lost_data_the_longest_log_leads_once_all_have_shown_theirs(
     (1..=3).for_each(|id| bench.start(id, true));
     for (id, index) in [(1, 5), (2, 9), (3, 7)] {
         assert_eq!(bench.state().leader, None);
-        bench.offer(id, index);
+        bench.offer(id, index, true);
     }
     assert_eq!(bench.state().leader, Some(2));
+}
+
+#[test]
+fn a_damaged_last_replica_waits_for_all_the_others_and_leads_only_in_an_unclean_election() {
+    for (others, unclean, leader) in [(5, false, Some(1)), (4, false, None), (4, true, Some(3))] {
+        let mut bench = Bench::new(true);
+        bench.config.min_insync = Some(1);
+        (1..=3).for_each(|id| bench.stop(id));
+        bench.start(3, true);
+        bench.offer(3, 5, false);
+        for (id, index) in [(1, others), (2, 1)] {
+            assert_eq!(bench.state().leader, None);
+            bench.start(id, false);
+            bench.offer(id, index, true);
+        }
+        bench.config.unclean_election = unclean;
+        bench.control();
+        assert_eq!(bench.state().leader, leader);
+        let stored = serde_json::from_slice(&bench.cluster.encode());
+        assert_eq!(Some(bench.cluster), stored.ok());
+    }
 }
 
 #[test]

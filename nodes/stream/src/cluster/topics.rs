@@ -6,13 +6,11 @@
 use std::collections::BTreeSet;
 
 use caplab_kafka::ResponseError::{self, *};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::{BrokerId, Cluster, OFFSETS_TOPIC, Partition, Settings, Topic, issue};
-use crate::{Config, MAX_PARTITIONS};
+use crate::{Config, MAX_PARTITIONS, config::USUAL_REPLICAS};
 
 const MAX_NAME_BYTES: usize = 249;
-const REMEMBERED_DELETIONS: usize = 256;
 /// The coordinator takes 1 MiB for a node, and the state grows a little while brokers are down.
 const MAX_STATE_BYTES: usize = 640 << 10;
 
@@ -51,7 +49,8 @@ pub(crate) fn check_name(name: &str) -> Result<(), Refusal> {
 pub(crate) enum Layout {
     Spread {
         partitions: usize,
-        replicas: usize,
+        /// `None` is the usual number, or all the brokers if they are fewer.
+        replicas: Option<usize>,
     },
     /// The replicas of each partition.
     Given(Vec<Vec<BrokerId>>),
@@ -109,7 +108,7 @@ impl Order {
                 let topic = Topic {
                     id: *id,
                     created: cluster.epoch,
-                    reborn: cluster.deleted.contains(&xxh3_64(name.as_bytes())),
+                    grows: matches!(layout, Layout::Spread { replicas: None, .. }),
                     settings: settings.clone(),
                     partitions: Vec::new(),
                 };
@@ -127,7 +126,8 @@ impl Order {
                 let fits = given.as_ref().is_none_or(|it| it.len() == partitions);
                 let message = "each new partition needs one assignment";
                 demand(fits, InvalidReplicaAssignment, message)?;
-                let replicas = topic.partitions.first().map_or(1, |it| it.replicas.len());
+                let first = topic.partitions.first().filter(|_| !topic.grows);
+                let replicas = first.map(|it| it.replicas.len());
                 let spread = Layout::Spread {
                     partitions,
                     replicas,
@@ -141,8 +141,6 @@ impl Order {
                 demand(config.delete_topics, TopicDeletionDisabled, message)?;
                 *id = Some(existing()?.id);
                 cluster.topics.remove(name);
-                cluster.deleted.insert(0, xxh3_64(name.as_bytes()));
-                cluster.deleted.truncate(REMEMBERED_DELETIONS);
                 Ok(())
             }
         }
@@ -160,13 +158,24 @@ impl Cluster {
     ) -> Result<(), Refusal> {
         let rules = topic.settings.over(config);
         let mut epoch = self.epoch;
-        let placed = self.place(layout)?;
+        let usual = match name {
+            OFFSETS_TOPIC => config.groups.replicas,
+            _ => USUAL_REPLICAS,
+        };
+        // Until more brokers join, it must not acknowledge with fewer copies than were asked for.
+        let least = rules.min_insync.unwrap_or(1);
+        let placed = self.place(layout, usual.min(self.brokers.len().max(least)))?;
+        let own = topic.settings.own_min_insync().unwrap_or(1);
+        demand(
+            !topic.partitions.is_empty() || placed.iter().all(|it| it.len() >= own),
+            InvalidConfig,
+            "min.insync.replicas is more than the topic has replicas",
+        )?;
         for (id, member) in &self.brokers {
             let held = self.partitions().filter(|it| it.2.replicas.contains(id));
             let added = placed.iter().filter(|it| it.contains(id)).count();
             let total = held.count() + added;
-            // Without the offsets topic, no group could read the others.
-            let fits = member.capacity.is_none_or(|most| total <= most) || name == OFFSETS_TOPIC;
+            let fits = member.can_hold(total, name);
             let message = format!("broker {id} may not open enough files: raise its ulimit -n");
             demand(fits || added == 0, PolicyViolation, &message)?;
         }
@@ -195,7 +204,8 @@ impl Cluster {
         Ok(())
     }
 
-    fn place(&self, layout: &Layout) -> Result<Vec<Vec<BrokerId>>, Refusal> {
+    /// `usual` is the number of replicas where the layout has none.
+    fn place(&self, layout: &Layout, usual: usize) -> Result<Vec<Vec<BrokerId>>, Refusal> {
         let existing: usize = self.topics.values().map(|it| it.partitions.len()).sum();
         let count = match layout {
             Layout::Spread { partitions, .. } => *partitions,
@@ -207,7 +217,7 @@ impl Cluster {
             "a topic needs a partition, and a cluster has 4,000 at most",
         )?;
         let replicas = match layout {
-            Layout::Spread { replicas, .. } => *replicas,
+            Layout::Spread { replicas, .. } => replicas.unwrap_or(usual),
             Layout::Given(given) => {
                 let is_valid = |list: &Vec<BrokerId>| {
                     let known = list.iter().filter(|it| self.brokers.contains_key(it));
@@ -223,7 +233,9 @@ impl Cluster {
         demand(
             (1..=brokers).contains(&replicas) && !live.is_empty(),
             InvalidReplicationFactor,
-            &format!("the replication factor must be from 1 to the number of brokers, {brokers}"),
+            &format!(
+                "{replicas} replicas are needed, and there can be from 1 to the number of brokers, {brokers}"
+            ),
         )?;
         let spread = |turn: usize| {
             let (later, first) = live.split_at(turn % live.len());

@@ -84,8 +84,8 @@ impl Ledger {
         self.tail.back().unwrap_or(&self.committed)
     }
 
-    /// Notes a batch that parses. One without timestamps counts as made at `now_ms`.
-    pub(crate) fn append(&mut self, batch: &[u8], now_ms: i64) {
+    /// Notes a batch that parses, with the time of its `newest` record.
+    pub(crate) fn append(&mut self, batch: &[u8], newest: i64) {
         let header = Header::parse(batch).expect("batches are checked before they are appended");
         let before = *self.end();
         if header.leader_epoch() != before.epoch {
@@ -99,9 +99,7 @@ impl Ledger {
             bytes: before.bytes + batch.len() as u64,
             // The header holds the checksum of the rest.
             digest: xxh3_64_with_seed(&batch[..HEADER_SIZE], before.digest),
-            newest: Some(header.max_timestamp())
-                .filter(|it| *it >= 0)
-                .unwrap_or(now_ms),
+            newest,
         });
         if let Some(first) = header.sequence() {
             let receipt = Receipt::new(index, header.base_offset(), first, header.record_count());
@@ -126,15 +124,14 @@ impl Ledger {
     /// Forgets the batches after `index`, which must not lie before the start. Among committed
     /// batches it goes back to a mark.
     pub(crate) fn cut_after(&mut self, index: u64) {
-        let cuts_committed = index < self.committed.index;
-        if cuts_committed {
+        if index < self.committed.index {
             (self.marks).truncate(self.marks.partition_point(|it| it.index <= index));
             self.committed = self.marks[self.marks.len() - 1];
         }
         self.tail.retain(|it| it.index <= index);
         let end = self.end().index;
         self.epoch_ends.retain(|it| it.index < end);
-        self.producers.cut_after(end, cuts_committed);
+        self.producers.cut_after(end);
     }
 
     /// Forgets committed batches up to `index`, as far as there is a mark. Gives whether it did.
@@ -155,7 +152,7 @@ impl Ledger {
     /// What a log needs to go on from this one's start.
     pub(crate) fn checkpoint(&self) -> Start {
         let (mark, mut producers) = (*self.start(), self.producers.clone());
-        producers.cut_after(mark.index, false);
+        producers.cut_after(mark.index);
         Start { mark, producers }
     }
 

@@ -19,11 +19,12 @@ use caplab_journal::{
     Error, Event, Journal, Options, Record,
     files::{self, Stored},
 };
-use caplab_kafka::batch::Header;
+use caplab_kafka::batch::{Batch, Header};
 
 pub(crate) use self::ledger::{Ledger, Position, Start};
 use crate::{
     Config, Flush,
+    cluster::Epoch,
     instruments::{COMMITTED_CUT, HEAD_DROPPED, STARTED_OVER, TAIL_CUT},
 };
 
@@ -58,12 +59,14 @@ impl Sizing {
     }
 }
 
-/// How a log was found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Condition {
-    Intact,
-    /// Batches that were stored may be missing. Call [`Log::repair`] before using it.
-    Damaged,
+/// A log may lack batches that it once stored.
+struct Damage {
+    /// The file at fault.
+    path: PathBuf,
+    /// Of the last batch that could be read.
+    epoch: Epoch,
+    /// Whether the files have been made to agree with what could be read.
+    is_trimmed: bool,
 }
 
 pub(crate) struct Log {
@@ -71,6 +74,9 @@ pub(crate) struct Log {
     journal: Journal,
     ledger: Ledger,
     sizing: Sizing,
+    /// From this epoch on, batches' headers tell the truth about their times.
+    checked_from: Epoch,
+    damage: Option<Damage>,
     start_path: PathBuf,
     /// Tells the owner that there is work to poll for.
     waker: Waker,
@@ -86,12 +92,24 @@ pub(crate) fn wall_millis(env: &Env) -> i64 {
     env.wall_clock().as_millis() as i64
 }
 
+/// The time of a batch's latest record. One without timestamps counts as made at `now_ms`.
+fn newest(batch: &[u8], checked_from: Epoch, now_ms: i64) -> i64 {
+    let newest = Batch::parse(batch).and_then(|batch| match batch.header() {
+        header if header.leader_epoch() >= checked_from => Ok(header.max_timestamp()),
+        _ => batch.newest_timestamp(),
+    });
+    newest.ok().filter(|it| *it >= 0).unwrap_or(now_ms)
+}
+
 impl Log {
+    /// `must_exist` if the log was in use before. Call [`trim`](Self::trim) before changing it.
     pub(crate) async fn open(
         env: &Env,
         directory: &Path,
         sizing: Sizing,
-    ) -> Result<(Self, Condition), Error> {
+        checked_from: Epoch,
+        must_exist: bool,
+    ) -> Result<Self, Error> {
         let start_path = directory.join(START);
         let start = match files::read(env, &start_path).await? {
             Stored::Missing => Some(Start::default()),
@@ -104,39 +122,69 @@ impl Log {
         let visit = |index, record: &Record| {
             if index == ledger.end().index + 1 && Header::parse(&record.body).is_ok() {
                 ledger.commit(record.tag);
-                ledger.append(&record.body, now_ms);
+                ledger.append(&record.body, newest(&record.body, checked_from, now_ms));
             }
         };
         let (journal, recovery) = Journal::open(env, directory, sizing.options, visit).await?;
         let is_whole = has_start && journal.last_index() == ledger.end().index;
-        let condition = match recovery.damage {
-            None if is_whole => Condition::Intact,
-            _ => Condition::Damaged,
+        let at_fault = match recovery.damage {
+            Some(damage) => Some(damage.path),
+            None if must_exist && recovery.fresh => Some(directory.to_owned()),
+            None => (!is_whole).then(|| start_path.clone()),
         };
-        let log = Self {
+        let damage = at_fault.map(|path| Damage {
+            path,
+            epoch: ledger.end().epoch,
+            is_trimmed: false,
+        });
+        Ok(Self {
             env: env.clone(),
             journal,
             ledger,
             sizing,
+            checked_from,
+            damage,
             start_path,
             waker: Waker::noop().clone(),
             loading: Vec::new(),
             loaded: (0, Vec::new()),
             emptying: None,
-        };
-        Ok((log, condition))
+        })
     }
 
-    /// Makes the files agree with what could be read.
-    pub(crate) async fn repair(&mut self) -> Result<(), Error> {
+    /// The file at fault, while the log lacks batches that it once stored.
+    pub(crate) fn damage(&self) -> Option<&Path> {
+        self.damage.as_ref().map(|it| &*it.path)
+    }
+
+    /// Lets a damaged log go on from what could be read. The journal keeps the rest aside.
+    pub(crate) fn trim(&mut self) {
+        let Some(damage) = self.damage.as_mut().filter(|it| !it.is_trimmed) else {
+            return;
+        };
+        damage.is_trimmed = true;
         if self.journal.last_index() == self.ledger.end().index {
             self.save_start();
         } else {
             self.start_over(self.ledger.checkpoint());
         }
-        self.emptying = None;
-        self.journal.mark_repaired();
-        self.flush().await
+    }
+
+    /// Ends the damage of a log that is in sync. What was kept aside is deleted, unless the election
+    /// of `unclean_epoch` may have left it the only copy of some records.
+    pub(crate) fn end_damage(&mut self, unclean_epoch: Epoch) {
+        self.trim();
+        match self.damage.take() {
+            Some(it) if unclean_epoch > it.epoch => self.journal.mark_unrepairable(),
+            Some(_) => self.journal.mark_repaired(),
+            None => return,
+        }
+        self.waker.wake_by_ref();
+    }
+
+    /// The time of the latest record in one of its batches.
+    pub(crate) fn newest(&self, batch: &[u8]) -> i64 {
+        newest(batch, self.checked_from, wall_millis(&self.env))
     }
 
     pub(crate) async fn flush(&mut self) -> Result<(), Error> {
@@ -174,7 +222,7 @@ impl Log {
 
     /// Adds a batch that parses and is stamped, and gives its index.
     pub(crate) fn append(&mut self, batch: Bytes) -> u64 {
-        self.ledger.append(&batch, wall_millis(&self.env));
+        self.ledger.append(&batch, self.newest(&batch));
         self.waker.wake_by_ref();
         let committed = self.ledger.committed().index;
         let watermark = committed - committed % self.sizing.watermark_batches;
@@ -232,7 +280,7 @@ impl Log {
         self.journal.save(&self.start_path, content.into())
     }
 
-    fn directory(&self) -> std::path::Display<'_> {
+    pub(crate) fn directory(&self) -> std::path::Display<'_> {
         (self.start_path.parent().unwrap_or(&self.start_path)).display()
     }
 

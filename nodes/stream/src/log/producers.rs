@@ -38,22 +38,21 @@ impl Receipt {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Producers {
     recent: BTreeMap<i64, VecDeque<Receipt>>,
-    /// Whether a producer that is unknown here may still have written to the partition.
-    forgetful: bool,
 }
 
 impl Producers {
-    /// The receipt of a batch that the log already has, or `None` for one that comes next. With
-    /// `lenient`, an unknown producer may start anywhere.
+    /// The receipt of a batch that the log already has, or `None` for one that comes next. An unknown
+    /// producer may start anywhere, since the log may have lost or forgotten its batches, unless the
+    /// batch `follows_refused`: taking it would leave no place for the one that is sent again.
     pub(crate) fn check(
         &self,
         first: Sequence,
         count: i32,
-        lenient: bool,
+        follows_refused: bool,
     ) -> Result<Option<Receipt>, ResponseError> {
         let recent = self.recent.get(&first.producer_id);
         let expected = match recent.and_then(VecDeque::back) {
-            None if lenient || self.forgetful => first.base,
+            None if !follows_refused => first.base,
             Some(last) if first.producer_epoch < last.producer_epoch => {
                 return Err(ResponseError::InvalidProducerEpoch);
             }
@@ -86,13 +85,11 @@ impl Producers {
             let mut indexes: Vec<_> = self.recent.values().map(latest).collect();
             let (_, median, _) = indexes.select_nth_unstable(MAX_PRODUCERS / 2);
             self.recent.retain(|_, recent| latest(recent) > *median);
-            self.forgetful = true;
         }
     }
 
-    /// Forgets the batches after `index`. A cut into committed ones can take a whole window.
-    pub(super) fn cut_after(&mut self, index: u64, cuts_committed: bool) {
-        self.forgetful |= cuts_committed;
+    /// Forgets the batches after `index`.
+    pub(super) fn cut_after(&mut self, index: u64) {
         self.recent.retain(|_, recent| {
             recent.retain(|it| it.index <= index);
             !recent.is_empty()

@@ -17,7 +17,7 @@ fn append(ledger: &mut Ledger, epoch: i32, timestamp: i64, first: Option<Sequenc
     (0..2).for_each(|_| builder.push(timestamp, None, Some(b"value")));
     let mut batch = builder.finish(first).to_vec();
     stamp(&mut batch, ledger.end().offset, epoch);
-    ledger.append(&batch, 0);
+    ledger.append(&batch, timestamp);
     batch
 }
 
@@ -34,10 +34,9 @@ fn check(ledger: &Ledger, first: Sequence) -> Result<Option<i64>, caplab_kafka::
 #[test]
 fn a_producer_must_count_on_from_its_last_batch_in_its_latest_epoch() {
     let mut ledger = Ledger::new(Start::default(), 1);
-    assert_eq!(
-        check(&ledger, sequence(0, 2)),
-        Err(OutOfOrderSequenceNumber)
-    );
+    assert_eq!(check(&ledger, sequence(0, 2)), Ok(None));
+    let after_a_refusal = ledger.producers.check(sequence(0, 2), 2, true);
+    assert_eq!(after_a_refusal, Err(OutOfOrderSequenceNumber));
     append(&mut ledger, 1, 0, Some(sequence(3, i32::MAX - 1)));
     for (first, outcome) in [
         (sequence(3, 0), Ok(None)),
