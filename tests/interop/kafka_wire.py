@@ -1,5 +1,6 @@
 """Just enough of Kafka's protocol to send what no client would, and to see what is stored."""
 
+import gzip
 import socket
 import struct
 
@@ -35,9 +36,23 @@ def call(address, api, version, body):
 
 def batch(value, magic=2, attributes=0, count=1):
     """A batch with one record, whose value is shorter than 58 bytes."""
-    record = bytes([0, 0, 0, 1, 2 * len(value)]) + value + b"\0"
-    covered = struct.pack(">hiqqqhii", attributes, count - 1, 0, 0, -1, -1, -1, count)
-    covered += bytes([2 * len(record)]) + record
+    return _seal(_record(value), count, magic=magic, attributes=attributes)
+
+
+def timed_batch(first, claimed, compressed):
+    """Three records, a millisecond apart from `first` on. The header's latest time is `claimed`."""
+    records = b"".join(_record(b"%d" % (first + n), n) for n in range(3))
+    body = gzip.compress(records) if compressed else records
+    return _seal(body, 3, attributes=int(compressed), times=(first, claimed))
+
+
+def _record(value, delta=0):
+    record = bytes([0, 2 * delta, 2 * delta, 1, 2 * len(value)]) + value + b"\0"
+    return bytes([2 * len(record)]) + record
+
+
+def _seal(body, count, magic=2, attributes=0, times=(0, 0)):
+    covered = struct.pack(">hiqqqhii", attributes, count - 1, *times, -1, -1, -1, count) + body
     return struct.pack(">qiibI", 0, len(covered) + 9, -1, magic, calc_crc32c(covered)) + covered
 
 
@@ -45,10 +60,17 @@ def _only_partition(topic):
     return struct.pack(">i", 1) + string(topic) + struct.pack(">ii", 1, 0)
 
 
+def produce_body(topic, records, acks=-1):
+    """A request of version 3, for partition 0 of `topic`."""
+    target = _only_partition(topic)
+    return (
+        struct.pack(">hhi", -1, acks, 60_000) + target + struct.pack(">i", len(records)) + records
+    )
+
+
 def produce(address, topic, records):
     """The error code that partition 0 of `topic` answers."""
-    target = _only_partition(topic)
-    body = struct.pack(">hhi", -1, -1, 10_000) + target + struct.pack(">i", len(records)) + records
+    target, body = _only_partition(topic), produce_body(topic, records)
 
     def answer():
         fields = struct.unpack_from(">h", call(address, PRODUCE, 3, body), len(target))

@@ -1,6 +1,7 @@
 """Stream brokers on loopback, and Kafka's clients pointed at them."""
 
 import json
+import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
 
@@ -17,6 +18,7 @@ class Broker(Process):
     def __init__(self, directory, number, coordinators, settings=""):
         home = directory / f"stream-{number}"
         home.mkdir(parents=True)
+        self.coordinators = coordinators
         self.address = f"{LOOPBACK}:{free_ports(1)[0]}"
         self.config, self.data = home / "server.properties", home / "data"
         self.config.write_text(
@@ -24,6 +26,18 @@ class Broker(Process):
             f"zookeeper.connect={coordinators}\n{settings}"
         )
         super().__init__([CAPLABD, "stream", "--config", self.config], home / "log")
+
+    def stop(self):
+        self.child.terminate()
+        assert self.child.wait(PATIENCE) == 0
+
+    def refusal(self):
+        """The exit status and the last words of a start that fails."""
+        self.start()
+        return self.child.wait(PATIENCE), self.log.read_text().splitlines()[-1]
+
+    def files(self):
+        return {path: path.is_file() and path.read_bytes() for path in self.data.rglob("*")}
 
 
 class Stream:
@@ -63,24 +77,40 @@ class Stream:
         admin.create_topics([new])[topic].result(PATIENCE)
         self.await_in_sync(topic)
 
-    def await_in_sync(self, topic):
-        """The topic's partitions, once every broker is in the in-sync set of each."""
+    def leader(self, topic):
+        """The address of the broker that leads partition 0."""
+        return self.addresses[self.await_in_sync(topic)[0]["leader"] - 1]
+
+    def offset_at(self, topic, time):
+        """The offset in partition 0 of the first record from `time` on."""
+        return int(self.kcat("-Q", "-t", f"{topic}:0:{time}")[0].split()[-1])
+
+    def await_in_sync(self, topic, count=None):
+        """The topic's partitions, once `count` brokers, or all, are in the in-sync set of each."""
 
         def whole():
             partitions = self.partitions(topic)
             sizes = {len(it["isrs"]) if it["leader"] >= 0 else 0 for it in partitions}
-            return sizes == {len(self.addresses)} and partitions
+            return sizes == {count or len(self.addresses)} and partitions
 
         return wait_for(whole, f"the replicas of {topic} to be in sync")
 
 
 @contextmanager
-def running(directory, count, settings=""):
-    """A `Stream` and its brokers by id, on one coordinator that allows short sessions."""
+def running(directory, count, settings="", fixture=None):
+    """A `Stream` and its brokers by id, on one coordinator that allows short sessions.
+
+    They start from copies of the data directories in `fixture`, if there is one.
+    """
     with ExitStack() as stack:
         ticks = "tickTime=100\nmaxSessionTimeout=60000\n"
-        ensemble = stack.enter_context(Ensemble(directory, size=1, settings=ticks))
+        ensemble = Ensemble(directory, size=1, settings=ticks)
         brokers = {n: Broker(directory, n, ensemble.hosts, settings) for n in range(1, count + 1)}
+        if fixture:
+            shutil.copytree(fixture / "coordinator", ensemble[0].data, dirs_exist_ok=True)
+            for n, broker in brokers.items():
+                shutil.copytree(fixture / f"broker-{n}", broker.data)
+        stack.enter_context(ensemble)
         for broker in brokers.values():
             stack.callback(broker.kill)
             broker.start()

@@ -182,7 +182,7 @@ def test_compressed_batches_are_kept_as_they_were_sent(stream, number, codec):
     stream.create(codec)
     stream.kcat("-P", "-t", codec, "-z", codec, "-X", "linger.ms=100", lines=FIRST)
     send_confluent(stream, codec, SECOND, **{"compression.type": codec, "linger.ms": 100})
-    leader = stream.addresses[stream.partitions(codec)[0]["leader"] - 1]
+    leader = stream.leader(codec)
     # A batch that would not shrink is sent as it is.
     large = [batch for batch in kafka_wire.fetch(leader, codec) if len(batch) > 250]
     assert {batch[22] & 7 for batch in large} == {number}

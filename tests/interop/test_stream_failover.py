@@ -10,7 +10,7 @@ from streams import running
 from support import PATIENCE, wait_for
 
 TOPIC = "numbers"
-SETTINGS = "min.insync.replicas=2\nzookeeper.session.timeout.ms=800\n"
+SETTINGS = "zookeeper.session.timeout.ms=800\n"
 
 
 @contextmanager
