@@ -101,6 +101,12 @@ def test_a_single_replica_that_lost_records_refuses_to_start(tmp_path, settings,
         assert status == 1 and f"{segment} is damaged" in words, words
         assert segment.read_bytes() == before
 
+        with brokers[1].config.open("a") as config:
+            config.write("unclean.leader.election.enable=true\n")
+        brokers[1].start()
+        left = await_reading(stream)
+        assert left == NUMBERS[: len(left)] and bool(left) == bool(share)
+
 
 def test_a_broker_of_another_cluster_stops_untouched(tmp_path):
     with running(tmp_path / "other", 1) as (other, strangers):

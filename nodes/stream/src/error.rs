@@ -20,7 +20,8 @@ pub enum Error {
     /// Synced data has changed, and there is no other replica to repair it from.
     #[error(
         "{} is damaged, and the partition has no other replica: restore {} from a backup, or \
-         remove that directory to start the partition afresh",
+         remove that directory to start the partition afresh, or set \
+         unclean.leader.election.enable=true to go on with the records before the damage",
         file.display(),
         directory.display()
     )]

@@ -52,11 +52,16 @@ pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error>
     let mut found = open_logs(&env, &config, &storage, &contents, &cluster).await?;
     let epochs = found.logs.values().map(|it| it.1.ledger().end().epoch);
     registry.check_age(&cluster, epochs.max().unwrap_or(0))?;
-    for (_, key, state) in cluster.partitions() {
+    for (topic, key, state) in cluster.partitions() {
+        let accepts_loss = cluster.topics[topic]
+            .settings
+            .over(&config)
+            .unclean_election;
         if let Some((folder, log)) = found.logs.get(&key)
             && let Some(file) = log.damage()
             && state.replicas.len() == 1
             && !found.torn.contains(&key)
+            && !(accepts_loss && log.keeps_a_prefix())
         {
             let (file, directory) = (file.to_owned(), storage.path(folder));
             return Err(Error::BeyondRepair { file, directory });

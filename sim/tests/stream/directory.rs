@@ -53,10 +53,9 @@ impl Bench {
         let (stop, stopped) = futures::channel::oneshot::channel::<()>();
         let stopped = async { stopped.await.unwrap_or_default() };
         let broker = pin!(run_until(self.env.clone(), self.config.clone(), stopped));
-        let connect =
-            pin!(self.until(async || {
-                Client::connect(&self.env, &self.config.listeners[0].listen).await
-            }));
+        let connect = pin!(self.until(async || {
+            Client::connect(&self.env, &self.config.listeners[0].listen).await
+        }));
         let (mut client, broker) = match select(connect, broker).await {
             Either::Left(serving) => serving,
             Either::Right((refusal, _)) => return refusal,

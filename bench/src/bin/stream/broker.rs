@@ -1,6 +1,7 @@
 //! One broker and its coordinator, on loopback.
 
 use std::{
+    fs,
     path::Path,
     time::{Duration, Instant},
 };
@@ -14,6 +15,8 @@ use crate::Outcome;
 
 pub(crate) const TOPIC: &str = "bench";
 const PATIENCE: Duration = Duration::from_secs(300);
+/// The plain copy does not sync either.
+const NO_SYNCS: &str = "log.flush.interval.messages=9223372036854775807\n";
 
 pub(crate) struct Broker {
     launch: Launch,
@@ -36,6 +39,8 @@ impl Broker {
         let cluster = Cluster::open(directory, 1, Some(free_ports(10)?))?;
         let coordinator = cluster.prepare(Role::Coordinator, 1, caplabd)?.start()?;
         let launch = cluster.prepare(Role::Stream, 1, caplabd)?;
+        let config = launch.command.last().ok_or("the command names no file")?;
+        fs::write(config, fs::read_to_string(config)? + NO_SYNCS)?;
         let broker = Self {
             process: Some(launch.start()?),
             launch,

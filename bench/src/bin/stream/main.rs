@@ -1,5 +1,6 @@
 //! One stream broker beside a plain program that copies the same bytes from a loopback socket to
-//! a file. The two take turns, so that a busy machine slows both alike. The broker keeps all that
+//! a file. Neither syncs: the broker is given Kafka's flush setting in place of its own default.
+//! The two take turns, so that a busy machine slows both alike. The broker keeps all that
 //! it is sent, over 5 GB, which is then read back before and after a restart.
 //!
 //! `cargo run --release -p caplab-bench --bin stream [CAPLABD]` needs Linux, 6 GB in `TMPDIR` and a

@@ -157,13 +157,18 @@ impl Log {
         self.damage.as_ref().map(|it| &*it.path)
     }
 
+    /// Whether the batches before any damage can be used, which needs the log's start.
+    pub(crate) fn keeps_a_prefix(&self) -> bool {
+        self.journal.last_index() == self.ledger.end().index
+    }
+
     /// Lets a damaged log go on from what could be read. The journal keeps the rest aside.
     pub(crate) fn trim(&mut self) {
         let Some(damage) = self.damage.as_mut().filter(|it| !it.is_trimmed) else {
             return;
         };
         damage.is_trimmed = true;
-        if self.journal.last_index() == self.ledger.end().index {
+        if self.keeps_a_prefix() {
             self.save_start();
         } else {
             self.start_over(self.ledger.checkpoint());
