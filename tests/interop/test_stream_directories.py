@@ -66,7 +66,9 @@ def test_the_last_replica_in_sync_loses_half_its_log(tmp_path, settings, end):
         cut(brokers[3], 0.5)
         start_the_third_first(brokers)
         assert await_reading(stream) == NUMBERS
-        wait_for(lambda: not list(brokers[3].data.glob("*/*.aside")), "the damaged files to go")
+        # Where no replica was known to be whole, they could be the only copy of some records.
+        kept = "min.insync" in settings
+        wait_for(lambda: any(brokers[3].data.glob("*/*.aside")) == kept, "the damaged files' fate")
 
 
 def test_the_last_replica_in_sync_is_restored_from_an_old_backup(tmp_path):

@@ -125,12 +125,13 @@ impl Storage {
             }
         }
         let boot = env.disk().boot();
-        let rebooted = |it: Identity| it.unsynced && (boot.is_none() || it.boot != boot);
+        let has_failed = names.iter().any(|it| it == FAILED);
+        let is_exposed = |it: Identity| has_failed || boot.is_none() || it.boot != boot;
         let contents = Contents {
             identity,
             mark,
             synced: load(env, root.join(SYNCED)).await?.unwrap_or_default(),
-            lost_unsynced: identity.is_some_and(rebooted) || names.iter().any(|it| it == FAILED),
+            lost_unsynced: identity.is_some_and(|it| it.unsynced && is_exposed(it)),
             replicas,
         };
         Ok((storage, contents))

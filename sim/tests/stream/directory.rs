@@ -198,6 +198,25 @@ fn a_directory_that_is_not_this_brokers_is_refused() {
 }
 
 #[test]
+fn no_log_is_deleted_on_the_word_of_a_state_that_may_not_be_its_own() {
+    with_coordinator(async |bench| {
+        bench.load_fixture().await;
+        let state = fs::read(Path::new(FIXTURE).join("cluster.json")).unwrap();
+        let mut state: serde_json::Value = serde_json::from_slice(&state).unwrap();
+        (state["epoch"], state["topics"]) = (1.into(), serde_json::json!({}));
+        let backup = Request::set_data("/stream/cluster", state.to_string(), -1);
+        bench.coordinator(backup).await;
+        let identity = bench.config.directory.join("identity");
+        let aside = identity.with_extension("aside");
+        fs::rename(&identity, &aside).unwrap();
+        assert!(bench.refusal().await.contains("an unknown cluster"));
+        fs::rename(&aside, &identity).unwrap();
+        assert!(bench.refusal().await.contains("it has gone back"));
+        assert!(bench.partition().join("manifest").exists());
+    });
+}
+
+#[test]
 fn the_only_replica_is_left_alone_when_damaged_and_starts_afresh_when_removed() {
     with_coordinator(async |bench| {
         bench.load_fixture().await;

@@ -83,6 +83,17 @@ fn an_unknown_producer_starts_anywhere_but_does_not_overtake_its_own_refused_bat
 }
 
 #[test]
+fn a_leader_that_is_stopped_hands_over_at_once() {
+    run(tiny, async |cluster| {
+        assert_eq!(cluster.partition(1).await.leader_id, 1);
+        let _down = cluster.strike(Kind::Stop, &[1]);
+        cluster.env.sleep(Duration::from_millis(100)).await;
+        let mut heir = cluster.client(2).await;
+        assert_eq!(heir.produce(batch(0, "", None)).await, Ok(0));
+    });
+}
+
+#[test]
 fn retention_by_size_keeps_the_newest_and_a_follower_left_behind_starts_over() {
     let trace = run(tiny, async |cluster| {
         let topic = create(
