@@ -201,10 +201,10 @@ fn a_directory_that_is_not_this_brokers_is_refused() {
 fn no_log_is_deleted_on_the_word_of_a_state_that_may_not_be_its_own() {
     with_coordinator(async |bench| {
         bench.load_fixture().await;
-        let state = fs::read(Path::new(FIXTURE).join("cluster.json")).unwrap();
-        let mut state: serde_json::Value = serde_json::from_slice(&state).unwrap();
-        (state["epoch"], state["topics"]) = (1.into(), serde_json::json!({}));
-        let backup = Request::set_data("/stream/cluster", state.to_string(), -1);
+        let state = fs::read_to_string(Path::new(FIXTURE).join("cluster.json")).unwrap();
+        let (name, _) = state.split_once(r#""epoch""#).unwrap();
+        let early = format!(r#"{name}"epoch":0,"brokers":{{}},"topics":{{}}}}"#);
+        let backup = Request::set_data("/stream/cluster", early, -1);
         bench.coordinator(backup).await;
         let identity = bench.config.directory.join("identity");
         let aside = identity.with_extension("aside");
