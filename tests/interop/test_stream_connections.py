@@ -45,6 +45,17 @@ def test_lookups_by_time_go_by_the_records_whatever_their_header_claims(single):
     assert len(stream.read("times")) == 9
 
 
+def test_a_follower_of_another_cluster_is_refused_and_logged_once(single):
+    _, broker = single
+    # The peers' prefix, the fetch's number and the cluster; then zeros for all else.
+    fetch = b"\xca\xb0\0\2" + bytes([1, 7]) + bytes(7)
+    for _ in range(2):
+        with connect(broker.address) as link, link.makefile("rb") as replies:
+            link.sendall(struct.pack(">i", len(fetch)) + fetch)
+            assert replies.read(8) == bytes([0, 0, 0, 4, 1, 0, 0, 3])
+    assert broker.log.read_text().count("of cluster 0000000000000007") == 1
+
+
 def test_each_client_is_told_the_addresses_of_the_listener_that_it_came_by(tmp_path):
     with running(tmp_path, 2, "group.initial.rebalance.delay.ms=0\n") as (inside, brokers):
         outside = Stream([f"{LOOPBACK}:{port}" for port in free_ports(2)])
