@@ -1,8 +1,10 @@
 """However a client ends its connection, all that it sent is applied, and it takes nothing more."""
 
+import fcntl
 import json
 import socket
 import struct
+import termios
 
 import pytest
 
@@ -85,7 +87,8 @@ def test_the_console_is_also_where_activemq_has_it(ports, path):
 
 
 def test_a_client_that_closes_while_it_is_not_read_loses_nothing_and_takes_nothing(ports):
-    count, body = 300, "x" * 1000
+    # Somewhat more than the 256 KiB that the broker reads ahead, with its overhead for each.
+    count, body = 240, "x" * 1000
     with Client(ports["stomp"]) as client:
         client.send("/queue/ballast", "x" * MEMORY_USAGE, persistent="false")
         with socket.create_connection(split(ports["stomp"]), PATIENCE) as link:
@@ -94,7 +97,8 @@ def test_a_client_that_closes_while_it_is_not_read_loses_nothing_and_takes_nothi
             link.sendall(send("/queue/paused", body, headers="") * count)
             link.sendall(b"SUBSCRIBE\nid:0\ndestination:/queue/paused\n\n\0")
             wait_for(lambda: summary(ports, "/queue/paused")["pending"] > 100, "the first sends")
-            link.recv(1000)
+            # The client's own kernel would discard what it still held at the reset.
+            wait_for(lambda: not any(fcntl.ioctl(link, termios.TIOCOUTQ, bytes(4))), "the bytes")
             assert summary(ports, "/queue/paused")["pending"] < count
         # A slower heart-beat on another connection shows that several of those have been sent.
         with socket.create_connection(split(ports["stomp"]), PATIENCE) as clock:

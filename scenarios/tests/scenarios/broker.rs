@@ -45,6 +45,15 @@ fn which_sync_modes_lose_acknowledged_messages() {
 }
 
 #[test]
+fn a_stopped_master_hands_over_without_waiting_for_its_session_to_expire() {
+    let [stopped, crashed] = ["stop", "crash"].map(|kind| {
+        let changes = format!(r#"fault.0.kind={kind} fault.0.targets=["broker:leader"]"#);
+        run("activemq-failover", &changes, 1).failovers_ms[0]
+    });
+    assert!(stopped < 500.0 && crashed > 2000.0, "{stopped}, {crashed}");
+}
+
+#[test]
 fn a_slow_disk_slows_sends_only_on_the_master_and_causes_no_failover() {
     let [slave, master] = ["20s", "45s"].map(|end| run("slow-disk", &format!("duration={end}"), 1));
     assert!(slave.latency_ms.max < Some(100.0) && master.latency_ms.p99 > Some(300.0));
