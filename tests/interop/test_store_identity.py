@@ -1,88 +1,21 @@
 """A broker that meets another cluster stops untouched, and that cluster goes on."""
 
-import os
 import re
 import shutil
 import socket
-import sys
+import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
-from brokers import Broker, Cluster, listens
+from brokers import Cluster
 from ensemble import Ensemble, connected
+from replicas import ORDERS, Replica, contents, interfaces, master, refusal, waiting
 from stomp_client import Client
 from support import CAPLABD, HERE, LOOPBACK, PATIENCE, Process, free_ports, wait_for
-from test_redis import Cluster as KvCluster
-from test_redis import redis
+from up import Up
 
 FIXTURES = HERE / "fixtures" / "format-1"
-ORDERS = [f"order {number}" for number in range(10)]
-
-
-class Replica(Broker):
-    """One of three brokers at `path`, or at a path that is named after its parent folder."""
-
-    def __init__(self, home, coordinators, path=None, replicas=3):
-        super().__init__(home, coordinators, replicas)
-        self.config, self.data = home / "activemq.xml", home / "data"
-        if path:
-            self.edit(f'zkPath="/{home.parent.name}"', f'zkPath="{path}"')
-
-    def edit(self, old, new):
-        text = self.config.read_text()
-        assert old in text
-        self.config.write_text(text.replace(old, new))
-
-    def start(self):
-        self.log.unlink(missing_ok=True)
-        super().start()
-
-    def stop(self):
-        self.child.terminate()
-        assert self.child.wait(PATIENCE) == 0
-
-    def cluster(self):
-        (mark,) = self.data.glob("cluster-*")
-        return mark.name.removeprefix("cluster-")
-
-    def has_joined(self):
-        roles = self.log.read_text().rpartition("role: now ")[2]
-        return roles.startswith(("follower", "leader"))
-
-
-def contents(directory):
-    return {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")}
-
-
-def refusal(server, data):
-    """Starts a server that must stop with status 2 and change nothing, and gives its last words."""
-    before = contents(data)
-    server.start()
-    assert server.child.wait(PATIENCE) == 2, server.log.read_text()
-    assert contents(data) == before
-    return server.log.read_text().splitlines()[-1]
-
-
-def interfaces(server, port):
-    """The IPv4 addresses at which the kernel listens on `port`."""
-    rows = map(str.split, Path(f"/proc/{server.pid}/net/tcp").read_text().splitlines())
-    hosts = [row[1][:8] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A"]
-    return {socket.inet_ntoa(int(host, 16).to_bytes(4, sys.byteorder)) for host in hosts}
-
-
-def master(brokers):
-    return wait_for(lambda: [it for it in brokers if listens(it.stomp)], "a master")[0]
-
-
-def waiting(address):
-    """The orders that a broker has, which stay there."""
-    with Client(address) as client:
-        client.subscribe("/queue/orders", ack="client")
-        last = os.urandom(8).hex()
-        client.send("/queue/orders", last)
-        return [it.body for it in client.until(last) if it.body.startswith("order")]
 
 
 @pytest.fixture
@@ -205,6 +138,21 @@ def test_a_new_machine_takes_the_place_and_the_vote_of_an_absent_one(
     assert waiting(master([*brokers, successor]).stomp) == [*ORDERS, "order late"]
 
 
+def test_copies_of_a_single_broker_s_directory_make_a_cluster(coordinator, tmp_path, stack):
+    single = Replica(tmp_path / "single", coordinator)
+    adapter = re.search("<replicatedLevelDB.*/>", single.config.read_text())[0]
+    single.edit(adapter, f'<kahaDB directory="{single.data}"/>')
+    with single, Client(master([single]).stomp) as client:
+        client.send("/queue/orders", *ORDERS)
+    brokers = [Replica(tmp_path / name, coordinator) for name in "abc"]
+    for broker in brokers:
+        shutil.copytree(single.data, broker.data)
+        stack.enter_context(broker)
+    wait_for(lambda: all(it.has_joined() for it in brokers), "every broker to join")
+    master(brokers).stop()
+    assert waiting(master(brokers).stomp) == ORDERS
+
+
 def test_brokers_of_the_last_release_open_whole_and_refuse_its_strangers(tmp_path):
     shutil.copytree(FIXTURES / "broker" / "cluster", tmp_path, dirs_exist_ok=True)
     with Cluster(tmp_path) as cluster:
@@ -224,17 +172,18 @@ def test_brokers_of_the_last_release_open_whole_and_refuse_its_strangers(tmp_pat
 
 def test_key_value_servers_of_the_last_release_open_whole(tmp_path):
     shutil.copytree(FIXTURES / "kv-primary", tmp_path, dirs_exist_ok=True)
-    with KvCluster(tmp_path, "primary") as cluster:
-        port = cluster.ports[0]
-        assert [redis(port, "get", f"key-{number}") for number in range(10)] == ORDERS
+    with Up(tmp_path, "kv", 3) as cluster:
+        server, other, _ = cluster.with_role("kv")
+        command = ["redis-cli", "-c", "--raw", "-u", f"redis://{other.listen['client']}"]
+        for number, order in enumerate(ORDERS):
+            value = subprocess.check_output([*command, "get", f"key-{number}"], timeout=PATIENCE)
+            assert value.decode().strip() == order
         assert len({it.name for it in tmp_path.glob("kv-*/data/cluster-*")}) == 1
 
-        leader = cluster.leader_or_first()
-        follower = next(server for port, server in cluster.servers.items() if port != leader)
-        follower.kill()
-        data = tmp_path / follower.name / "data"
+        server.kill()
+        data = tmp_path / server.name / "data"
         next(data.glob("cluster-*")).rename(data / "cluster-00000000000000ff")
-        assert "cluster 00000000000000ff" in refusal(follower, data)
+        assert "cluster 00000000000000ff" in refusal(server, data)
 
 
 def test_a_broker_that_waits_for_its_coordinator_says_so_and_stops_when_told(tmp_path, stack):

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from brokers import Broker, listens
+from replicas import ORDERS, contents, refusal, waiting
 from stomp_client import Client
 from support import CAPLABD, LOOPBACK, PATIENCE, Process, free_ports, wait_for
-from test_store_identity import ORDERS, contents, refusal, waiting
 
 DEBIAN = Path("/etc/activemq/instances-available/main/activemq.xml")
 OTHER_PROTOCOLS = ["amqp", "mqtt", "ws"]
