@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut, Bytes};
 use caplab_coordinator::Member;
 use caplab_env::{Address, Env, Role};
 use caplab_faults::{Fault, Kind, Place, Start, Strike, Target, Topology};
-use caplab_sim::{Options, Stage, Trace, World, simulate};
+use caplab_sim::{DiskImage, Options, Stage, Trace, World, simulate};
 use caplab_store::{Application, ApplyError, Config, Event, Store};
 
 /// The application keeps this many of the latest records readable.
@@ -164,7 +164,18 @@ pub(crate) fn run(
     tune: impl Fn(usize, &mut Config) + Send + 'static,
     script: impl AsyncFnOnce(Cluster) + Send + 'static,
 ) -> Trace {
-    run_from_the_start(seed, hosts, tune, async |cluster| {
+    run_beside(seed, hosts, Vec::new(), tune, script)
+}
+
+/// Like [`run`], with the disks that `foreign-disk` brings.
+pub(crate) fn run_beside(
+    seed: u64,
+    hosts: usize,
+    foreign_disks: Vec<DiskImage>,
+    tune: impl Fn(usize, &mut Config) + Send + 'static,
+    script: impl AsyncFnOnce(Cluster) + Send + 'static,
+) -> Trace {
+    run_from_the_start(seed, hosts, foreign_disks, tune, async |cluster| {
         cluster.wait(5).await;
         cluster.world.monitor().begin();
         script(cluster).await;
@@ -175,11 +186,13 @@ pub(crate) fn run(
 pub(crate) fn run_from_the_start(
     seed: u64,
     hosts: usize,
+    foreign_disks: Vec<DiskImage>,
     tune: impl Fn(usize, &mut Config) + Send + 'static,
     script: impl AsyncFnOnce(Cluster) + Send + 'static,
 ) -> Trace {
     let mut options = Options::new(seed, Topology::new(hosts, &SERVICES));
     options.swarm = (seed > 0).then_some(seed);
+    options.foreign_disks = foreign_disks;
     let (finished, trace) = simulate(options, move |world| async move {
         let address = |host, port| Address::new(format!("host-{host}"), port);
         let (told, tune) = (Rc::<RefCell<Told>>::default(), Rc::new(tune));
@@ -215,6 +228,20 @@ pub(crate) fn run_from_the_start(
         "seed {seed}: {summaries:?}"
     );
     trace
+}
+
+/// The disks of another cluster, which has had many elections.
+pub(crate) fn foreign_disks(hosts: usize) -> Vec<DiskImage> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let script = async move |cluster: Cluster| {
+        for _ in 0..10 {
+            cluster.strike(Kind::Crash, &["store:all"], &[])();
+            cluster.wait(3).await;
+        }
+        sender.send(cluster.world.disks()).unwrap();
+    };
+    run(u64::MAX, hosts, |_, _| (), script);
+    receiver.recv().unwrap()
 }
 
 fn install<F, E>(world: &World, service: usize, host: usize, start: impl Fn(Env) -> F + 'static)

@@ -1,6 +1,6 @@
-//! Power losses while a cluster comes by its identity.
+//! Power losses and strangers while a cluster comes by its identity.
 
-use std::time::Duration;
+use std::{sync::mpsc, time::Duration};
 
 use caplab_coordinator::{
     client::{Client, Options},
@@ -10,20 +10,40 @@ use caplab_env::Address;
 use caplab_faults::Kind;
 
 use crate::{
-    cluster::{Cluster, run, run_from_the_start},
+    cluster::{Cluster, foreign_disks, run_from_the_start},
     usual,
 };
 
-/// Cuts the power of `target` a few times, each time `step` later after its start.
-async fn flicker(cluster: &Cluster, target: &str, step: Duration) {
-    for round in 1..=3 {
-        cluster.env.sleep(step * round).await;
-        cluster.strike(Kind::PowerLoss, &[target], &[])();
+/// Runs `start`, which ends by starting the stores, again and again. The power of one host or of
+/// all fails a little later each time, until that is after the election.
+fn fail_at_every_moment(start: impl AsyncFn(&Cluster) + Copy + Send + 'static) {
+    for moment in 0.. {
+        let (sender, was_late) = mpsc::channel();
+        let trace = run_from_the_start(0, 3, Vec::new(), usual, async move |cluster| {
+            start(&cluster).await;
+            cluster.env.sleep(Duration::from_millis(moment)).await;
+            sender.send(!cluster.masters().is_empty()).unwrap();
+            let target = ["all", "host-1"][moment as usize % 2];
+            cluster.strike(Kind::PowerLoss, &[target], &[])();
+            assert_eq!(cluster.lost().await, 0);
+        });
+        assert!(!trace.probes.contains_key("store.turned-away"));
+        if was_late.recv().unwrap() {
+            return assert!(moment > 10, "the election took only {moment} ms");
+        }
     }
+}
+
+/// Holds the stores back until the coordinators serve, and gives what starts them.
+async fn coordinators_first(cluster: &Cluster) -> impl FnOnce() + use<> {
+    let heal = cluster.strike(Kind::Crash, &["store:all"], &[]);
+    cluster.wait(5).await;
+    heal
 }
 
 /// Leaves the directories and the registry as they were before clusters had identities.
 async fn forget_the_identity(cluster: &Cluster) {
+    cluster.wait(5).await;
     cluster.told.borrow_mut().unmarking = true;
     cluster.strike(Kind::Crash, &["store:all"], &[])();
     cluster.wait(10).await;
@@ -49,28 +69,24 @@ async fn forget_the_identity(cluster: &Cluster) {
 
 #[test]
 fn a_new_cluster_forms_whenever_the_power_fails() {
-    for step in 0..24 {
-        run_from_the_start(0, 3, usual, async move |cluster| {
-            let target = ["all", "host-1"][step % 2];
-            // The coordinators elect a leader first.
-            let heal = cluster.strike(Kind::Crash, &["store:all"], &[]);
-            cluster.wait(5).await;
-            heal();
-            flicker(&cluster, target, Duration::from_millis(step as u64 + 1)).await;
-            assert_eq!(cluster.lost().await, 0);
-        });
-    }
+    fail_at_every_moment(async |cluster| (coordinators_first(cluster).await)());
+}
+
+#[test]
+fn a_new_cluster_forms_without_the_host_that_has_a_foreign_disk() {
+    let trace = run_from_the_start(0, 3, foreign_disks(3), usual, async |cluster| {
+        let start = coordinators_first(&cluster).await;
+        let heal = cluster.strike(Kind::ForeignDisk, &["host-1"], &[]);
+        start();
+        cluster.wait(15).await;
+        assert!(cluster.serves().await);
+        heal();
+        assert_eq!(cluster.lost().await, 0);
+    });
+    assert!(trace.probes["store.turned-away"] > 0);
 }
 
 #[test]
 fn an_old_cluster_gains_its_identity_whenever_the_power_fails() {
-    for step in 0..24 {
-        let trace = run(0, 3, usual, async move |cluster| {
-            forget_the_identity(&cluster).await;
-            let target = ["all", "host-1"][step % 2];
-            flicker(&cluster, target, Duration::from_millis(step as u64 + 1)).await;
-            assert_eq!(cluster.lost().await, 0);
-        });
-        assert!(!trace.probes.contains_key("store.turned-away"));
-    }
+    fail_at_every_moment(forget_the_identity);
 }

@@ -15,7 +15,7 @@ use caplab_faults::{Kind, generate};
 use caplab_sim::Nemesis;
 use caplab_store::{Config, SyncMode};
 
-use self::cluster::{SERVICES, run};
+use self::cluster::{SERVICES, foreign_disks, run, run_beside};
 
 fn usual(_: usize, _: &mut Config) {}
 
@@ -155,15 +155,21 @@ fn random_faults_cause_no_loss_and_no_stale_confirmed_read() {
     for seed in 1..=30 {
         let hosts = [3, 3, 5, 1, 2][seed as usize % 5];
         let tune = if seed % 3 == 0 { usual } else { tiny };
-        run(seed, hosts, tune, async move |cluster| {
-            let load = Duration::from_secs(30);
-            let plan = generate(seed, &caplab_faults::Cluster::new(hosts, &SERVICES, load));
-            let (monitor, stage) = (cluster.world.monitor(), Rc::new(cluster.world.clone()));
-            Nemesis::new(&cluster.env, monitor, stage, plan, |_| ())
-                .run(load)
-                .await;
-            assert_eq!(cluster.lost().await, 0);
-            assert_eq!(cluster.told.borrow().stale_reads, 0);
-        });
+        run_beside(
+            seed,
+            hosts,
+            foreign_disks(hosts),
+            tune,
+            async move |cluster| {
+                let load = Duration::from_secs(30);
+                let plan = generate(seed, &caplab_faults::Cluster::new(hosts, &SERVICES, load));
+                let (monitor, stage) = (cluster.world.monitor(), Rc::new(cluster.world.clone()));
+                Nemesis::new(&cluster.env, monitor, stage, plan, |_| ())
+                    .run(load)
+                    .await;
+                assert_eq!(cluster.lost().await, 0);
+                assert_eq!(cluster.told.borrow().stale_reads, 0);
+            },
+        );
     }
 }
