@@ -214,6 +214,12 @@ impl Journal {
         }
     }
 
+    /// Puts the next record in a new segment, so that [`drop_before`](Self::drop_before) can
+    /// remove all before it.
+    pub fn begin_segment(&mut self) {
+        self.queue(Change::Cut(self.last + 1));
+    }
+
     /// Discards every record; the next one gets `index + 1`. Until that is on disk,
     /// [`written`](Self::written) and [`durable`](Self::durable) are 0.
     pub fn reset(&mut self, index: u64) {

@@ -95,7 +95,7 @@ impl Kv {
         match self {
             Self::Primary { reads, .. } => *reads == Reads::Linearizable,
             Self::Leaderless(config) => {
-                // No run lasts this long, even by a clock that chaos has set forward.
+                // No run lasts this long, and a step of the wall clock ages no tombstone.
                 let keeps_deletes = !has_deletes || config.tombstone_grace > 2 * DAY;
                 config.quorums_overlap() && config.versions == Versions::Logical && keeps_deletes
             }

@@ -4,6 +4,7 @@ use std::{fmt, path::PathBuf, time::Duration};
 
 use caplab_env::{Address, Probe};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     message::Layout,
@@ -89,7 +90,8 @@ pub struct Config {
     pub versions: Versions,
     /// What a read does about stale copies.
     pub read_repair: ReadRepair,
-    /// How long a delete is remembered. It must be longer than any replica's absence.
+    /// How long a delete is remembered, in running time. It must be longer than any replica's
+    /// absence.
     pub tombstone_grace: Duration,
     /// How often the node compares its data with one peer's, and tries to hand hints over.
     pub anti_entropy: Duration,
@@ -165,6 +167,15 @@ impl Config {
         !self.has_stand_ins() && self.r + self.w > self.n
     }
 
+    /// The members, itself included, that must share a starting node's identity before it serves.
+    /// Fewer nodes than this with another cluster's directories never do.
+    ///
+    /// It is the larger quorum, so a node waits for no more peers than its commands would.
+    pub fn witnesses(&self) -> usize {
+        let least = if self.quorums_overlap() { 2 } else { 1 };
+        (self.r.max(self.w).max(least)).min(self.members.len() / 2 + 1)
+    }
+
     /// The rare paths that these settings can reach within a day. The journal has its own.
     pub fn probes(&self) -> Vec<&'static Probe> {
         let probes = [
@@ -198,6 +209,11 @@ impl Config {
 
     pub(super) fn peer_address(&self) -> &Address {
         self.bind.as_ref().unwrap_or(&self.members[self.id - 1])
+    }
+
+    pub(super) fn members_digest(&self) -> u64 {
+        let members = self.members.iter().map(Address::to_string);
+        members.fold(0, |digest, it| xxh3_64_with_seed(it.as_bytes(), digest))
     }
 
     pub(super) fn ring(&self) -> Ring {

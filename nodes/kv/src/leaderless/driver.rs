@@ -2,19 +2,22 @@
 
 use std::{
     future::poll_fn,
+    io,
+    pin::Pin,
     rc::Rc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use caplab_env::{Env, Instant, Role, Timer};
-use caplab_journal::{Journal, Options, Record, claim_directory};
+use caplab_journal::{Journal, identity::ClusterId};
 
 use super::{
-    Config,
-    mesh::Mesh,
+    Config, admission,
+    directory::{self, save},
+    membership::{Mark, Membership},
+    mesh::{Event, Mesh},
     node::Node,
-    table::{Change, Header, Table},
 };
 use crate::{
     Error,
@@ -22,96 +25,63 @@ use crate::{
     instruments::{COMPACTED, REFILLED},
 };
 
-const FORMAT: u32 = 1;
 /// How often connections are looked after.
-const UPKEEP: Duration = Duration::from_millis(500);
-/// How often a refill that is held up says by whom.
-const REMINDER: Duration = Duration::from_secs(10);
+pub(super) const UPKEEP: Duration = Duration::from_millis(500);
+/// How often a node that is held up says why.
+pub(super) const REMINDER: Duration = Duration::from_secs(10);
 /// With this much waiting to be written, the node takes on no more.
 const MAX_UNWRITTEN_BYTES: usize = 32 << 20;
 
-/// Runs a node until its disk fails.
+/// A mark on its way to the disk.
+type Marking = Pin<Box<dyn Future<Output = Result<Mark, Error>>>>;
+
+/// Runs a node until its disk fails, or its directory turns out to be another cluster's.
 pub async fn run(env: Env, config: Config) -> Result<(), Error> {
     config.validate()?;
     let config = Rc::new(config);
-    let (journal, table, had_data) = open(&env, &config).await?;
-    let (durable, now) = (journal.durable(), env.now());
+    let (mark, has_moved) = directory::inspect(&env, &config).await?;
+    let membership = Membership::new(config.clone(), mark, has_moved);
+    let mut mesh = Mesh::new(&env, config.clone(), membership)?;
+    let front = admission::wait(&env, &config, &mut mesh).await?;
+    let opened = directory::open(&env, &config).await?;
+
+    let (durable, now) = (opened.journal.durable(), env.now());
+    let mut node = Node::new(
+        config.clone(),
+        env.instruments(),
+        opened.table,
+        durable,
+        mesh.incarnation,
+    );
+    (mesh.now, mesh.is_refilling) = (now, !node.replica.is_whole());
+    let own = &mut mesh.membership.own;
+    (own.is_open, own.has_moved) = (true, false);
+    mesh.membership.set_mark(mark);
+    mesh.announce();
+    if mark.agreed().is_some() {
+        node.handle_agreement();
+    }
     let mut driver = Driver {
-        node: Node::new(
-            config.clone(),
-            env.instruments(),
-            table,
-            durable,
-            env.random(),
-        ),
-        mesh: Mesh::new(&env, config.clone())?,
-        front: Front::new(
-            &env,
-            (&config.listen, config.also_on_loopback),
-            config.max_clients,
-            1,
-        )?,
+        node,
+        mesh,
+        front: front.map_or_else(|| listen_for_clients(&env, &config), Ok)?,
         timer: env.timer(),
+        marking: None,
         next_upkeep: now,
         next_tick: now + config.anti_entropy,
         next_reminder: now + REMINDER,
         role: None,
-        had_data,
-        journal,
+        had_data: opened.had_data,
+        is_damaged: opened.is_damaged,
+        journal: opened.journal,
         config,
         env,
     };
     poll_fn(|context| driver.poll(context)).await
 }
 
-/// Also says whether the directory has served before.
-async fn open(env: &Env, config: &Config) -> Result<(Journal, Table, bool), Error> {
-    let directory = &config.directory;
-    claim_directory(env, directory, "kv-leaderless", FORMAT).await?;
-    let mut options = Options::default();
-    (options.segment_bytes, options.cache_bytes) = (config.segment_bytes, 0);
-    let (mut table, mut replayed) = (Table::new(), Ok(()));
-    let (mut journal, recovery) = Journal::open(env, directory, options, |index, record| {
-        if replayed.is_ok() {
-            replayed = table.replay(index, &record.body);
-        }
-    })
-    .await?;
-    replayed.map_err(|_| Error::Unreadable(directory.clone()))?;
-    table.last_index = journal.last_index();
-
-    let (node, layout) = (config.me(), config.layout());
-    match table.header {
-        Some(header) if (header.node, header.layout) != (node, layout) => {
-            return Err(Error::Config(format!(
-                "{} belongs to node {} of a cluster with {}, but this is node {} with {layout}; \
-                 these cannot change once there is data",
-                directory.display(),
-                header.node + 1,
-                header.layout,
-                config.id,
-            )));
-        }
-        Some(_) => {}
-        None => table.change(Change::Header(Header {
-            node,
-            layout,
-            is_whole: false,
-        })),
-    }
-    if let Some(damage) = &recovery.damage {
-        tracing::warn!("{damage}; refilling from the other nodes");
-        table.change(Change::Damage);
-        save(&mut table, &mut journal);
-        journal.mark_repaired();
-    }
-    Ok((journal, table, !recovery.fresh))
-}
-
-fn save(table: &mut Table, journal: &mut Journal) {
-    for record in table.unsaved.drain(..) {
-        journal.append(Record::new(0, record));
-    }
+pub(super) fn listen_for_clients(env: &Env, config: &Config) -> io::Result<Front> {
+    Front::new(env, (&config.listen, config.also_on_loopback), config.max_clients, 1)
 }
 
 struct Driver {
@@ -122,22 +92,27 @@ struct Driver {
     mesh: Mesh,
     front: Front,
     timer: Timer,
+    marking: Option<Marking>,
     next_upkeep: Instant,
     next_tick: Instant,
     next_reminder: Instant,
     role: Option<Role>,
     had_data: bool,
+    is_damaged: bool,
 }
 
 impl Driver {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
             let wall_micros = self.env.wall_clock().as_micros() as u64;
-            self.node.set_time(self.env.now(), wall_micros);
+            self.mesh.now = self.env.now();
+            self.node.set_time(self.mesh.now, wall_micros);
             self.carry_out();
-            while self.mesh.poll(context, &mut self.node).is_ready() {
+            while let Poll::Ready(event) = self.mesh.poll(context) {
+                self.handle_network(event);
                 self.carry_out();
             }
+            let is_marked = self.poll_identity(context)?;
             for (caller, reply) in self.node.rounds.replies.drain(..) {
                 self.front.reply(caller, reply);
             }
@@ -145,7 +120,7 @@ impl Driver {
                 self.node.handle_command(caller, command);
             }
             // Whatever queues a message or a reply needs another turn, to flush it.
-            let mut is_busy = self.carry_out() || !self.node.rounds.replies.is_empty();
+            let mut is_busy = self.carry_out() || is_marked || !self.node.rounds.replies.is_empty();
             if let Poll::Ready(event) = self.journal.poll(context) {
                 event?;
                 self.node.handle_durable(self.journal.durable());
@@ -163,6 +138,52 @@ impl Driver {
         }
     }
 
+    fn handle_network(&mut self, event: Event) {
+        match event {
+            Event::Link(peer, is_up) => self.node.handle_link(peer, is_up),
+            Event::Refilling(peer, incarnation) => {
+                if self.node.handle_refilling(peer, incarnation) {
+                    self.mesh.reconnect(peer);
+                }
+            }
+            Event::Request(id, topic, request) => {
+                self.node.handle_request(Some(id), topic, request)
+            }
+            Event::Answer(peer, topic, answer) => self.node.handle_answer(peer, topic, answer),
+        }
+    }
+
+    /// Moves the agreement on an identity along. Returns whether the directory has a new mark.
+    fn poll_identity(&mut self, context: &mut Context<'_>) -> Result<bool, Error> {
+        let membership = &mut self.mesh.membership;
+        if membership.own.is_confirmed {
+            return Ok(false);
+        }
+        if self.marking.is_none() {
+            admission::check(&self.config, membership)?;
+            let next = membership.next_mark(|| ClusterId::random(&self.env));
+            self.marking = next.map(|mark| {
+                let (env, config) = (self.env.clone(), self.config.clone());
+                Box::pin(async move {
+                    directory::write_mark(&env, &config.directory, mark).await?;
+                    Ok(mark)
+                }) as Marking
+            });
+        }
+        let marking = self.marking.as_mut();
+        let Some(Poll::Ready(mark)) = marking.map(|it| it.as_mut().poll(context)) else {
+            return Ok(false);
+        };
+        self.marking = None;
+        membership.set_mark(mark?);
+        if let Some(id) = membership.own.mark.agreed() {
+            tracing::info!("this node belongs to cluster {id}");
+            self.node.handle_agreement();
+        }
+        self.mesh.announce();
+        Ok(true)
+    }
+
     /// Sends and saves what the node has queued. Returns whether anything was sent.
     fn carry_out(&mut self) -> bool {
         let (node, mut has_sent) = (&mut self.node, false);
@@ -171,15 +192,20 @@ impl Driver {
             if let Some((to, topic, request)) = node.peers.outbox.pop_front() {
                 match to == me {
                     true => node.handle_request(None, topic, request),
-                    false => self.mesh.send_request(node, to, (topic, request)),
+                    false => self.mesh.send_request(to, topic, request),
                 }
             } else if let Some((origin, topic, answer)) = node.answers.pop_front() {
                 match origin {
                     None => node.handle_answer(me, topic, answer),
-                    Some(id) => self.mesh.send_answer(node, id, (topic, answer)),
+                    Some(id) => self.mesh.send_answer(id, topic, answer),
                 }
             } else {
                 save(&mut node.replica.table, &mut self.journal);
+                self.mesh.is_refilling = !node.replica.is_whole();
+                // The journal waits with this until all that the refill brought is durable.
+                if !self.mesh.is_refilling && std::mem::take(&mut self.is_damaged) {
+                    self.journal.mark_repaired();
+                }
                 node.is_congested = self.journal.unwritten_bytes() > MAX_UNWRITTEN_BYTES;
                 return has_sent;
             }
@@ -190,7 +216,14 @@ impl Driver {
     /// One step for each write that completes, so that clients' writes are never far behind.
     fn compact(&mut self) {
         let table = &mut self.node.replica.table;
-        let boundary = table.compact(self.config.segment_bytes as usize, self.config.batch_bytes);
+        if table.begin_rewrite(
+            self.config.segment_bytes as usize,
+            self.config.tombstone_grace,
+        ) {
+            save(table, &mut self.journal);
+            self.journal.begin_segment();
+        }
+        let boundary = table.continue_rewrite(self.config.batch_bytes);
         save(table, &mut self.journal);
         if let Some(boundary) = boundary {
             self.env.instruments().probe(&COMPACTED);
@@ -200,18 +233,37 @@ impl Driver {
 
     fn handle_time(&mut self) {
         let now = self.env.now();
-        self.node.peers.now = now;
+        (self.node.peers.now, self.mesh.now) = (now, now);
         self.node.rounds.review(&mut self.node.peers);
         if self.next_upkeep <= now {
             self.next_upkeep = now + UPKEEP;
-            self.mesh.maintain(&mut self.node);
+            self.mesh.maintain(|peer| self.node.peers.silence(peer));
         }
         if self.next_tick <= now {
             self.next_tick = now + self.config.anti_entropy;
             self.node.handle_tick();
         }
-        if self.next_reminder <= now && !self.node.replica.serves_reads() {
+        if self.next_reminder <= now {
             self.next_reminder = now + REMINDER;
+            self.remind();
+        }
+    }
+
+    fn remind(&self) {
+        let membership = &self.mesh.membership;
+        if !membership.own.mark.is_bound()
+            && let Some(id) = membership.identities().next()
+        {
+            tracing::warn!(
+                "too few members belong to cluster {id} for this node to join it. If that is its \
+                 cluster and the other members have lost their data, create the empty file {} \
+                 and restart this node",
+                self.config
+                    .directory
+                    .join(format!("cluster-{id}"))
+                    .display()
+            );
+        } else if !self.node.replica.serves_reads() {
             let awaited = self.node.entropy.awaited().iter();
             let awaited: Vec<_> = awaited.map(|node| node + 1).collect();
             tracing::info!(

@@ -33,6 +33,9 @@ struct Exchange {
 }
 
 pub(super) struct AntiEntropy {
+    /// A refill ends only once the directory has its identity, for which all members must meet too.
+    /// So a replica that has answered reads at strict quorums cannot pass for a blank one elsewhere.
+    pub(super) may_finish: bool,
     ring: Ring,
     instruments: Instruments,
     exchanges: Vec<Option<Exchange>>,
@@ -50,6 +53,7 @@ impl AntiEntropy {
         peers: &mut Peers,
     ) -> Self {
         let mut this = Self {
+            may_finish: false,
             ring,
             instruments,
             exchanges: (0..ring.nodes).map(|_| None).collect(),
@@ -83,9 +87,12 @@ impl AntiEntropy {
                 return;
             };
             if self.pass == REFILL_PASSES {
-                let is_whole = true;
-                let whole = Header { is_whole, ..header };
-                return replica.table.change(Change::Header(whole));
+                if self.may_finish {
+                    let is_whole = true;
+                    let whole = Header { is_whole, ..header };
+                    replica.table.change(Change::Header(whole));
+                }
+                return;
             }
             self.pass += 1;
             self.unvisited.extend(peers.others());
@@ -125,18 +132,19 @@ impl AntiEntropy {
             return;
         };
         let from = match answer {
-            Answer::Leaves(leaves) => {
+            Answer::Leaves { digests, floor } => {
+                replica.table.raise_floor(floor);
                 let own = &replica.table.leaf_digests;
                 let differs = |&(leaf, digest): &(Leaf, u64)| {
                     own.get(usize::from(leaf)).is_some_and(|&own| own != digest)
                 };
-                exchange.leaves = leaves.into_iter().filter(differs).map(|it| it.0).collect();
+                exchange.leaves = digests.into_iter().filter(differs).map(|it| it.0).collect();
                 Bytes::new()
             }
             Answer::Objects { objects, next } => {
                 let before = replica.table.last_index;
-                for (key, object) in objects {
-                    replica.store(key, object, None);
+                for (key, object, age) in objects {
+                    replica.store(key, object, age, None);
                 }
                 if replica.table.last_index > before {
                     self.instruments.probe(&ANTI_ENTROPY);

@@ -1,6 +1,6 @@
 //! Hinted handoff: a stand-in gives each copy to the owner that it was meant for, then drops it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::Instruments;
@@ -53,6 +53,7 @@ impl Handoff {
             let request = Request::Store {
                 key: key.clone(),
                 object: entry.copy.object.clone(),
+                age: table.age(entry),
                 hint: None,
             };
             peers.ask(owner, Topic::Handoff(self.last_number), request);
@@ -83,10 +84,10 @@ impl Handoff {
             self.instruments.probe(&HANDED_OFF);
             let mut copy = entry.copy.clone();
             copy.hints.retain(|&hint| hint != owner);
-            table.change(match copy.hints.is_empty() {
-                true => Change::Remove(key),
-                false => Change::Put(key, copy),
-            });
+            match copy.hints.is_empty() {
+                true => table.change(Change::Remove(key)),
+                false => table.put(key, copy, Duration::ZERO),
+            }
         }
         self.offer(owner, table, peers);
     }

@@ -1,6 +1,11 @@
 //! The connections between nodes: one from this node to each peer, kept open, and theirs to it.
+//!
+//! Both ends of a connection greet, and greet again when their standing changes. Requests pass only
+//! while [`Membership::works_with`] holds. Any other connection lasts a few seconds and is then made
+//! anew, which keeps what we know of the peer fresh.
 
 use std::{
+    collections::{BTreeSet, VecDeque},
     io,
     rc::Rc,
     task::{Context, Poll, ready},
@@ -8,12 +13,13 @@ use std::{
 };
 
 use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, frame::FrameError};
+use caplab_journal::identity::ClusterId;
 use rustc_hash::FxHashMap;
 
 use super::{
     Config,
-    message::{Answer, Hello, Request, Topic},
-    node::Node,
+    membership::{Mark, Membership, Report, Standing},
+    message::{Answer, Frame, Hello, Request, Topic},
     replica::MAX_OBJECT_BYTES,
     ring::NodeId,
 };
@@ -22,181 +28,336 @@ const MAX_HELLO_BYTES: usize = 64;
 /// How long a connection may take to open, to greet, or to give any answer that it owes.
 const SILENCE: Duration = Duration::from_secs(3);
 const RECONNECT: Duration = Duration::from_millis(500);
+/// The most other clusters that are each warned of.
+const MAX_STRANGERS: usize = 64;
+
+/// What the node must know of. There are none until its directory is open.
+pub(super) enum Event {
+    Link(NodeId, bool),
+    /// A peer, in this incarnation, may have lost writes that it once acknowledged.
+    Refilling(NodeId, u64),
+    Request(ConnectionId, Topic, Request),
+    Answer(NodeId, Topic, Answer),
+}
 
 #[derive(Clone, Copy)]
 enum Link {
     Idle { retry: Instant },
-    Connecting { id: ConnectionId, since: Instant },
+    Greeting { id: ConnectionId, since: Instant },
     Open(ConnectionId),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Purpose {
     To(NodeId),
-    Ungreeted(Instant),
-    From(NodeId),
+    /// Somebody who may not send requests, since that time.
+    Caller(Instant, Option<Hello>),
+    From(Hello),
 }
 
 pub(super) struct Mesh {
+    /// Call [`announce`](Self::announce) after changing it.
+    pub(super) membership: Membership,
+    pub(super) now: Instant,
+    pub(super) incarnation: u64,
+    pub(super) is_refilling: bool,
     config: Rc<Config>,
     hub: Connections,
     links: Vec<Link>,
     purposes: FxHashMap<ConnectionId, Purpose>,
+    events: VecDeque<Event>,
+    /// The incarnation in which each peer last called.
+    incarnations: Vec<Option<u64>>,
+    announced: Standing,
     /// Also the most that may wait unsent on one connection.
     frame_limit: usize,
     has_warned: bool,
+    strangers: BTreeSet<Option<ClusterId>>,
 }
 
 impl Mesh {
-    pub(super) fn new(env: &Env, config: Rc<Config>) -> io::Result<Self> {
+    pub(super) fn new(env: &Env, config: Rc<Config>, membership: Membership) -> io::Result<Self> {
         let nodes = config.members.len();
         let mut hub = Connections::new(env);
-        hub.listen(config.peer_address(), 4 * nodes + 16)?;
+        hub.listen_for_peers(config.peer_address(), 4 * nodes + 16)?;
         let retry = Instant::ZERO;
         Ok(Self {
             // Every node can add siblings to a key up to the limit before any two merge.
             frame_limit: (nodes + 1) * MAX_OBJECT_BYTES + config.batch_bytes,
+            announced: membership.own,
+            membership,
+            now: env.now(),
+            incarnation: env.random(),
+            is_refilling: false,
             config,
             hub,
             links: vec![Link::Idle { retry }; nodes],
             purposes: FxHashMap::default(),
+            events: VecDeque::new(),
+            incarnations: vec![None; nodes],
             has_warned: false,
+            strangers: BTreeSet::new(),
         })
     }
 
-    pub(super) fn send_request(&mut self, node: &mut Node, to: NodeId, message: (Topic, Request)) {
+    pub(super) fn send_request(&mut self, to: NodeId, topic: Topic, request: Request) {
         if let Link::Open(id) = self.links[usize::from(to)] {
-            self.hub.send_frame(id, message.1.name(message.0), &message);
-            self.bound_backlog(node, id);
+            let name = request.name(topic);
+            self.hub
+                .send_frame(id, name, &Frame::Message(topic, request));
+            self.bound_backlog(id);
         }
     }
 
-    pub(super) fn send_answer(
-        &mut self,
-        node: &mut Node,
-        id: ConnectionId,
-        message: (Topic, Answer),
-    ) {
-        self.hub.send_frame(id, message.1.name(), &message);
-        self.bound_backlog(node, id);
+    pub(super) fn send_answer(&mut self, id: ConnectionId, topic: Topic, answer: Answer) {
+        let name = answer.name();
+        self.hub
+            .send_frame(id, name, &Frame::Message(topic, answer));
+        self.bound_backlog(id);
     }
 
-    fn bound_backlog(&mut self, node: &mut Node, id: ConnectionId) {
+    fn send_hello(&mut self, id: ConnectionId, to: NodeId) {
+        let hello = Hello {
+            from: self.config.me(),
+            to,
+            layout: self.config.layout(),
+            members: self.config.members_digest(),
+            incarnation: self.incarnation,
+            refilling: self.is_refilling,
+            standing: self.membership.own,
+        };
+        self.hub.send_frame(id, "hello", &Frame::<()>::Hello(hello));
+    }
+
+    fn bound_backlog(&mut self, id: ConnectionId) {
         if self.hub.backlog(id) > 2 * self.frame_limit {
-            self.close(node, id);
+            self.close(id);
         }
     }
 
     /// Connects where that is due, and drops connections that have gone silent: a host that loses
-    /// power, or is cut off, closes nothing.
-    pub(super) fn maintain(&mut self, node: &mut Node) {
-        let now = node.peers.now;
-        for peer in node.peers.others() {
+    /// power, or is cut off, closes nothing. `silence` says how long a peer has owed an answer.
+    pub(super) fn maintain(&mut self, silence: impl Fn(NodeId) -> Duration) {
+        let (now, me) = (self.now, self.config.me());
+        for peer in (0..self.links.len() as NodeId).filter(|&it| it != me) {
             match self.links[usize::from(peer)] {
-                Link::Idle { retry } if retry <= now => self.connect(peer, now),
-                Link::Connecting { id, since } if now - since > SILENCE => self.close(node, id),
-                Link::Open(id) if node.peers.silence(peer) > SILENCE => self.close(node, id),
+                Link::Idle { retry } if retry <= now => self.reconnect(peer),
+                Link::Greeting { since, .. } if now - since > SILENCE => self.reconnect(peer),
+                Link::Open(id) if silence(peer) > SILENCE => self.close(id),
                 _ => {}
             }
         }
-        let is_mute =
-            |purpose| matches!(purpose, Purpose::Ungreeted(since) if now - since > SILENCE);
-        self.close_where(node, is_mute);
+        // Later than the other end would give up, so that it need not wait to try again.
+        self.close_where(|it| matches!(it, Purpose::Caller(since, _) if now - since > 2 * SILENCE));
     }
 
-    fn connect(&mut self, peer: NodeId, since: Instant) {
+    /// Connects to `peer`, in place of any connection that there is.
+    pub(super) fn reconnect(&mut self, peer: NodeId) {
+        if let Link::Greeting { id, .. } | Link::Open(id) = self.links[usize::from(peer)] {
+            self.close(id);
+        }
         let id = self.hub.connect(&self.config.members[usize::from(peer)]);
+        let since = self.now;
         self.purposes.insert(id, Purpose::To(peer));
-        self.links[usize::from(peer)] = Link::Connecting { id, since };
+        self.links[usize::from(peer)] = Link::Greeting { id, since };
+        self.membership.set_report(peer, Report::Awaited);
     }
 
-    fn close(&mut self, node: &mut Node, id: ConnectionId) {
+    fn close(&mut self, id: ConnectionId) {
         self.hub.close(id);
         if let Some(Purpose::To(peer)) = self.purposes.remove(&id) {
-            let retry = node.peers.now + RECONNECT;
-            self.links[usize::from(peer)] = Link::Idle { retry };
-            if node.peers.is_up(peer) {
-                node.handle_link(peer, false);
+            let retry = self.now + RECONNECT;
+            let link = std::mem::replace(&mut self.links[usize::from(peer)], Link::Idle { retry });
+            self.membership.set_report(peer, Report::Unreachable);
+            if let Link::Open(_) = link {
+                self.events.push_back(Event::Link(peer, false));
             }
         }
     }
 
-    fn close_where(&mut self, node: &mut Node, is_doomed: impl Fn(Purpose) -> bool) {
+    fn close_where(&mut self, is_doomed: impl Fn(Purpose) -> bool) {
         let doomed = self.purposes.iter().filter(|(_, it)| is_doomed(**it));
         for id in doomed.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.close(node, id);
+            self.close(id);
         }
     }
 
-    /// Gives `node` one event of the network.
-    pub(super) fn poll(&mut self, context: &mut Context<'_>, node: &mut Node) -> Poll<()> {
-        match ready!(self.hub.poll_event(context)) {
-            NetworkEvent::Accepted(_, id) => {
-                self.purposes.insert(id, Purpose::Ungreeted(node.peers.now));
+    /// Greets everyone again if our standing has changed.
+    pub(super) fn announce(&mut self) {
+        if std::mem::replace(&mut self.announced, self.membership.own) == self.membership.own {
+            return;
+        }
+        let mut all: Vec<_> = self.purposes.iter().map(|(id, it)| (*id, *it)).collect();
+        all.sort_unstable_by_key(|(id, _)| *id);
+        for (id, purpose) in all {
+            match purpose {
+                Purpose::To(peer) => self.send_hello(id, peer),
+                Purpose::Caller(_, Some(it)) | Purpose::From(it) => self.send_hello(id, it.from),
+                Purpose::Caller(_, None) => {}
             }
-            NetworkEvent::Connected(id) => {
-                if let Some(&Purpose::To(peer)) = self.purposes.get(&id) {
-                    self.links[usize::from(peer)] = Link::Open(id);
-                    self.hub.send_frame(id, "hello", &node.hello(peer));
-                    node.handle_link(peer, true);
+            self.review(id);
+        }
+    }
+
+    /// Lets requests pass on a connection, or stops them, by the latest greetings of both ends.
+    fn review(&mut self, id: ConnectionId) {
+        match self.purposes.get(&id).copied() {
+            Some(Purpose::To(peer)) => {
+                let hello = self.membership.heard_from(peer);
+                let works = hello.is_some_and(|it| self.membership.works_with(peer, it));
+                match self.links[usize::from(peer)] {
+                    Link::Greeting { .. } if works => {
+                        self.links[usize::from(peer)] = Link::Open(id);
+                        self.events.push_back(Event::Link(peer, true));
+                    }
+                    Link::Open(_) if !works => self.reconnect(peer),
+                    _ => {}
                 }
             }
-            NetworkEvent::Received(id) => {
-                if let Err(error) = self.receive(node, id) {
-                    tracing::warn!("closing a connection on the peer port: {error}");
-                    self.close(node, id);
-                }
+            Some(Purpose::Caller(_, Some(it))) if self.membership.works_with(it.from, &it) => {
+                self.close_where(|old| matches!(old, Purpose::From(old) if old.from == it.from));
+                self.purposes.insert(id, Purpose::From(it));
+                let refilling = Event::Refilling(it.from, it.incarnation);
+                self.events.extend(it.refilling.then_some(refilling));
             }
-            NetworkEvent::Closed(id, _) => self.close(node, id),
+            Some(Purpose::From(it)) if !self.membership.works_with(it.from, &it) => {
+                self.purposes
+                    .insert(id, Purpose::Caller(self.now, Some(it)));
+            }
             _ => {}
         }
-        Poll::Ready(())
     }
 
-    fn receive(&mut self, node: &mut Node, id: ConnectionId) -> Result<(), FrameError> {
-        if let Some(Purpose::Ungreeted(_)) = self.purposes.get(&id)
-            && let Some(hello) = self.hub.receive_frame(id, MAX_HELLO_BYTES)?
-        {
-            self.greet(node, id, hello);
+    /// The next event. Once it is `Pending`, the [`membership`](Self::membership) is up to date.
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Event> {
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                return Poll::Ready(event);
+            }
+            match ready!(self.hub.poll_event(context)) {
+                NetworkEvent::Accepted(_, id) => {
+                    self.purposes.insert(id, Purpose::Caller(self.now, None));
+                }
+                NetworkEvent::Connected(id) => {
+                    if let Some(&Purpose::To(peer)) = self.purposes.get(&id) {
+                        self.send_hello(id, peer);
+                    }
+                }
+                NetworkEvent::Received(id) => {
+                    if let Err(error) = self.receive(id) {
+                        tracing::warn!("closing a connection on the peer port: {error}");
+                        self.close(id);
+                    }
+                }
+                NetworkEvent::Closed(id, _) => self.close(id),
+                _ => {}
+            }
         }
-        match self.purposes.get(&id) {
-            Some(&Purpose::To(peer)) => {
-                while let Some((topic, answer)) = self.hub.receive_frame(id, self.frame_limit)? {
-                    node.handle_answer(peer, topic, answer);
-                }
+    }
+
+    fn receive(&mut self, id: ConnectionId) -> Result<(), FrameError> {
+        while let Some(&purpose) = self.purposes.get(&id) {
+            let is_open = match purpose {
+                Purpose::To(peer) => matches!(self.links[usize::from(peer)], Link::Open(_)),
+                Purpose::Caller(..) => false,
+                Purpose::From(_) => true,
+            };
+            let limit = match is_open {
+                true => self.frame_limit,
+                false => MAX_HELLO_BYTES,
+            };
+            let event = match purpose {
+                Purpose::To(peer) => match self.hub.receive_frame(id, limit)? {
+                    Some(Frame::Message(topic, answer)) => Event::Answer(peer, topic, answer),
+                    Some(Frame::Hello(hello)) => {
+                        self.handle_report(id, peer, hello);
+                        continue;
+                    }
+                    None => break,
+                },
+                _ => match self.hub.receive_frame(id, limit)? {
+                    Some(Frame::Message(topic, request)) => Event::Request(id, topic, request),
+                    Some(Frame::Hello(hello)) => {
+                        self.handle_call(id, purpose, hello);
+                        continue;
+                    }
+                    None => break,
+                },
+            };
+            match is_open {
+                true => self.events.push_back(event),
+                false => self.close(id),
             }
-            Some(Purpose::From(_)) => {
-                while let Some((topic, request)) = self.hub.receive_frame(id, self.frame_limit)? {
-                    node.handle_request(Some(id), topic, request);
-                }
-            }
-            Some(Purpose::Ungreeted(_)) | None => {}
         }
         Ok(())
     }
 
-    fn greet(&mut self, node: &mut Node, id: ConnectionId, hello: Hello) {
-        let Hello {
-            from, to, layout, ..
-        } = hello;
-        let (me, own) = (node.peers.me, self.config.layout());
-        if layout != own || to != me || !node.peers.others().any(|peer| peer == from) {
-            if !std::mem::replace(&mut self.has_warned, true) {
-                let [from, to, me] = [from, to, me].map(|node| u32::from(node) + 1);
+    /// A greeting from a member's address.
+    fn handle_report(&mut self, id: ConnectionId, peer: NodeId, hello: Hello) {
+        self.membership.set_report(peer, Report::Heard(hello));
+        self.warn_of(peer, &hello);
+        self.announce();
+        self.review(id);
+    }
+
+    /// A greeting from whoever has connected to us.
+    fn handle_call(&mut self, id: ConnectionId, purpose: Purpose, hello: Hello) {
+        if let Purpose::Caller(_, None) = purpose {
+            self.send_hello(id, hello.from);
+            self.call_back(&hello);
+        }
+        self.warn_of(hello.from, &hello);
+        let purpose = match purpose {
+            Purpose::Caller(since, _) => Purpose::Caller(since, Some(hello)),
+            _ => Purpose::From(hello),
+        };
+        self.purposes.insert(id, purpose);
+        self.review(id);
+    }
+
+    /// A peer that calls is up. If it has restarted, what its last run told us no longer holds.
+    fn call_back(&mut self, hello: &Hello) {
+        let (peer, incarnation) = (hello.from, Some(hello.incarnation));
+        if !self.membership.fits(peer, hello) {
+            return;
+        }
+        let link = self.links[usize::from(peer)];
+        let is_kin = self.membership.own.mark.is_kin(hello.standing.mark);
+        // A stranger that gives a member's number must not cost us the connection to that member.
+        if !is_kin && matches!(link, Link::Open(_)) {
+            return;
+        }
+        let before = std::mem::replace(&mut self.incarnations[usize::from(peer)], incarnation);
+        let reported = self.membership.heard_from(peer).map(|it| it.incarnation);
+        if matches!(link, Link::Idle { .. }) || ![before, reported].contains(&incarnation) {
+            self.reconnect(peer);
+        }
+    }
+
+    fn warn_of(&mut self, peer: NodeId, hello: &Hello) {
+        let [from, to] = [hello.from, hello.to].map(|node| u32::from(node) + 1);
+        let other = hello.standing.mark;
+        if let Mark::Agreed(own) = self.membership.own.mark
+            && other.is_bound()
+            && other != Mark::Agreed(own)
+        {
+            if self.strangers.len() < MAX_STRANGERS && self.strangers.insert(other.agreed()) {
+                let theirs = match other.agreed() {
+                    Some(id) => format!("belongs to cluster {id}"),
+                    None => "is from before any cluster had an identity".to_owned(),
+                };
                 tracing::warn!(
-                    "refusing node {from}, which has {layout} and takes us for node {to}: this is \
-                     node {me}, with {own}. Give all nodes the same members and each its own id"
+                    "refusing node {from}, whose directory {theirs}: this is cluster {own}"
                 );
             }
-            return self.close(node, id);
-        }
-        self.close_where(node, |purpose| purpose == Purpose::From(from));
-        self.purposes.insert(id, Purpose::From(from));
-        if node.handle_hello(hello) {
-            self.close_where(node, |purpose| purpose == Purpose::To(from));
-        }
-        if let Link::Idle { .. } = self.links[usize::from(from)] {
-            self.connect(from, node.peers.now);
+        } else if !self.membership.fits(peer, hello)
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            let (layout, me, own) = (hello.layout, self.config.id, self.config.layout());
+            tracing::warn!(
+                "refusing node {from}, which has {layout} and takes us for node {to}: this is \
+                 node {me}, with {own}. Give all nodes the same members and each its own id"
+            );
         }
     }
 }

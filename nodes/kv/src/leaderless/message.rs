@@ -1,11 +1,14 @@
 //! What nodes say to each other. A node connects to each peer, greets it, and sends its requests
 //! there. Each gets exactly one answer on that connection, in any order.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Versions,
+    membership::Standing,
     object::{Clock, Content, Object},
     ring::{Leaf, NodeId},
 };
@@ -25,16 +28,26 @@ impl std::fmt::Display for Layout {
     }
 }
 
-/// The first message on a connection.
+/// All that travels on a connection: requests one way, answers the other, and greetings both.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Frame<T> {
+    Hello(Hello),
+    Message(Topic, T),
+}
+
+/// Each end's first message on a connection.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Hello {
     pub(super) from: NodeId,
     pub(super) to: NodeId,
     pub(super) layout: Layout,
+    /// A digest of the sender's `members`.
+    pub(super) members: u64,
     /// Drawn anew each time the process starts.
     pub(super) incarnation: u64,
     /// It may have lost writes that it once acknowledged.
     pub(super) refilling: bool,
+    pub(super) standing: Standing,
 }
 
 /// What a request is for. Its answer carries this back.
@@ -47,6 +60,9 @@ pub(super) enum Topic {
 }
 
 /// A `hint` names the owner that the receiver stands in for.
+///
+/// An object travels with its `age`: for how long it has been a tombstone, at least. Otherwise
+/// replicas that forget one at different moments would hand it back and forth for ever.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Request {
     Read {
@@ -55,6 +71,7 @@ pub(super) enum Request {
     Store {
         key: Bytes,
         object: Object,
+        age: Duration,
         hint: Option<NodeId>,
     },
     /// Gives a write its place in a version vector.
@@ -74,18 +91,26 @@ pub(super) enum Request {
     },
 }
 
+/// A `floor` is the sender's [`Table::floor`](super::table::Table::floor).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Answer {
-    Object(Object),
+    Object {
+        object: Object,
+        age: Duration,
+        floor: u64,
+    },
     Stored,
     /// The replica is refilling, or its disk is far behind. Nothing was done.
     NotNow,
     /// The key has too many siblings, or too large ones, to take another.
     Crowded,
     /// The digests of the leaves that hold anything, in the partitions that differ.
-    Leaves(Vec<(Leaf, u64)>),
+    Leaves {
+        digests: Vec<(Leaf, u64)>,
+        floor: u64,
+    },
     Objects {
-        objects: Vec<(Bytes, Object)>,
+        objects: Vec<(Bytes, Object, Duration)>,
         /// Where to go on, if not all fitted.
         next: Option<Bytes>,
     },
@@ -108,11 +133,11 @@ impl Request {
 impl Answer {
     pub(super) fn name(&self) -> &'static str {
         match self {
-            Self::Object(_) => "object",
+            Self::Object { .. } => "object",
             Self::Stored => "stored",
             Self::NotNow => "not-now",
             Self::Crowded => "crowded",
-            Self::Leaves(_) => "leaves",
+            Self::Leaves { .. } => "leaves",
             Self::Objects { .. } => "objects",
         }
     }

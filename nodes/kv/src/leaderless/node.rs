@@ -7,10 +7,10 @@ use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant, Instruments};
 
 use super::{
-    Config,
+    Config, Versions,
     entropy::AntiEntropy,
     handoff::Handoff,
-    message::{Answer, Hello, Request, Topic},
+    message::{Answer, Request, Topic},
     object::{Clock, Content, Object},
     peers::Peers,
     replica::Replica,
@@ -45,7 +45,6 @@ pub(super) struct Node {
     held: VecDeque<(u64, Envelope)>,
     durable: u64,
     wall_micros: u64,
-    incarnation: u64,
     /// The incarnation in which each peer last said that it was refilling.
     refills: Vec<Option<u64>>,
 }
@@ -74,35 +73,28 @@ impl Node {
             held: VecDeque::new(),
             durable,
             wall_micros: 0,
-            incarnation,
             refills: vec![None; ring.nodes],
         }
     }
 
     pub(super) fn set_time(&mut self, now: Instant, wall_micros: u64) {
         (self.peers.now, self.wall_micros) = (now, wall_micros);
-        self.replica.purge(wall_micros);
+        self.replica.set_time(now);
     }
 
-    pub(super) fn hello(&self, to: NodeId) -> Hello {
-        Hello {
-            from: self.peers.me,
-            to,
-            layout: self.config.layout(),
-            incarnation: self.incarnation,
-            refilling: !self.replica.is_whole(),
-        }
+    /// The directory has its cluster's final identity.
+    pub(super) fn handle_agreement(&mut self) {
+        self.entropy.may_finish = true;
+        self.entropy.refill(&mut self.replica, &mut self.peers);
     }
 
     /// Returns whether the driver must drop our connection to that peer, because answers from
     /// before it lost its data may still be on their way.
-    pub(super) fn handle_hello(&mut self, hello: Hello) -> bool {
-        let known = &mut self.refills[usize::from(hello.from)];
-        let is_news =
-            hello.refilling && known.replace(hello.incarnation) != Some(hello.incarnation);
+    pub(super) fn handle_refilling(&mut self, peer: NodeId, incarnation: u64) -> bool {
+        let is_news = self.refills[usize::from(peer)].replace(incarnation) != Some(incarnation);
         if is_news {
-            self.handle_link(hello.from, false);
-            self.rounds.forget(hello.from, &mut self.peers);
+            self.handle_link(peer, false);
+            self.rounds.forget(peer, &mut self.peers);
         }
         is_news
     }
@@ -180,6 +172,11 @@ impl Node {
             Command::Atomic(_) => Reply::invalid(
                 "a transaction, SETNX or a command on several keys needs mode = \"primary\"",
             ),
+            Command::Supersede { .. } if self.config.versions != Versions::Vector => {
+                Reply::invalid(
+                    "VSET needs versions = \"vector\": other versions would also replace writes that the context has not seen; use SET here",
+                )
+            }
             Command::Supersede {
                 key,
                 context,

@@ -27,7 +27,8 @@ pub(super) struct Stamp {
 pub(super) struct Content {
     /// `None` is a tombstone.
     pub(super) value: Option<Bytes>,
-    /// Microseconds since 1970, by the coordinating node's clock.
+    /// Microseconds since 1970, by the coordinating node's clock. Only `wall-clock` versions let it
+    /// decide what is kept.
     pub(super) written_at: u64,
 }
 
@@ -143,10 +144,9 @@ impl Object {
         self.siblings.len()
     }
 
-    /// When the key was deleted, if only tombstones are left.
-    pub(super) fn deleted_at(&self) -> Option<u64> {
-        let times = self.siblings.iter().map(|(_, content)| content.written_at);
-        times.max().filter(|_| self.values().next().is_none())
+    /// Whether the key was deleted, with no value left beside that.
+    pub(super) fn is_tombstone(&self) -> bool {
+        !self.siblings.is_empty() && self.values().next().is_none()
     }
 
     fn values(&self) -> impl Iterator<Item = &Bytes> {

@@ -1,9 +1,9 @@
 //! A node as its peers see it: it answers requests from its own copies.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use caplab_env::Instruments;
+use caplab_env::{Instant, Instruments};
 
 use super::{
     Config,
@@ -26,8 +26,7 @@ pub(super) struct Replica {
     config: Rc<Config>,
     instruments: Instruments,
     last_actor: u64,
-    /// Tombstones from before this time are forgotten.
-    horizon: u64,
+    now: Option<Instant>,
 }
 
 impl Replica {
@@ -42,7 +41,7 @@ impl Replica {
             config,
             instruments,
             last_actor: random,
-            horizon: 0,
+            now: None,
         }
     }
 
@@ -64,7 +63,12 @@ impl Replica {
         match request {
             Request::Read { .. } if !self.serves_reads() => (Answer::NotNow, 0),
             Request::Read { key } => self.object(&key),
-            Request::Store { key, object, hint } => (Answer::Stored, self.store(key, object, hint)),
+            Request::Store {
+                key,
+                object,
+                age,
+                hint,
+            } => (Answer::Stored, self.store(key, object, age, hint)),
             Request::Mint {
                 key,
                 context,
@@ -84,10 +88,13 @@ impl Replica {
                 if siblings > 1 {
                     self.instruments.probe(&SIBLINGS);
                 }
-                self.table.change(Change::Put(key.clone(), copy));
+                self.table.put(key.clone(), copy, Duration::ZERO);
                 self.object(&key)
             }
-            Request::Compare(digests) => (Answer::Leaves(self.differing_leaves(digests)), 0),
+            Request::Compare(digests) => {
+                let (digests, floor) = (self.differing_leaves(digests), self.table.floor());
+                (Answer::Leaves { digests, floor }, 0)
+            }
             Request::Fetch { leaf, from, known } => {
                 (self.fetch(leaf, from, &known), self.table.last_index)
             }
@@ -95,10 +102,12 @@ impl Replica {
     }
 
     fn object(&self, key: &Bytes) -> (Answer, u64) {
-        match self.table.get(key) {
-            Some(entry) => (Answer::Object(entry.copy.object.clone()), entry.index),
-            None => (Answer::Object(Object::default()), 0),
-        }
+        let (object, age, index) = match self.table.get(key) {
+            Some(it) => (it.copy.object.clone(), self.table.age(it), it.index),
+            None => Default::default(),
+        };
+        let floor = self.table.floor();
+        (Answer::Object { object, age, floor }, index)
     }
 
     fn copy(&self, key: &Bytes, hint: Option<NodeId>) -> Holding {
@@ -110,26 +119,37 @@ impl Replica {
     }
 
     /// Merges `object` into this node's copy, and gives the index of the record that holds it.
-    pub(super) fn store(&mut self, key: Bytes, object: Object, hint: Option<NodeId>) -> u64 {
-        let mut copy = self.copy(&key, hint);
+    pub(super) fn store(
+        &mut self,
+        key: Bytes,
+        object: Object,
+        age: Duration,
+        hint: Option<NodeId>,
+    ) -> u64 {
+        let (mut copy, theirs) = (self.copy(&key, hint), object.digest(&key));
         copy.object.merge(object, self.config.versions);
+        let age = match copy.object.is_tombstone() && copy.object.digest(&key) == theirs {
+            true => age,
+            false => Duration::ZERO,
+        };
         match self.table.get(&key) {
             Some(entry) if entry.copy == copy => return entry.index,
-            // Replicas would otherwise hand an expired tombstone back and forth for ever.
-            None if copy.object.deleted_at().is_some_and(|it| it < self.horizon) => {}
-            _ => self.table.change(Change::Put(key, copy)),
+            // A peer with a longer grace period offers it at every turn.
+            None if age > self.config.tombstone_grace => {
+                self.table.raise_floor(copy.object.counter());
+            }
+            _ => self.table.put(key, copy, age),
         }
         self.table.last_index
     }
 
     /// Forgets the keys that were deleted more than the grace period ago. A replica that missed
     /// the delete, and comes back later than that, brings the value back.
-    pub(super) fn purge(&mut self, wall_micros: u64) {
-        let grace = u64::try_from(self.config.tombstone_grace.as_micros()).unwrap_or(u64::MAX);
-        self.horizon = wall_micros.saturating_sub(grace);
-        while let Some((time, key)) = self.table.oldest_tombstone()
-            && *time < self.horizon
-        {
+    pub(super) fn set_time(&mut self, now: Instant) {
+        let grace = self.config.tombstone_grace;
+        let elapsed = now - self.now.replace(now).unwrap_or(now);
+        self.table.pass(elapsed, grace);
+        while let Some(key) = self.table.tombstone_older_than(grace) {
             self.instruments.probe(&PURGED);
             self.table.change(Change::Remove(key.clone()));
         }
@@ -159,7 +179,8 @@ impl Replica {
                 break;
             }
             size += key.len() + entry.copy.object.size();
-            objects.push((key.clone(), entry.copy.object.clone()));
+            let age = self.table.age(entry);
+            objects.push((key.clone(), entry.copy.object.clone(), age));
         }
         Answer::Objects { objects, next }
     }

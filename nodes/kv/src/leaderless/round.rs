@@ -1,9 +1,12 @@
 //! One step of a client's command: the same request to each of a key's replicas, and who answered.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use caplab_env::Instant;
 
 use super::{
+    Versions,
     message::{Request, Topic},
     object::{Clock, Content, Object},
     peers::Peers,
@@ -60,6 +63,8 @@ pub(super) struct Round {
     pub(super) targets: Vec<Target>,
     /// What has been read so far, or what is being stored.
     pub(super) object: Object,
+    /// For how long the object has been a tombstone, at least.
+    pub(super) age: Duration,
     /// The client, until it has its reply. The round goes on a little, for the other replicas.
     pub(super) caller: Option<Caller>,
     /// The reply to give on success.
@@ -88,12 +93,24 @@ impl Round {
             step,
             targets: owners.collect(),
             object: Object::default(),
+            age: Duration::ZERO,
             caller: Some(caller),
             reply: Reply::OK,
             deadline,
             ring,
             partition,
         }
+    }
+
+    /// Merges a replica's copy into what has been read, and gives that copy's digest.
+    pub(super) fn absorb(&mut self, object: Object, age: Duration, versions: Versions) -> u64 {
+        let (before, theirs) = (self.object.digest(&self.key), object.digest(&self.key));
+        self.object.merge(object, versions);
+        let merged = self.object.digest(&self.key);
+        let ages = [(before, self.age), (theirs, age)].into_iter();
+        let ages = ages.filter(|(digest, _)| *digest == merged);
+        self.age = ages.map(|(_, age)| age).max().unwrap_or_default();
+        theirs
     }
 
     /// How many seats have answered. An owner and its stand-in count once, because handoff will
@@ -171,8 +188,13 @@ impl Round {
                 hint,
             },
             Step::Store | Step::WriteBack => {
-                let object = self.object.clone();
-                Request::Store { key, object, hint }
+                let (object, age) = (self.object.clone(), self.age);
+                Request::Store {
+                    key,
+                    object,
+                    age,
+                    hint,
+                }
             }
         }
     }

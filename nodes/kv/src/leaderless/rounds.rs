@@ -13,6 +13,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     rc::Rc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -44,8 +45,7 @@ pub(super) struct Rounds {
     last_number: u64,
     /// Counts on from a random start, to tell apart writes with the same counter.
     last_actor: u64,
-    /// The greatest counter that any round has read. One clock serves all keys, so that a key
-    /// whose tombstone was purged does not count from 1 again, below its old versions.
+    /// The greatest counter that any round has read, or that a replica has forgotten.
     lamport: u64,
 }
 
@@ -107,7 +107,7 @@ impl Rounds {
         self.last_actor = self.last_actor.wrapping_add(1);
         let actor = self.last_actor;
         round.object = Object::single(Stamp { counter, actor }, content);
-        round.step = Step::Store;
+        (round.step, round.age) = (Step::Store, Duration::ZERO);
     }
 
     /// Each round has its own number, so a late answer to one never counts for the next.
@@ -197,6 +197,7 @@ impl Rounds {
                 let request = Request::Store {
                     key: round.key.clone(),
                     object: round.object.clone(),
+                    age: round.age,
                     hint: None,
                 };
                 peers.ask(target.node, Topic::ReadRepair, request);
@@ -216,15 +217,16 @@ impl Rounds {
         };
         let state = match (answer, &round.step) {
             (Answer::Stored, Step::Store | Step::WriteBack) => State::Answered(0),
-            (Answer::Object(object), Step::Read(_) | Step::Survey(_) | Step::Mint(..)) => {
-                let digest = object.digest(&round.key);
-                self.lamport = self.lamport.max(object.counter());
+            (
+                Answer::Object { object, age, floor },
+                Step::Read(_) | Step::Survey(_) | Step::Mint(..),
+            ) => {
+                self.lamport = self.lamport.max(object.counter()).max(floor);
                 // What a survey read must not travel as if the minting replica held it.
                 if matches!(round.step, Step::Mint(..)) {
                     round.object = Object::default();
                 }
-                round.object.merge(object, self.config.versions);
-                State::Answered(digest)
+                State::Answered(round.absorb(object, age, self.config.versions))
             }
             (Answer::Crowded, Step::Mint(.., 1)) => {
                 let cause = "the key has too many siblings; VGET it, and VSET their merge";

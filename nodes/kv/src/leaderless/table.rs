@@ -2,8 +2,15 @@
 //!
 //! A record holds a key's whole new state, so replay keeps the last one. When most of the journal
 //! is outdated, the entries are written again a batch at a time and all before them is dropped.
+//!
+//! Tombstones age by the table's *uptime*: the running time of all its runs, on the monotonic clock.
+//! No step of the wall clock moves that, and a restart only loses a little of it, so a tombstone may
+//! be older than it seems but never younger.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -16,6 +23,18 @@ use super::{
 
 /// About what the journal adds to each write, in padding and parity.
 const WRITE_OVERHEAD: usize = 1 << 10;
+
+/// The most uptime that a restart loses while there are tombstones.
+const UPTIME_STEP: Duration = Duration::from_secs(60);
+/// The most bytes per second, in the long run, that are rewritten to erase deleted values.
+const ERASING_RATE: usize = 64 << 10;
+
+/// Nanoseconds of uptime. A tombstone that came from a peer can date from before 0.
+type Uptime = i64;
+
+fn nanos(time: Duration) -> Uptime {
+    time.as_nanos().try_into().unwrap_or(Uptime::MAX)
+}
 
 /// A key's place in the table, which keeps each leaf together.
 type Place = (Leaf, Bytes);
@@ -36,6 +55,7 @@ pub(super) struct Entry {
     pub(super) digest: u64,
     /// Its record in the journal.
     pub(super) index: u64,
+    deleted_at: Option<Uptime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,10 +70,16 @@ pub(super) struct Header {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Change {
     Header(Header),
+    /// Format 1 wrote tombstones so too. Those date from uptime 0.
     Put(Bytes, Holding),
     Remove(Bytes),
     /// Records before this one were lost.
     Damage,
+    Tombstone(Bytes, Holding, Uptime),
+    Progress {
+        uptime: Uptime,
+        floor: u64,
+    },
 }
 
 pub(super) struct Table {
@@ -65,7 +91,13 @@ pub(super) struct Table {
     pub(super) leaf_digests: Vec<u64>,
     entries: BTreeMap<Place, Entry>,
     hinted: BTreeSet<(NodeId, Bytes)>,
-    tombstones: BTreeSet<(u64, Bytes)>,
+    tombstones: BTreeSet<(Uptime, Bytes)>,
+    uptime: Uptime,
+    saved_uptime: Uptime,
+    floor: u64,
+    /// When the earliest of the deleted values that are still in the journal was deleted.
+    unerased_since: Option<Uptime>,
+    last_rewrite: Uptime,
     live_bytes: usize,
     logged_bytes: usize,
     /// The index before which a rewrite is freeing the journal, and the next key to visit.
@@ -87,6 +119,11 @@ impl Table {
             entries: BTreeMap::new(),
             hinted: BTreeSet::new(),
             tombstones: BTreeSet::new(),
+            uptime: 0,
+            saved_uptime: 0,
+            floor: 0,
+            unerased_since: None,
+            last_rewrite: 0,
             live_bytes: 0,
             logged_bytes: 0,
             rewrite: None,
@@ -108,11 +145,37 @@ impl Table {
         self.apply(change);
     }
 
+    /// Stores `copy`. A tombstone is `age` old, or as old as it already was here.
+    pub(super) fn put(&mut self, key: Bytes, copy: Holding, age: Duration) {
+        if !copy.object.is_tombstone() {
+            return self.change(Change::Put(key, copy));
+        }
+        let same = self.get(&key).filter(|it| it.copy.object == copy.object);
+        let age = age.max(same.map_or(Duration::ZERO, |it| self.age(it)));
+        let deleted_at = self.uptime - nanos(age);
+        self.change(Change::Tombstone(key, copy, deleted_at));
+    }
+
     fn apply(&mut self, change: Change) {
         match change {
             Change::Header(header) => self.header = Some(header),
-            Change::Put(key, copy) => self.replace(key, Some(copy)),
-            Change::Remove(key) => self.replace(key, None),
+            Change::Put(key, copy) => {
+                let deleted_at = copy.object.is_tombstone().then_some(0);
+                self.replace(key, Some(copy), deleted_at);
+            }
+            Change::Tombstone(key, copy, deleted_at) => {
+                self.uptime = self.uptime.max(deleted_at);
+                self.replace(key, Some(copy), Some(deleted_at));
+            }
+            Change::Remove(key) => {
+                let counter = self.get(&key).map_or(0, |it| it.copy.object.counter());
+                self.floor = self.floor.max(counter);
+                self.replace(key, None, Some(self.uptime));
+            }
+            Change::Progress { uptime, floor } => {
+                (self.uptime, self.saved_uptime) = (self.uptime.max(uptime), uptime);
+                self.floor = self.floor.max(floor);
+            }
             Change::Damage => {
                 self.header.iter_mut().for_each(|it| it.is_whole = false);
                 self.entries
@@ -122,7 +185,7 @@ impl Table {
         }
     }
 
-    fn replace(&mut self, key: Bytes, copy: Option<Holding>) {
+    fn replace(&mut self, key: Bytes, copy: Option<Holding>, deleted_at: Option<Uptime>) {
         let place = place(&key);
         let mut digest_change = 0;
         if let Some(old) = self.entries.remove(&place) {
@@ -131,8 +194,10 @@ impl Table {
             for owner in old.copy.hints {
                 self.hinted.remove(&(owner, key.clone()));
             }
-            if let Some(time) = old.copy.object.deleted_at() {
+            if let Some(time) = old.deleted_at {
                 self.tombstones.remove(&(time, key.clone()));
+            } else {
+                self.unerased_since = self.unerased_since.into_iter().chain(deleted_at).min();
             }
         }
         let leaf = place.0;
@@ -142,12 +207,12 @@ impl Table {
             self.live_bytes += key.len() + copy.object.size();
             let hints = copy.hints.iter().map(|&owner| (owner, key.clone()));
             self.hinted.extend(hints);
-            let deleted_at = copy.object.deleted_at();
             self.tombstones.extend(deleted_at.map(|time| (time, key)));
             let entry = Entry {
                 copy,
                 digest,
                 index,
+                deleted_at,
             };
             self.entries.insert(place, entry);
         }
@@ -170,9 +235,45 @@ impl Table {
         later.map_while(move |(it, key)| (*it == owner).then_some(key))
     }
 
-    /// The key that has been deleted for longest, and since when.
-    pub(super) fn oldest_tombstone(&self) -> Option<&(u64, Bytes)> {
-        self.tombstones.first()
+    /// For how long `entry` has been a tombstone; zero if it is none.
+    pub(super) fn age(&self, entry: &Entry) -> Duration {
+        entry.deleted_at.map_or(Duration::ZERO, |it| self.since(it))
+    }
+
+    fn since(&self, time: Uptime) -> Duration {
+        Duration::from_nanos(self.uptime.abs_diff(time))
+    }
+
+    pub(super) fn tombstone_older_than(&self, age: Duration) -> Option<&Bytes> {
+        let (deleted_at, key) = self.tombstones.first()?;
+        (self.since(*deleted_at) > age).then_some(key)
+    }
+
+    /// Adds to the uptime, and records it now and then while anything waits for it.
+    pub(super) fn pass(&mut self, elapsed: Duration, grace: Duration) {
+        self.uptime += nanos(elapsed);
+        let is_awaited = !self.tombstones.is_empty() || self.unerased_since.is_some();
+        if is_awaited && self.since(self.saved_uptime) > UPTIME_STEP.min(grace / 16) {
+            self.save_progress();
+        }
+    }
+
+    /// No version that this node has forgotten had a greater counter. A write must count on from
+    /// here, or it would lose to a tombstone that a slower replica still has.
+    pub(super) fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    pub(super) fn raise_floor(&mut self, floor: u64) {
+        if floor > self.floor {
+            self.floor = floor;
+            self.save_progress();
+        }
+    }
+
+    fn save_progress(&mut self) {
+        let (uptime, floor) = (self.uptime, self.floor);
+        self.change(Change::Progress { uptime, floor });
     }
 
     /// The numbers of keys, of tombstones among them, and of hints.
@@ -180,15 +281,28 @@ impl Table {
         [self.entries.len(), self.tombstones.len(), self.hinted.len()]
     }
 
-    /// Counts one write of the journal, and takes one step of a rewrite if one is due. After the
-    /// last step it gives the index before which the journal is no longer needed.
-    pub(super) fn compact(&mut self, slack_bytes: usize, batch_bytes: usize) -> Option<u64> {
+    /// Counts one write of the journal, and returns whether a rewrite begins with the next record.
+    ///
+    /// One is also due before the tombstone of a value that the journal still has can expire.
+    /// Damage between the two records would otherwise bring the value back.
+    pub(super) fn begin_rewrite(&mut self, slack_bytes: usize, grace: Duration) -> bool {
         self.logged_bytes += WRITE_OVERHEAD;
         // Ending a rewrite takes a few writes, which must not set off the next.
         let allowed = 3 * self.live_bytes + slack_bytes.max(8 * WRITE_OVERHEAD);
-        if self.rewrite.is_none() && self.logged_bytes > allowed {
+        let rest = Duration::from_secs((self.live_bytes / ERASING_RATE) as u64);
+        let must_erase = self.since(self.last_rewrite) >= rest
+            && (self.unerased_since).is_some_and(|it| self.since(it) > grace / 2);
+        let begins = self.rewrite.is_none() && (self.logged_bytes > allowed || must_erase);
+        if begins {
             self.rewrite = Some((self.last_index + 1, Place::default()));
+            (self.last_rewrite, self.unerased_since) = (self.uptime, None);
         }
+        begins
+    }
+
+    /// Takes one step of a rewrite, if there is one. After the last step it gives the index before
+    /// which the journal is no longer needed.
+    pub(super) fn continue_rewrite(&mut self, batch_bytes: usize) -> Option<u64> {
         let (boundary, from) = self.rewrite.take()?;
         let (mut batch, mut size) = (Vec::new(), 0);
         for (place, entry) in self.entries.range(from..) {
@@ -200,15 +314,20 @@ impl Table {
                 break;
             }
             size += place.1.len() + entry.copy.object.size();
-            batch.push(Change::Put(place.1.clone(), entry.copy.clone()));
+            batch.push((place.1.clone(), entry.copy.clone()));
         }
-        let is_done = self.rewrite.is_none();
-        batch.extend(self.header.filter(|_| is_done).map(Change::Header));
-        batch.into_iter().for_each(|change| self.change(change));
-        if is_done {
-            self.logged_bytes = self.live_bytes;
+        for (key, copy) in batch {
+            self.put(key, copy, Duration::ZERO);
         }
-        is_done.then_some(boundary)
+        if self.rewrite.is_some() {
+            return None;
+        }
+        if let Some(header) = self.header {
+            self.change(Change::Header(header));
+        }
+        self.save_progress();
+        self.logged_bytes = self.live_bytes;
+        Some(boundary)
     }
 }
 
@@ -224,6 +343,56 @@ mod tests {
     fn contents(table: &Table) -> Vec<(&Place, &Holding)> {
         let entries = table.entries.iter();
         entries.map(|(place, it)| (place, &it.copy)).collect()
+    }
+
+    fn version(counter: u64, value: Option<&'static str>) -> Holding {
+        let (value, written_at) = (value.map(Bytes::from), 0);
+        Holding {
+            object: Object::single(Stamp { counter, actor: 0 }, Content { value, written_at }),
+            ..Holding::default()
+        }
+    }
+
+    /// The table of a run that finds the records from `first` on.
+    fn restarted(table: &Table, first: u64) -> Table {
+        let mut replayed = Table::new();
+        for (index, record) in (1..).zip(&table.unsaved).filter(|(it, _)| *it >= first) {
+            replayed.replay(index, record).unwrap();
+        }
+        replayed.unsaved = table.unsaved.clone();
+        replayed
+    }
+
+    #[test]
+    fn a_tombstone_ages_across_restarts_and_its_counter_outlasts_it() {
+        let (mut table, key) = (Table::new(), Bytes::from("k"));
+        let (run, grace) = (Duration::from_secs(3), Duration::from_secs(10));
+        table.put(key.clone(), version(9, None), Duration::ZERO);
+        for _ in 0..4 {
+            assert_eq!(table.tombstone_older_than(grace), None);
+            table.pass(run, grace);
+            table = restarted(&table, 1);
+        }
+        assert_eq!(table.tombstone_older_than(grace), Some(&key));
+        table.change(Change::Remove(key));
+        assert_eq!(restarted(&table, 1).floor(), 9);
+        while !table.begin_rewrite(0, grace) {}
+        let boundary = table.continue_rewrite(1).unwrap();
+        assert_eq!(restarted(&table, boundary).floor(), 9);
+    }
+
+    #[test]
+    fn a_deleted_value_leaves_the_journal_once_and_before_its_tombstone_expires() {
+        let (mut table, grace) = (Table::new(), Duration::from_secs(10));
+        table.put("k".into(), version(1, Some("v")), Duration::ZERO);
+        table.put("k".into(), version(2, None), Duration::ZERO);
+        assert!(!table.begin_rewrite(1 << 20, grace));
+        table.pass(Duration::from_secs(6), grace);
+        table = restarted(&table, 1);
+        assert!(table.begin_rewrite(1 << 20, grace));
+        let boundary = table.continue_rewrite(1).unwrap();
+        assert!(!table.begin_rewrite(1 << 20, grace));
+        assert!(!restarted(&table, boundary).begin_rewrite(1 << 20, grace));
     }
 
     #[test]
@@ -283,9 +452,13 @@ mod tests {
                 let content = Content { value: (what > 2).then(|| vec![0; 40].into()), written_at: counter };
                 let object = Object::single(Stamp { counter, actor: 0 }, content);
                 match what {
-                    0 => first = table.compact(0, 1).unwrap_or(first),
+                    0 => {
+                        table.pass(Duration::from_secs(1), Duration::MAX);
+                        table.begin_rewrite(0, Duration::MAX);
+                        first = table.continue_rewrite(1).unwrap_or(first);
+                    }
                     1 => table.change(Change::Remove(key)),
-                    _ => table.change(Change::Put(key, Holding { object, hints: vec![what.into()], actor: None })),
+                    _ => table.put(key, Holding { object, hints: vec![what.into()], actor: None }, Duration::from_secs(counter % 3)),
                 }
             }
             prop_assert!(first > 1, "it was compacted");
@@ -295,6 +468,8 @@ mod tests {
             }
             prop_assert_eq!(contents(&replayed), contents(&table));
             prop_assert_eq!(replayed.partition_digests, table.partition_digests);
+            prop_assert!(replayed.uptime <= table.uptime && replayed.uptime >= table.saved_uptime);
+            prop_assert!(replayed.tombstones.iter().all(|(at, _)| *at <= replayed.uptime));
             prop_assert_eq!((replayed.hinted, replayed.tombstones), (table.hinted, table.tombstones));
         }
     }

@@ -1,6 +1,6 @@
 //! Races that a sweep meets too rarely, stepped by hand on whole nodes.
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::{Address, ConnectionId, Instant, Instruments};
@@ -33,6 +33,7 @@ struct Cluster {
     blocked: Vec<(NodeId, NodeId)>,
     stalled_disks: Vec<NodeId>,
     starts: u64,
+    incarnations: BTreeMap<NodeId, u64>,
     now: Instant,
 }
 
@@ -50,6 +51,7 @@ impl Cluster {
             blocked: Vec::new(),
             stalled_disks: Vec::new(),
             starts: 0,
+            incarnations: BTreeMap::new(),
             now: Instant::ZERO,
         };
         cluster.nodes = (0..size).map(|node| cluster.empty_node(node)).collect();
@@ -71,7 +73,11 @@ impl Cluster {
         }));
         self.starts += 1;
         let instruments = Instruments::default();
-        Node::new(Rc::new(config), &instruments, table, 0, self.starts << 32)
+        self.incarnations.insert(node, self.starts);
+        let mut node = Node::new(Rc::new(config), &instruments, table, 0, self.starts << 32);
+        node.set_time(self.now, 0);
+        node.handle_agreement();
+        node
     }
 
     fn node(&mut self, node: NodeId) -> &mut Node {
@@ -86,8 +92,9 @@ impl Cluster {
                 Message::Answer(_) => (*b, *a) != (from, to),
             });
             self.node(from).handle_link(to, true);
-            let hello = self.node(from).hello(to);
-            if self.node(to).handle_hello(hello) {
+            let (incarnation, is_whole) =
+                (self.incarnations[&from], self.node(from).replica.is_whole());
+            if !is_whole && self.node(to).handle_refilling(from, incarnation) {
                 self.connect(to, from);
             }
         }
@@ -140,6 +147,20 @@ impl Cluster {
         let command = Command::Write(self.key.clone(), Write::Set(value.into()));
         self.node(node).handle_command(Caller::ANY, command);
         self.reply(node)
+    }
+
+    fn delete(&mut self, node: NodeId) -> Option<Reply> {
+        let command = Command::Write(self.key.clone(), Write::Delete);
+        self.node(node).handle_command(Caller::ANY, command);
+        self.reply(node)
+    }
+
+    /// Every node pulls from every other.
+    fn exchange(&mut self) {
+        for _ in 1..self.nodes.len() {
+            self.nodes.iter_mut().for_each(Node::handle_tick);
+            self.settle();
+        }
     }
 
     fn get(&mut self, node: NodeId) -> Option<Reply> {
@@ -283,4 +304,69 @@ fn a_stand_in_hands_over_only_what_is_durable() {
     cluster.node(3).handle_tick();
     cluster.settle();
     assert_eq!(cluster.holders(), [3]);
+}
+
+#[test]
+fn no_step_of_a_wall_clock_purges_a_tombstone() {
+    const YEAR: u64 = 365 * 24 * 3_600_000_000;
+    for (stamper, others) in [(0, 50 * YEAR), (50 * YEAR, 51 * YEAR), (90 * YEAR, 0)] {
+        let mut cluster = Cluster::new(3, |_| {});
+        cluster.node(0).set_time(Instant::ZERO, stamper);
+        assert_eq!(cluster.delete(0), Some(Reply::Integer(0)));
+        (0..3).for_each(|it| cluster.node(it).set_time(Instant::ZERO, others));
+        cluster.pass(cluster.template.tombstone_grace);
+        assert_eq!(cluster.holders(), [0, 1, 2]);
+        cluster.pass(Duration::from_secs(1));
+        assert_eq!(cluster.holders(), [0; 0]);
+    }
+}
+
+#[test]
+fn a_tombstone_keeps_its_age_when_it_is_pulled_or_repaired() {
+    for is_read in [false, true] {
+        let mut cluster = Cluster::new(3, |it| (it.r, it.w) = (3, 3));
+        let most = cluster.template.tombstone_grace * 2 / 3;
+        cluster.delete(0);
+        cluster.pass(most);
+        let key = cluster.key.clone();
+        cluster.node(2).replica.table.change(Change::Remove(key));
+        match is_read {
+            true => assert_eq!(cluster.get(1), Some(Reply::Value(None))),
+            false => cluster.exchange(),
+        }
+        assert_eq!(cluster.holders(), [0, 1, 2]);
+        cluster.pass(most);
+        assert_eq!(cluster.holders(), [0; 0]);
+    }
+}
+
+#[test]
+fn a_write_outranks_a_tombstone_that_only_a_slow_replica_still_has() {
+    // Node 3 owns nothing here and has read nothing, so it knows no counter of its own.
+    let mut cluster = Cluster::new(4, |_| {});
+    cluster.set(0, "old");
+    cluster.delete(0);
+    let later = cluster.now + 2 * cluster.template.tombstone_grace;
+    (0..2).for_each(|it| cluster.node(it).set_time(later, 0));
+    assert_eq!(cluster.holders(), [2]);
+
+    cluster.blocked = vec![(3, 2)];
+    assert_eq!(cluster.set(3, "new"), Some(Reply::OK));
+    cluster.blocked.clear();
+    assert_eq!(cluster.get(2), Some(Reply::Value(Some("new".into()))));
+    cluster.exchange();
+    assert_eq!(cluster.get(0), Some(Reply::Value(Some("new".into()))));
+}
+
+#[test]
+fn a_context_is_refused_by_versions_that_cannot_honour_it() {
+    let mut cluster = Cluster::new(3, |_| {});
+    let command = Command::Supersede {
+        key: cluster.key.clone(),
+        context: Bytes::new(),
+        value: "v".into(),
+    };
+    cluster.node(0).handle_command(Caller::ANY, command);
+    assert!(matches!(cluster.reply(0), Some(Reply::Error(it)) if it.contains("vector")));
+    assert_eq!(cluster.holders(), [0; 0]);
 }

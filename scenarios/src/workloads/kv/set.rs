@@ -2,7 +2,7 @@
 //!
 //! Each client does the best that its mode allows. With a primary it compares and sets, and tries
 //! again if it lost the race. Without one it merges the siblings that it read, and hands their
-//! context back; only version vectors make use of that. The value is a bitmap of the elements.
+//! context back if there are version vectors to use it. The value is a bitmap of the elements.
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -42,8 +42,17 @@ impl Workload for Set {
     }
 
     fn clients(&self, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
-        let swaps = self.kv.has_compare_and_set();
-        let client = |session| -> Rc<dyn Client> { Rc::new(SetClient { session, swaps }) };
+        let (swaps, is_blind) = (
+            self.kv.has_compare_and_set(),
+            !self.kv.keeps_concurrent_updates(),
+        );
+        let client = |session| -> Rc<dyn Client> {
+            Rc::new(SetClient {
+                session,
+                swaps,
+                is_blind,
+            })
+        };
         Session::all(seats, &self.kv, &self.keys)
             .map(client)
             .collect()
@@ -96,6 +105,8 @@ fn elements(bitmaps: &[Bytes]) -> Value {
 struct SetClient {
     session: Session,
     swaps: bool,
+    /// The mode has no write that takes account of what the client read.
+    is_blind: bool,
 }
 
 impl SetClient {
@@ -110,6 +121,9 @@ impl SetClient {
         loop {
             let read = client.get_siblings(key, deadline).await?.value;
             let value = with_element(&read.values, element);
+            if self.is_blind {
+                return client.set(key, &value, deadline).await;
+            }
             if !self.swaps {
                 return client.supersede(key, &read.context, &value, deadline).await;
             }
