@@ -92,6 +92,7 @@ pub(super) async fn write_mark(env: &Env, directory: &Path, mark: Mark) -> Resul
             identity::write(env, directory, id).await?;
             set_number(env, directory, PROPOSAL, None).await
         }
+        Mark::AmongUnnamed => Ok(()),
         Mark::Blank | Mark::Unnamed => unreachable!("a directory never loses its identity"),
     }
 }

@@ -33,6 +33,8 @@ pub(super) enum Mark {
     /// It has data in format 1, which had no identity. A cluster that has agreed on one did so
     /// without this directory.
     Unnamed,
+    /// It is blank, and this run has found that its cluster is one of unnamed directories.
+    AmongUnnamed,
     Proposed(ClusterId),
     Agreed(ClusterId),
 }
@@ -41,7 +43,7 @@ impl Mark {
     fn id(self) -> Option<ClusterId> {
         match self {
             Self::Proposed(id) | Self::Agreed(id) => Some(id),
-            Self::Blank | Self::Unnamed => None,
+            Self::Blank | Self::Unnamed | Self::AmongUnnamed => None,
         }
     }
 
@@ -51,7 +53,11 @@ impl Mark {
 
     /// Whether nodes with these marks may exchange data.
     pub(super) fn is_kin(self, other: Self) -> bool {
-        self.id() == other.id() || self.agreed().or(other.agreed()).is_none()
+        match (self, other) {
+            (Self::Agreed(id), other) | (other, Self::Agreed(id)) => other.id() == Some(id),
+            (Self::Blank, Self::Unnamed) | (Self::Unnamed, Self::Blank) => false,
+            _ => true,
+        }
     }
 
     /// Whether it cannot come to join any cluster but its own.
@@ -221,6 +227,16 @@ impl Membership {
             && let Some(id) = self.identities().find(is_ours)
         {
             return Some(Mark::Agreed(id));
+        }
+        // One unnamed directory could be a stranger's, unless no member knows better.
+        let marks = || self.heard().map(|(_, it)| it.standing.mark);
+        let unnamed = marks().filter(|&it| it == Mark::Unnamed).count();
+        let undecided = marks().filter(|it| it.agreed().is_none()).count();
+        if mark == Mark::Blank
+            && unnamed > 0
+            && (self.is_half(unnamed) || undecided + 1 == self.reports.len())
+        {
+            return Some(Mark::AmongUnnamed);
         }
 
         let partners = self.heard().filter(|(peer, it)| self.works_with(*peer, it));

@@ -40,6 +40,13 @@ fn hear(nodes: &mut [Membership], listener: usize, speaker: usize) {
     }
 }
 
+fn stored(node: &Membership) -> Mark {
+    match node.own.mark {
+        Mark::AmongUnnamed => Mark::Blank,
+        mark => mark,
+    }
+}
+
 fn act(node: &mut Membership, drawn: ClusterId) {
     if node.stranger_in().is_none() {
         node.own.is_open |= node.may_open(true);
@@ -141,9 +148,9 @@ proptest! {
     ) {
         let (mut nodes, mut put_away) = (cluster(&[first; 3]), None);
         for (what, one, other, drawn) in steps {
-            let mark = nodes[unlucky].own.mark;
+            let mark = stored(&nodes[unlucky]);
             match what {
-                0 => nodes[one] = start(one, 3, nodes[one].own.mark),
+                0 => nodes[one] = start(one, 3, stored(&nodes[one])),
                 1 if put_away.is_none() => nodes[unlucky] = start(unlucky, 3, Mark::Blank),
                 2 => {
                     let next = put_away.take().unwrap_or_else(|| {
