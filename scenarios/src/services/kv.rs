@@ -85,9 +85,24 @@ impl Kv {
         match self {
             Self::Primary { store, .. } => store.is_durable(faults),
             Self::Leaderless(config) => {
-                config.w > 1 || !faults.iter().any(|it| it.is_destructive())
+                // A host gets its own disk back after a foreign one.
+                let destroys = |it: &Kind| it.is_destructive() && *it != Kind::ForeignDisk;
+                self.keeps_strangers_out(faults) && (config.w > 1 || !faults.iter().any(destroys))
             }
         }
+    }
+
+    /// Whether no client is served from another cluster's directory. A node that may serve alone
+    /// has nobody to ask whose directory it has.
+    pub(crate) fn keeps_strangers_out(&self, faults: &[Kind]) -> bool {
+        let serves_alone = matches!(self, Self::Leaderless(config) if config.witnesses() == 1);
+        !(serves_alone && faults.contains(&Kind::ForeignDisk))
+    }
+
+    /// Whether every node comes back. One that alone owns its keys stays down after damage.
+    pub(crate) fn converges(&self, faults: &[Kind]) -> bool {
+        let damages = |it: &Kind| matches!(it, Kind::BitRot | Kind::FileTruncate);
+        !(matches!(self, Self::Leaderless(config) if config.n == 1) && faults.iter().any(damages))
     }
 
     /// Whether a read sees every write that was acknowledged before it began.

@@ -81,7 +81,12 @@ pub async fn run(env: Env, config: Config) -> Result<(), Error> {
 }
 
 pub(super) fn listen_for_clients(env: &Env, config: &Config) -> io::Result<Front> {
-    Front::new(env, (&config.listen, config.also_on_loopback), config.max_clients, 1)
+    Front::new(
+        env,
+        (&config.listen, config.also_on_loopback),
+        config.max_clients,
+        1,
+    )
 }
 
 struct Driver {

@@ -91,6 +91,7 @@ impl Workload for Register {
         match check {
             Check::ReadYourWrites => is_fresh,
             Check::Linearizable | Check::MonotonicReads => is_fresh && kv.reads_are_final(),
+            Check::Converges => kv.converges(faults),
             _ => true,
         }
     }

@@ -71,7 +71,13 @@ impl Workload for Set {
     }
 
     fn promises(&self, check: Check, faults: &[Kind]) -> bool {
-        check != Check::NoLoss || self.kv.keeps_concurrent_updates() && self.kv.is_durable(faults)
+        let kv = &self.kv;
+        match check {
+            Check::NoLoss => kv.keeps_concurrent_updates() && kv.is_durable(faults),
+            Check::NoPhantom => kv.keeps_strangers_out(faults),
+            Check::Converges => kv.converges(faults),
+            _ => true,
+        }
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
