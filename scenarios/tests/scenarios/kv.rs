@@ -121,3 +121,31 @@ fn chaos_keeps_the_promises() {
         scenario(name, "duration=30s").sweep(0..16).assert_passed();
     }
 }
+
+#[test]
+fn a_foreign_disk_voids_promises_only_where_a_node_may_serve_alone() {
+    let text = r#"
+        format = 1
+        duration = "12s"
+        workload = { kind = "register", read_share = 0.9, keys = 2 }
+        kv = { mode = "leaderless", r = 1, w = 3 }
+        fault = [
+            { kind = "partition", at = "2s", for = "8s", targets = ["host-1"] },
+            { kind = "foreign-disk", at = "3s", for = "6s", targets = ["host-1"] },
+        ]
+    "#;
+    let overlapping = Scenario::parse("cut-off-stranger", text).unwrap();
+    assert!(overlapping.promises().contains(&Check::Linearizable));
+    overlapping.run(1).assert_passed();
+
+    let adds = "format = 1\nworkload = { kind = \"set\" }\n\
+                kv = { mode = \"leaderless\", versions = \"vector\", r = 1 }\n\
+                fault = [{ kind = \"foreign-disk\", at = \"1s\", targets = [\"host-1\"] }]";
+    for (w, is_kept) in [(1, false), (2, true)] {
+        let scenario = Scenario::parse("adds", adds).unwrap();
+        let scenario = scenario.set("kv.w", w).unwrap();
+        for check in [Check::NoLoss, Check::NoPhantom] {
+            assert_eq!(scenario.promises().contains(&check), is_kept);
+        }
+    }
+}
