@@ -94,6 +94,7 @@ def test_of_two_members_ours_goes_on_when_the_stranger_starts_first(tmp_path):
         ours[1].wait_for_info("role:waiting")
         ours[0].start()
         ours[0].wait_until("OK", "set", "more", "ours")
+        assert ours[0].cluster in ours[1].last_words()
         assert_unharmed(ours[0])
         assert ours[1].files() == theirs[1].files()
 

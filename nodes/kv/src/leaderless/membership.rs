@@ -184,12 +184,19 @@ impl Membership {
         self.is_majority(count) || self.holders(id).any(vouches)
     }
 
+    /// Whether half of the members have `id`, in directories that have not moved. Of two members,
+    /// that is the other one.
+    fn is_half_at_home(&self, id: ClusterId) -> bool {
+        self.is_half(self.holders(id).filter(|it| !it.standing.has_moved).count())
+    }
+
     /// The members' cluster, if our directory has turned out not to be part of it.
     pub(super) fn stranger_in(&self) -> Option<ClusterId> {
         let Standing { mark, .. } = self.own;
         let is_in_doubt = mark.is_bound() && !self.own.is_confirmed;
         let mut others = self.identities().filter(|&id| Some(id) != mark.id());
-        others.find(|&id| is_in_doubt && self.is_established(id))
+        let outranks_us = |id| self.own.has_moved && self.is_half_at_home(id);
+        others.find(|&id| is_in_doubt && (self.is_established(id) || outranks_us(id)))
     }
 
     /// The members, this one included, that must share its identity before it opens its directory.
@@ -220,8 +227,7 @@ impl Membership {
             return None;
         }
         let is_ours = |&id: &ClusterId| {
-            let at_home = self.holders(id).filter(|it| !it.standing.has_moved);
-            Some(id) == mark.id() || self.is_established(id) || self.is_half(at_home.count())
+            Some(id) == mark.id() || self.is_established(id) || self.is_half_at_home(id)
         };
         if !mark.is_bound()
             && let Some(id) = self.identities().find(is_ours)
