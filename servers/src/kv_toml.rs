@@ -3,7 +3,7 @@
 
 mod port;
 
-use std::{num::NonZeroUsize, path::Path, time::Duration};
+use std::{num::NonZeroUsize, path::Path, pin::pin, time::Duration};
 
 use caplab_env::Address;
 use caplab_kv::{
@@ -11,13 +11,14 @@ use caplab_kv::{
     primary::{self, Reads},
 };
 use caplab_store::SyncMode;
+use futures::future::{Either, select};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use self::port::{Port, announce, loopback, one_interface};
 use crate::{
     Error, Loaded, Remark, Source, expand_home,
-    serve::{serve, serve_until_stopped},
+    serve::serve_until_stopped,
     toml_file::{Reader, Text, duration, list, number, table, text},
 };
 
@@ -210,19 +211,28 @@ impl KvToml {
                 // The node catches the signal itself, as it does in a simulation.
                 serve_until_stopped(&directory, async |env, _| {
                     let outcome = primary::run(env, config).await;
-                    outcome.map_err(|error| match error {
-                        caplab_kv::Error::Store(cause) => cause.into(),
-                        other => Error::Stopped(other.to_string()),
-                    })
+                    outcome.map_err(stopped)
                 })
             }
             Self::Leaderless(config) => {
                 announce("listen", &config.listen, config.also_on_loopback);
-                serve(&config.directory.clone(), |env| {
-                    leaderless::run(env, config)
+                // It has nothing to hand over, so the signal ends it where it stands.
+                serve_until_stopped(&config.directory.clone(), async |env, stop| {
+                    match select(stop, pin!(leaderless::run(env, config))).await {
+                        Either::Left(_) => Ok(()),
+                        Either::Right((outcome, _)) => outcome.map_err(stopped),
+                    }
                 })
             }
         }
+    }
+}
+
+fn stopped(error: caplab_kv::Error) -> Error {
+    match error {
+        caplab_kv::Error::Store(cause) => cause.into(),
+        caplab_kv::Error::Config(cause) => Error::Usage(cause),
+        other => Error::Stopped(other.to_string()),
     }
 }
 

@@ -28,6 +28,12 @@ class Node(Process):
     def wait_for_info(self, *lines):
         wait_for(lambda: set(lines) <= set(self.ask("info").split()), f"{lines} in INFO")
 
+    def wait_for_disk(self, key):
+        def is_written():
+            return any(key.encode() in it.read_bytes() for it in self.data.glob("*.segment"))
+
+        wait_for(is_written, f"{key} to be written")
+
     def wait_for_log(self, text):
         wait_for(lambda: text in self.log.read_text(), f"{text!r} in the log")
 
@@ -73,6 +79,7 @@ class Nodes(list):
         self[0].wait_until("OK", "set", key, value)
         for node in self:
             node.wait_until(value, "peek", key)
+            node.wait_for_disk(key)
 
     def kill(self):
         for node in self:

@@ -70,11 +70,11 @@ def test_a_damaged_replica_keeps_its_files_until_it_has_refilled(tmp_path):
             flip(manifest, -1)
         present.start()
         for _ in range(2):
-            damaged.kill()
             damaged.start()
             damaged.wait_for_info("role:refilling", f"keys:{len(KEYS)}")
             present.wait_for_info("role:peer")
             assert damaged.ask("get", "key-9").startswith("TRYAGAIN")
+            damaged.kill()
             assert all(content in damaged.files().values() for content in intact)
 
         nodes.start()

@@ -117,7 +117,7 @@ def test_with_quorums_of_one_a_node_serves_alone_new_or_restarted(tmp_path):
         ours[1].start()
         ours[1].wait_until("OK", "set", "early", "1")
         ours.start()
-        ours[0].wait_until("1", "peek", "early")
+        ours[0].wait_for_disk("early")
         ours.kill()
         ours[0].start()
         ours[0].wait_until("1", "get", "early")

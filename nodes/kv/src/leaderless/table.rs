@@ -24,8 +24,9 @@ use super::{
 /// About what the journal adds to each write, in padding and parity.
 const WRITE_OVERHEAD: usize = 1 << 10;
 
-/// The most uptime that a restart loses while there are tombstones.
-const UPTIME_STEP: Duration = Duration::from_secs(60);
+/// The bounds of the time between two records of the uptime, which is what a restart can lose.
+const SHORTEST_STEP: Duration = Duration::from_millis(100);
+const LONGEST_STEP: Duration = Duration::from_secs(60);
 /// The most bytes per second, in the long run, that are rewritten to erase deleted values.
 const ERASING_RATE: usize = 64 << 10;
 
@@ -253,7 +254,9 @@ impl Table {
     pub(super) fn pass(&mut self, elapsed: Duration, grace: Duration) {
         self.uptime += nanos(elapsed);
         let is_awaited = !self.tombstones.is_empty() || self.unerased_since.is_some();
-        if is_awaited && self.since(self.saved_uptime) > UPTIME_STEP.min(grace / 16) {
+        if is_awaited
+            && self.since(self.saved_uptime) > (grace / 16).clamp(SHORTEST_STEP, LONGEST_STEP)
+        {
             self.save_progress();
         }
     }
