@@ -43,10 +43,10 @@ def _output(*command):
 
 
 class Chain(Up):
-    """Three hosts, each with a coordinator, an agent, a broker, a worker and a key-value server."""
+    """Hosts, each with a coordinator, an agent, a broker, a worker and a key-value server."""
 
-    def __init__(self, directory):
-        super().__init__(directory, "agent,analytics", 3)
+    def __init__(self, directory, hosts=3):
+        super().__init__(directory, "agent,analytics", hosts)
 
     def listed(self, role):
         return ",".join(self.addresses(role))

@@ -79,11 +79,24 @@ impl Catalog {
     }
 
     /// Takes `windows` in and keeps the newest. Gives those that it drops.
-    pub(crate) fn admit(&mut self, windows: impl Iterator<Item = i64>, keep: usize) -> Vec<i64> {
-        let keep = keep.max(self.windows.len().saturating_sub(EXTRA_EVICTIONS));
-        self.windows
-            .extend(windows.filter(|it| *it >= self.horizon));
-        let surplus = self.windows.len().saturating_sub(keep);
+    ///
+    /// A window after `latest` displaces none, since a sender's clock may be ahead. Yet it is kept
+    /// while there is room, since this worker's clock may be behind.
+    pub(crate) fn admit(
+        &mut self,
+        windows: impl Iterator<Item = i64>,
+        keep: usize,
+        latest: i64,
+    ) -> Vec<i64> {
+        let believed = |windows: &BTreeSet<i64>| windows.range(..=latest).count();
+        let room = 2 * keep;
+        let keep = keep.max(believed(&self.windows).saturating_sub(EXTRA_EVICTIONS));
+        for window in windows.filter(|it| *it >= self.horizon) {
+            if window <= latest || self.windows.len() < room {
+                self.windows.insert(window);
+            }
+        }
+        let surplus = believed(&self.windows).saturating_sub(keep);
         let dropped: Vec<_> = (0..surplus)
             .filter_map(|_| self.windows.pop_first())
             .collect();
@@ -105,9 +118,24 @@ mod tests {
     #[test]
     fn a_dropped_window_never_comes_back() {
         let mut catalog = read(STORED).unwrap();
-        assert_eq!(catalog.admit([0, 10_800, 7_200].into_iter(), 2), [3_600]);
-        assert_eq!(catalog.admit([3_600].into_iter(), 9), [0; 0]);
+        assert_eq!(
+            catalog.admit([0, 10_800, 7_200].into_iter(), 2, i64::MAX),
+            [3_600]
+        );
+        assert_eq!(catalog.admit([3_600].into_iter(), 9, i64::MAX), [0; 0]);
         assert_eq!(Vec::from_iter(catalog.windows), [7_200, 10_800]);
+    }
+
+    #[test]
+    fn a_clock_that_is_ahead_displaces_no_window_and_fills_only_so_much() {
+        let mut catalog = read(STORED).unwrap();
+        let ahead = (100..110).map(|hour| hour * 3_600);
+        assert_eq!(catalog.admit(ahead, 2, 90_000), [0; 0]);
+        assert_eq!(catalog.admit([7_200].into_iter(), 2, 90_000), [0; 0]);
+        assert_eq!(
+            Vec::from_iter(catalog.windows),
+            [3_600, 7_200, 360_000, 363_600, 367_200]
+        );
     }
 
     #[test]

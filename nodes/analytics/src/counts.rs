@@ -32,6 +32,8 @@ pub(crate) struct Counts {
     pub(crate) missed: u64,
     /// No less than they take in a transaction.
     pub(crate) bytes: usize,
+    /// The latest time that the worker's own clock makes believable, in seconds since 1970.
+    pub(crate) latest: i64,
 }
 
 impl Counts {
@@ -69,7 +71,8 @@ impl Counts {
         config: &Config,
     ) -> Vec<i64> {
         let keys = Keys::new(&config.name);
-        let dropped = catalog.admit(self.windows.keys().copied(), config.keep_windows);
+        let windows = self.windows.keys().copied();
+        let dropped = catalog.admit(windows, config.keep_windows, self.latest);
         let expired = self.windows.iter().filter(|it| !catalog.has(*it.0));
         let expired = expired.map(|(_, window)| window.events).sum();
         transaction.add(keys.totals(), [("expired", expired)], UNLIMITED);

@@ -44,6 +44,9 @@ pub enum Error {
     /// The key-value service refuses for good, as it does in leaderless mode.
     #[error("the key-value service answered: {0}")]
     Kv(String),
+    /// The system will not pass on a request to stop.
+    #[error("cannot catch signals: {0}")]
+    Signal(std::io::Error),
     /// The stream refuses a topic for good.
     #[error("cannot use the topic `{0}`: {1}")]
     Topic(String, caplab_kafka::client::Error),

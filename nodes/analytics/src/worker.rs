@@ -25,15 +25,19 @@ use crate::{
 const REPORT_DELAY: Duration = Duration::from_secs(5);
 /// The pause before another try at a partition that it could not claim or had to give up.
 const RETRY: Duration = Duration::from_millis(500);
+/// How often it asks whether the topic has gained partitions.
+const GROWTH_CHECK: Duration = Duration::from_secs(10);
 /// How long a worker that stops has to leave the group.
 const FAREWELL: Duration = Duration::from_millis(200);
 /// A dead letter must fit its topic even with its headers.
 const LONGEST_DEAD_LINE: usize = 512 << 10;
 const LONGEST_DEAD_KEY: usize = 64 << 10;
 
-/// Runs a worker until it meets something that no retry can cure.
+/// Runs a worker until its process is [asked to stop](Env::terminated), or it meets something that
+/// no retry can cure.
 pub async fn run(env: Env, config: Config) -> Result<(), Error> {
-    run_until(env, config, std::future::pending()).await
+    let stop = env.terminated().map_err(Error::Signal)?;
+    run_until(env, config, stop).await
 }
 
 /// Runs a worker until `stop` ends, and then leaves the group, so that others take over at once.
@@ -57,12 +61,47 @@ pub async fn run_until(
 /// A worker that is cut off leaves the group, and joins again once it can store its counts.
 async fn persevere(env: &Env, config: &Config) -> Error {
     loop {
-        let Err(halt) = async { Worker::start(env, config.clone()).await?.work().await }.await;
-        match halt {
-            Halt::Fatal(error) => return error,
-            Halt::CutOff(_) => tracing::warn!("staying out of the group, since {halt}"),
+        match work_until_grown(env, config).await {
+            Ok(()) => tracing::info!("joining the group again, since the topic has new partitions"),
+            Err(Halt::Fatal(error)) => return error,
+            Err(halt @ Halt::CutOff(_)) => {
+                tracing::warn!("staying out of the group, since {halt}");
+                env.instruments().probe(&CUT_OFF);
+            }
         }
-        env.instruments().probe(&CUT_OFF);
+    }
+}
+
+/// Ends when the topic gains partitions, which nobody reads until the group rebalances.
+async fn work_until_grown(env: &Env, config: &Config) -> Result<(), Halt> {
+    let client = Client::new(env, Options::new(config.stream.clone()));
+    let partitions = await_topic(env, &client, &config.topic).await?;
+    let worker = Worker::start(env, &client, config.clone()).await?;
+    let growth = async {
+        loop {
+            env.sleep(GROWTH_CHECK).await;
+            let now = client.partitions(&config.topic).await;
+            if now.is_ok_and(|it| it > partitions) {
+                return;
+            }
+        }
+    };
+    match select(pin!(worker.work()), pin!(growth)).await {
+        Either::Left((Err(halt), _)) => Err(halt),
+        Either::Right(_) => Ok(()),
+    }
+}
+
+/// Gives how many partitions `topic` has, once it exists.
+async fn await_topic(env: &Env, client: &Client, topic: &str) -> Result<i32, Error> {
+    loop {
+        match env
+            .timeout(2 * REPORT_DELAY, client.partitions(topic))
+            .await
+        {
+            Ok(outcome) => return outcome.map_err(|error| Error::Topic(topic.to_owned(), error)),
+            Err(_) => tracing::warn!("waiting for the stream to have the topic `{topic}`"),
+        }
     }
 }
 
@@ -88,31 +127,18 @@ struct Worker {
 }
 
 impl Worker {
-    async fn start(env: &Env, config: Config) -> Result<Self, Halt> {
-        let client = Client::new(env, Options::new(config.stream.clone()));
-        let refusal = |topic: &str, error| Error::Topic(topic.to_owned(), error);
-        for topic in [&config.topic, &config.dead_letter_topic] {
-            loop {
-                match env
-                    .timeout(2 * REPORT_DELAY, client.partitions(topic))
-                    .await
-                {
-                    Ok(Ok(_)) => break,
-                    Ok(Err(error)) => return Err(refusal(topic, error).into()),
-                    Err(_) => tracing::warn!("waiting for the stream to have the topic `{topic}`"),
-                }
-            }
-        }
+    async fn start(env: &Env, client: &Client, config: Config) -> Result<Self, Halt> {
         let topic = &config.dead_letter_topic;
-        let producer = Producer::open(&client, topic, ProducerOptions::default()).await;
-        let dead_letters = producer.map_err(|error| refusal(topic, error))?;
+        await_topic(env, client, topic).await?;
+        let producer = Producer::open(client, topic, ProducerOptions::default()).await;
+        let dead_letters = producer.map_err(|error| Error::Topic(topic.clone(), error))?;
         let results = Results::open(env, &config).await?;
         let mut options = ConsumerOptions::new(&config.name, &config.topic);
         options.session_timeout = config.session_timeout;
         env.instruments().role(Role::Peer, 0);
         Ok(Self {
             env: env.clone(),
-            consumer: Consumer::join(&client, options),
+            consumer: Consumer::join(client, options),
             config,
             dead_letters,
             results,
@@ -203,7 +229,8 @@ impl Worker {
         }
         let mut records = fetched.records().peekable();
         while records.peek().is_some() {
-            let batch = Batch::read(&mut records, &mut partition.progress, &self.config);
+            let now = self.env.wall_clock();
+            let batch = Batch::read(&mut records, &mut partition.progress, &self.config, now);
             if !self.store(&batch, partition).await? {
                 return Ok(false);
             }

@@ -1,5 +1,8 @@
 //! Turns one partition's records into counts. What a record counts as depends on the records
-//! before it alone, and not on how they are cut into batches or on who reads them.
+//! before it alone, and not on how they are cut into batches or on who reads them. The reader's
+//! clock matters only for events that are over a day ahead of it.
+
+use std::time::Duration;
 
 use caplab_agent::{EventId, Flaw, Seen};
 use caplab_kafka::batch::Record;
@@ -47,8 +50,10 @@ impl<'a> Batch<'a> {
         records: &mut impl Iterator<Item = Record<'a>>,
         progress: &mut Progress,
         config: &Config,
+        wall_clock: Duration,
     ) -> Self {
         let mut batch = Self::default();
+        batch.counts.latest = wall_clock.as_secs() as i64 + BELIEVABLE_LEAD_S;
         for record in records {
             batch.add(record, progress, config);
             if batch.counts.bytes >= config.batch_bytes
@@ -99,7 +104,9 @@ impl<'a> Batch<'a> {
                     [config.window, config.lateness].map(|it| it.as_secs() as i64);
                 let window = event.when - event.when % length;
                 let is_late = progress.newest >= window + length + lateness;
-                progress.newest = progress.newest.max(event.when);
+                if event.when <= self.counts.latest {
+                    progress.newest = progress.newest.max(event.when);
+                }
                 self.counts.add(event, window, is_late);
             }
             Err(rejection) => {

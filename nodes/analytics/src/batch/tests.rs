@@ -6,6 +6,7 @@ use crate::catalog::Catalog;
 
 /// The records' own time, in seconds.
 const NOW: i64 = 100_000_000;
+const CLOCK: Duration = Duration::from_secs(NOW as u64);
 
 fn config() -> Config {
     Config::new(vec![], vec![])
@@ -37,7 +38,7 @@ fn an_event_is_late_once_its_window_has_been_over_for_the_lateness() {
         ([7_260, 0, 7_199], 2),
     ] {
         let records = &mut keyless(times.map(event)).into_iter();
-        let batch = Batch::read(records, &mut Progress::default(), &config());
+        let batch = Batch::read(records, &mut Progress::default(), &config(), CLOCK);
         assert_eq!(batch.counts.late(), late, "{times:?}");
     }
 }
@@ -46,9 +47,20 @@ fn an_event_is_late_once_its_window_has_been_over_for_the_lateness() {
 fn an_event_from_the_far_future_is_a_dead_letter_and_makes_none_late() {
     let times = [NOW + BELIEVABLE_LEAD_S + 1, NOW];
     let records = &mut keyless(times.map(event)).into_iter();
-    let batch = Batch::read(records, &mut Progress::default(), &config());
+    let batch = Batch::read(records, &mut Progress::default(), &config(), CLOCK);
     assert_eq!(batch.dead_letters[0].rejection.reason, "future-time");
     assert_eq!((batch.dead_letters.len(), batch.counts.late()), (1, 0));
+}
+
+#[test]
+fn a_sender_whose_clock_is_ahead_makes_none_late() {
+    let mut builder = Builder::default();
+    for when in [2 * NOW, NOW] {
+        builder.push(when * 1_000, None, Some(event(when).as_bytes()));
+    }
+    let records = &mut records(builder).into_iter();
+    let batch = Batch::read(records, &mut Progress::default(), &config(), CLOCK);
+    assert_eq!((batch.dead_letters.len(), batch.counts.late()), (0, 0));
 }
 
 #[test]
@@ -61,7 +73,12 @@ fn after_the_log_lost_its_tail_only_what_is_new_counts() {
     progress.offset = 9;
     progress.seen.insert(EventId::new(7, 0));
     progress.replay(3);
-    let batch = Batch::read(&mut records(builder).into_iter(), &mut progress, &config());
+    let batch = Batch::read(
+        &mut records(builder).into_iter(),
+        &mut progress,
+        &config(),
+        CLOCK,
+    );
     assert_eq!(
         Vec::from_iter(batch.dead_letters.iter().map(|it| it.offset)),
         [2, 3]
@@ -78,7 +95,12 @@ fn a_repeat_is_dropped_even_if_it_is_bad_and_a_flawed_line_is_never_parsed() {
         builder.push_with_headers(0, Some(key.as_bytes()), Some(line.as_bytes()), headers);
     }
     let mut progress = Progress::default();
-    let batch = Batch::read(&mut records(builder).into_iter(), &mut progress, &config());
+    let batch = Batch::read(
+        &mut records(builder).into_iter(),
+        &mut progress,
+        &config(),
+        CLOCK,
+    );
     let dead = Vec::from_iter(
         batch
             .dead_letters
@@ -94,7 +116,7 @@ fn records_that_the_stream_deleted_are_counted_as_missed() {
     let mut records = keyless([0; 5].map(event)).into_iter().skip(3);
     let mut progress = Progress::default();
     assert_eq!(
-        Batch::read(&mut records, &mut progress, &config())
+        Batch::read(&mut records, &mut progress, &config(), CLOCK)
             .counts
             .missed,
         3
@@ -119,7 +141,7 @@ fn any_batch_leaves_room_in_its_transaction() {
         let mut catalog = Catalog::read(None, &config).unwrap();
         let (mut records, mut batches) = (records.into_iter(), 0);
         while records.len() > 0 {
-            let batch = Batch::read(&mut records, &mut Progress::default(), &config);
+            let batch = Batch::read(&mut records, &mut Progress::default(), &config, CLOCK);
             let mut transaction = Transaction::default();
             batch.counts.write(&mut transaction, &mut catalog, &config);
             assert!(postcard::to_stdvec(&transaction).unwrap().len() < MAX_TRANSACTION_BYTES / 6);
