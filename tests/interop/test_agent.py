@@ -1,53 +1,21 @@
 """Agents as real processes: central control, crashes, and the broker and the stream as sinks."""
 
-import json
 import socket
 import subprocess
 
 import pytest
 
+from agents import Cluster, append, connect
 from stomp_client import Client
 from support import CAPLABD, LOOPBACK, PATIENCE, Process, free_ports, wait_for
-from up import Up
 
 MESSY = b"\xef\xbb\xbfone\r\n\r\n" + b"x" * 70_000 + b"\n\xff\ntwo"
-
-
-class Cluster(Up):
-    """One host under `caplabd up`, whose flows may use the folder `files`."""
-
-    def __init__(self, directory, roles):
-        super().__init__(directory, roles, 1, "--allow-command", "echo 'a b'")
-        self.files = self.directory / "files"
-        (self.coordinator,) = self.addresses("coordinator")
-
-    def flow(self, *words, status=0):
-        command = [CAPLABD, "flow", "--coordinators", self.coordinator, *map(str, words)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-        assert done.returncode == status, done.stderr
-        return done.stdout + done.stderr if status else done.stdout
-
-    def create(self, node, source, sink, *words, agent="agent-1", status=0):
-        ends = ["--source", source, "--sink", sink]
-        return self.flow("create", agent, node, *ends, *words, status=status)
-
-    def row(self, node):
-        return next((row for row in json.loads(self.flow("--json")) if row["node"] == node), None)
-
-    def stored(self, folder):
-        files = sorted((self.files / folder).glob("*.log"))
-        return [line for file in files for line in file.read_text().splitlines()]
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("agent"), "broker,stream,agent") as cluster:
         yield cluster
-
-
-def append(path, text):
-    with path.open("a") as file:
-        file.write(text)
 
 
 def test_a_flow_is_created_changed_stopped_and_deleted(cluster):
@@ -70,13 +38,7 @@ def test_a_node_without_its_collector_is_stuck_until_that_comes(cluster):
     settings = ["--set", "stuck_after=1s", "--set", "acknowledge=true"]
     cluster.create("edge", f"tcp:{lines}", f"collector:{collector}", *settings)
 
-    def connect():
-        try:
-            return socket.create_connection((LOOPBACK, int(lines.split(":")[1])), PATIENCE)
-        except ConnectionRefusedError:
-            return None
-
-    with wait_for(connect, "the source") as client:
+    with connect(lines) as client:
         client.sendall(b"1\r\n\n2")
         client.shutdown(socket.SHUT_WR)
         assert client.makefile().read() == "OK\nOK\n"

@@ -1,12 +1,16 @@
 //! What a centrally set flow may do on an agent's host.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    net::IpAddr,
+    path::{Component, Path, PathBuf},
+};
 
+use caplab_env::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::{Flow, SinkKind, SourceKind, endpoint::words};
 
-/// The `[allow]` table of an agent's own file. The default allows nothing.
+/// The `[allow]` table of an agent's own file. The default allows loopback, and nothing else.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -17,10 +21,16 @@ pub struct Allow {
     pub write: Vec<PathBuf>,
     /// Commands that may be run, each with exactly these arguments.
     pub commands: Vec<String>,
+    /// Where a source may listen, besides loopback: `HOST:PORT`, `HOST` for any port, or `*`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listen: Vec<String>,
+    /// Where a sink may send, besides loopback, in the same forms.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub send: Vec<String>,
 }
 
 impl Allow {
-    /// Says why `flow` is not allowed, if it is not.
+    /// Says why `flow` is not allowed, if it is not. Links are checked as files are opened.
     pub fn check(&self, flow: &Flow) -> Result<(), String> {
         match &flow.source {
             SourceKind::File(path) => check_path(path, &self.read, "read")?,
@@ -36,12 +46,33 @@ impl Allow {
                     ));
                 }
             }
-            SourceKind::Tcp(_) | SourceKind::Collector(_) => {}
+            SourceKind::Tcp(at) | SourceKind::Collector(at) => {
+                check_address(at, &self.listen, "listen")?;
+            }
         }
         match &flow.sink {
             SinkKind::Files(path) => check_path(path, &self.write, "write"),
-            SinkKind::Collector(_) | SinkKind::Stream(..) | SinkKind::Queue(..) => Ok(()),
+            SinkKind::Collector(at) | SinkKind::Stream(at, _) | SinkKind::Queue(at, _) => at
+                .iter()
+                .try_for_each(|it| check_address(it, &self.send, "send")),
         }
+    }
+}
+
+pub(crate) fn is_loopback(address: &Address) -> bool {
+    let host = address.host();
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+}
+
+fn check_address(address: &Address, allowed: &[String], key: &str) -> Result<(), String> {
+    let (host, whole) = (address.host(), address.to_string());
+    let names = ["*", host, &format!("[{host}]"), &whole].map(str::to_lowercase);
+    let is_listed = |entry: &String| names.contains(&entry.trim().to_lowercase());
+    match is_loopback(address) || allowed.iter().any(is_listed) {
+        true => Ok(()),
+        false => Err(format!(
+            "{address} is neither loopback nor in `allow.{key}` of the agent's file"
+        )),
     }
 }
 
@@ -72,10 +103,18 @@ mod tests {
             read: vec!["/var/log/".into(), "".into()],
             write: vec!["/srv/out".into()],
             commands: vec!["vmstat  1".into()],
+            listen: vec!["a:1".into()],
+            send: vec!["A".into(), "b:2".into()],
         };
         for (source, sink, allowed) in [
             ("file:/var/log/app/./a.log", "files:/srv/out", true),
             ("command:vmstat '1'", "files:/srv/out/a", true),
+            ("tcp:a:1", "stream:a:9,b:2,[::1]:3/events", true),
+            ("tcp:5140", "files:/srv/out", true),
+            ("tcp:0.0.0.0:1", "files:/srv/out", false),
+            ("collector:a:2", "files:/srv/out", false),
+            ("file:/var/log/a", "queue:a:1,b:1/logs", false),
+            ("file:/var/log/a", "collector:127.0.0.1.example:1", false),
             ("file:/var/log/../secret", "collector:a:1", false),
             ("file:/var/login/a", "collector:a:1", false),
             ("file:var/log/a", "collector:a:1", false),

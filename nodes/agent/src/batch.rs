@@ -117,6 +117,10 @@ impl Batch {
         })
     }
 
+    pub(crate) fn first(&self) -> EventId {
+        self.first
+    }
+
     pub(crate) fn count(&self) -> u64 {
         memchr::memchr_iter(b'\n', &self.text).count() as u64
     }

@@ -14,9 +14,9 @@ pub enum SourceKind {
     File(PathBuf),
     /// `command:PROGRAM ARGUMENT...`: what a program prints. Quotes group words; no shell runs.
     Command(Vec<String>),
-    /// `tcp:HOST:PORT`: lines from whoever connects.
+    /// `tcp:HOST:PORT`: lines from whoever connects. With no host it listens on loopback.
     Tcp(Address),
-    /// `collector:HOST:PORT`: the events of other agents.
+    /// `collector:HOST:PORT`: the events of other agents. The host is as for `tcp`.
     Collector(Address),
 }
 
@@ -44,6 +44,14 @@ fn parts(text: &str) -> Option<(String, &str)> {
 fn address(text: &str) -> Result<Address, String> {
     let text = text.trim().trim_start_matches("//");
     text.parse::<Address>().map_err(|error| error.to_string())
+}
+
+/// Nothing asks who is calling, so a port alone is not opened to other hosts.
+fn own_address(text: &str) -> Result<Address, String> {
+    match text.trim_start_matches(['/', ':']).parse() {
+        Ok(port) => Ok(Address::new("127.0.0.1", port)),
+        Err(_) => address(text),
+    }
 }
 
 fn addresses(text: &str) -> Result<Vec<Address>, String> {
@@ -80,8 +88,8 @@ impl FromStr for SourceKind {
         match parts(text).as_ref().map(|(kind, rest)| (&**kind, *rest)) {
             Some(("file", path)) => Ok(Self::File(path.into())),
             Some(("command", command)) => words(command).map(Self::Command),
-            Some(("tcp", at)) => address(at).map(Self::Tcp),
-            Some(("collector", at)) => address(at).map(Self::Collector),
+            Some(("tcp", at)) => own_address(at).map(Self::Tcp),
+            Some(("collector", at)) => own_address(at).map(Self::Collector),
             _ => Err(format!(
                 "`{text}` is no source: write file:PATH, command:PROGRAM, tcp:HOST:PORT or collector:HOST:PORT"
             )),
@@ -166,6 +174,16 @@ mod tests {
         }
         let typed: SinkKind = " Stream://a:1, b:2/events ".parse().unwrap();
         assert_eq!(typed.to_string(), "stream:a:1,b:2/events");
+    }
+
+    #[test]
+    fn a_port_without_an_interface_is_on_loopback() {
+        for (text, meaning) in [
+            ("tcp:5140", "tcp:127.0.0.1:5140"),
+            ("collector://:35853", "collector:127.0.0.1:35853"),
+        ] {
+            assert_eq!(text.parse::<SourceKind>().unwrap().to_string(), meaning);
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! How a logical node is doing. It is judged from outside, so a node that hangs cannot hide it.
 
-use std::{cell::Cell, fmt, rc::Rc, time::Duration};
+use std::{cell::Cell, fmt, io, rc::Rc, time::Duration};
 
 use caplab_env::Instant;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ pub enum State {
     Running,
     /// Events are waiting, and none has been delivered for too long; or its disk hangs.
     Stuck,
-    /// Its source or its disk fails. It keeps trying.
+    /// Its source or its disk fails, or a link leads out of what it may touch. It keeps trying.
     Failing,
     /// Its source has ended, and everything is delivered.
     Finished,
@@ -57,7 +57,7 @@ pub struct NodeStatus {
     pub flawed: u64,
     /// Events that the sink took.
     pub delivered: u64,
-    /// Best-effort events that were given up, and events lost to a damaged spool.
+    /// Best-effort events that were given up.
     pub dropped: u64,
     /// Events that wait in memory or in the spool.
     pub lag: u64,
@@ -65,7 +65,7 @@ pub struct NodeStatus {
     pub unread_bytes: u64,
     /// For how many seconds events have waited with none delivered.
     pub stalled_s: u64,
-    /// What is going wrong, if anything is.
+    /// What is going wrong, or else the last sign that events may have been lost.
     pub error: Option<String>,
 }
 
@@ -81,7 +81,9 @@ pub(crate) struct Health {
     pub(crate) fault: Option<String>,
     pub(crate) source_ended: bool,
     pub(crate) disk_wait: DiskWait,
-    sink_error: Option<String>,
+    /// The last sign that events may have been lost. It stays, since no later success undoes that.
+    loss: Option<String>,
+    sink_error: Option<io::Error>,
     stalled_since: Option<Instant>,
     last_waiting: Instant,
 }
@@ -110,8 +112,13 @@ impl Health {
     }
 
     /// Gives whether this is news.
-    pub(crate) fn sink_failed(&mut self, error: String) -> bool {
+    pub(crate) fn sink_failed(&mut self, error: io::Error) -> bool {
         self.sink_error.replace(error).is_none()
+    }
+
+    pub(crate) fn may_have_lost(&mut self, cause: String) {
+        tracing::error!("{cause}");
+        self.loss = Some(cause);
     }
 
     pub(crate) fn status(&self, now: Instant, stuck_after: Duration) -> NodeStatus {
@@ -125,7 +132,11 @@ impl Health {
                 .get()
                 .map_or(Duration::ZERO, |since| now - since),
         );
+        let sink_error = self.sink_error.as_ref().filter(|_| is_busy);
+        let is_out_of_bounds =
+            sink_error.is_some_and(|it| it.kind() == io::ErrorKind::CrossesDevices);
         let state = match () {
+            () if is_out_of_bounds => State::Failing,
             () if stalled >= stuck_after => State::Stuck,
             () if self.fault.is_some() => State::Failing,
             () if self.source_ended && self.counts.lag == 0 => State::Finished,
@@ -137,7 +148,8 @@ impl Health {
             error: self
                 .fault
                 .clone()
-                .or(self.sink_error.clone().filter(|_| is_busy)),
+                .or(sink_error.map(|it| format!("sink: {it}")))
+                .or(self.loss.clone()),
             ..self.counts.clone()
         }
     }
@@ -191,7 +203,7 @@ mod tests {
         let mut health = Health::default();
         for second in 100..=110 {
             health.set_lag(1, at(second));
-            health.sink_failed("refused".into());
+            health.sink_failed(io::ErrorKind::ConnectionRefused.into());
             health.set_lag(0, at(second));
         }
         assert_eq!(

@@ -11,6 +11,7 @@
 
 mod allow;
 mod batch;
+mod bounds;
 mod control;
 mod endpoint;
 mod flow;
@@ -19,6 +20,7 @@ mod identity;
 mod instruments;
 mod lines;
 mod node;
+mod patient_disk;
 mod seen;
 mod sink;
 mod source;

@@ -1,7 +1,7 @@
 //! The agent: starts, replaces and stops logical nodes as its file and the coordinator say.
 
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
@@ -17,11 +17,14 @@ use futures::{
 };
 
 use crate::{
-    Allow, Control, Flow, LogicalNode, NodeStatus, State, check_name,
+    Allow, Control, Flow, LogicalNode, NodeStatus, State,
+    bounds::Bounds,
+    check_name,
     control::{self, Assignment, NodeReport},
     health::Health,
     instruments::{NODE_FAILED, RECONFIGURED},
     node::LONGEST_PAUSE,
+    patient_disk::patient,
     sink, source,
 };
 
@@ -31,7 +34,7 @@ const FORMAT: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
-    /// What operators call it. No two agents may share a name.
+    /// What operators call it. An agent whose name is in use takes no flows from the coordinator.
     pub name: String,
     /// Where it keeps its spools, and the flows that it was last given.
     pub directory: PathBuf,
@@ -56,12 +59,13 @@ impl Config {
     }
 }
 
-/// Runs an agent. It ends only if it cannot start.
+/// Runs an agent until its process is [asked to stop](Env::terminated).
 pub async fn run(env: Env, config: Config) -> io::Result<()> {
-    run_until(env, config, pending()).await
+    let stop = env.terminated()?;
+    run_until(env, config, stop).await
 }
 
-/// Like [`run`], and at `stop` puts what its nodes hold in memory where their levels demand.
+/// Runs an agent until `stop`, and then puts what its nodes hold in memory where their levels demand.
 pub async fn run_until(env: Env, config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
     let control = config.control.as_ref().map_or(Ok(()), Control::check);
     check_name(&config.name)
@@ -71,6 +75,7 @@ pub async fn run_until(env: Env, config: Config, stop: impl Future<Output = ()>)
     let supervisor = Supervisor {
         env,
         config,
+        bounds: OnceCell::new(),
         slots: RefCell::default(),
     };
     supervisor.assign(&Assignment::new());
@@ -82,7 +87,13 @@ pub async fn run_until(env: Env, config: Config, stop: impl Future<Output = ()>)
     {
         let controlled = async {
             match &mut link {
-                Some(link) => link.obey().await,
+                Some(link) => {
+                    // After the agent's own flows have started, since an allowed disk may hang.
+                    let bounds =
+                        Bounds::find(supervisor.env.disk(), &supervisor.config.allow).await;
+                    supervisor.bounds.get_or_init(|| bounds);
+                    link.obey().await
+                }
                 None => pending().await,
             }
         };
@@ -101,7 +112,14 @@ pub async fn run_until(env: Env, config: Config, stop: impl Future<Output = ()>)
 pub(crate) struct Supervisor {
     pub(crate) env: Env,
     pub(crate) config: Config,
+    bounds: OnceCell<Bounds>,
     slots: RefCell<BTreeMap<String, Slot>>,
+}
+
+/// The world as a node's source and sink see it.
+struct Views {
+    source: Env,
+    sink: Env,
 }
 
 /// Ends when its sender is dropped.
@@ -188,8 +206,9 @@ impl Supervisor {
                 let directory = self.config.directory.join("nodes").join(name);
                 let mut node = LogicalNode::new(&self.env, directory, flow.node_options());
                 node.health = health.clone();
+                let views = self.views(name, &flow);
                 let name = format!("{}.{name}", self.config.name);
-                keep_running(self.env.clone(), node, name, flow, stop.shared())
+                keep_running(views, node, name, flow, stop.shared())
             });
         self.env.spawn(async move {
             // Two must never have one spool.
@@ -203,6 +222,36 @@ impl Supervisor {
             running: Some(running),
             ended: ended.shared(),
         }
+    }
+
+    fn views(&self, name: &str, flow: &Flow) -> Views {
+        let (env, disk) = (&self.env, self.env.disk());
+        let (source, sink) = match self.config.flows.contains_key(name) {
+            true => (disk.clone(), disk.clone()),
+            false => {
+                let bounds = self
+                    .bounds
+                    .get()
+                    .expect("central flows come after the bounds");
+                (bounds.for_source(disk, flow), bounds.for_sink(disk))
+            }
+        };
+        Views {
+            source: env.with_disk(source),
+            sink: patient(&env.with_disk(sink)),
+        }
+    }
+
+    /// Names this agent's directory on this host until the host restarts. The directory is locked,
+    /// so another process that gave the same has ended.
+    pub(crate) async fn whereabouts(&self) -> io::Result<String> {
+        let (disk, directory) = (self.env.disk(), &self.config.directory);
+        let mark = disk.open_read_only(directory.join(format!("agent.format-{FORMAT}")));
+        let (inode, boot) = (mark.await?.status().await?.number, disk.boot().unwrap_or(0));
+        Ok(format!(
+            "{} (inode {inode}, boot {boot:x})",
+            directory.display()
+        ))
     }
 
     pub(crate) fn report(&self) -> BTreeMap<String, NodeReport> {
@@ -230,11 +279,12 @@ impl Supervisor {
 }
 
 /// A disk error ends this node's run and no other's. Opening its spool again is safe.
-async fn keep_running(env: Env, node: LogicalNode, name: String, flow: Flow, stop: Signal) {
+async fn keep_running(views: Views, node: LogicalNode, name: String, flow: Flow, stop: Signal) {
+    let env = &views.source;
     while stop.clone().now_or_never().is_none() {
         let (source, sink) = (
-            source::of_flow(&env, &flow, node.health.borrow().disk_wait.clone()),
-            sink::of_flow(&env, &name, &flow),
+            source::of_flow(&views.source, &flow, node.health.clone()),
+            sink::of_flow(&views.sink, &name, &flow),
         );
         let Err(error) = node.carry(source, sink, stop.clone().map(drop)).await else {
             return;

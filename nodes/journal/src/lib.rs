@@ -32,6 +32,7 @@ mod manifest;
 mod padding;
 mod reader;
 mod recovery;
+pub mod salvage;
 mod scanner;
 mod writer;
 

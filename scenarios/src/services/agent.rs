@@ -138,6 +138,8 @@ impl Agent {
         let mut config = Config::new(format!("{}-{}", self.name, site.host()), site.directory());
         config.control = Some(control(site));
         config.allow.read.push(logs(site));
+        let hosts = site.addresses(self.port);
+        config.allow.send = hosts.iter().map(|it| it.host().to_owned()).collect();
         config.flows.insert(self.node.to_owned(), (self.flow)(site));
         config
     }

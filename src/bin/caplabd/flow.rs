@@ -70,7 +70,7 @@ struct Node {
 struct Settings {
     #[command(flatten)]
     target: Node,
-    /// file:PATH, command:PROGRAM..., tcp:HOST:PORT or collector:HOST:PORT
+    /// file:PATH, command:PROGRAM..., tcp:[HOST:]PORT or collector:[HOST:]PORT; no HOST is loopback
     #[arg(long)]
     source: Option<SourceKind>,
     /// collector:HOST:PORT,..., files:DIRECTORY, stream:HOST:PORT,.../TOPIC or queue:HOST:PORT,.../QUEUE

@@ -36,6 +36,12 @@ pub(crate) struct Arguments {
     /// Let flows run this command, with exactly these arguments
     #[arg(long, value_name = "COMMAND")]
     allow_command: Vec<String>,
+    /// Let flows listen on this address, as they may on loopback
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_listen: Vec<String>,
+    /// Let flows send to this address, as they may to loopback
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_send: Vec<String>,
     /// The length of the windows that analytics counts events in
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
     window: Duration,
@@ -113,6 +119,8 @@ fn allowed(arguments: &Arguments) -> Result<Allow, Error> {
         absolute(&arguments.allow_write)?,
     );
     allow.commands.clone_from(&arguments.allow_command);
+    allow.listen.clone_from(&arguments.allow_listen);
+    allow.send.clone_from(&arguments.allow_send);
     Ok(allow)
 }
 

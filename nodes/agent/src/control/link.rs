@@ -1,16 +1,15 @@
 //! The agent's side of central control. Logical nodes never wait for it.
 
-use std::{io, path::PathBuf, pin::pin, time::Duration};
+use std::{io, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use caplab_coordinator::{
     client::{Client, Event, Failure},
     wire::{ANY_VERSION, CreateMode, ErrorCode, Request, Response, Zxid},
 };
-use caplab_journal::files::{self, Stored};
 use futures::future::{Either, select};
 
-use super::{ALIVE, Assignment, Control, FLOWS, Report, STATUS, create, encode, read};
+use super::{ALIVE, Assignment, Control, FLOWS, Report, STATUS, create, encode, read, saved};
 use crate::{instruments::REMEMBERED, supervisor::Supervisor};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -19,10 +18,15 @@ pub(crate) struct Link<'a> {
     supervisor: &'a Supervisor,
     control: &'a Control,
     client: Client,
+    /// What this agent puts in its `alive` node.
+    whereabouts: Bytes,
+    /// Whether another agent had that node at the last look.
+    is_name_taken: bool,
     /// Whether this session has its `alive` node.
     is_registered: bool,
     /// Whether the assignment may have changed since it was read.
     is_stale: bool,
+    in_force: Option<Bytes>,
     /// The assignment in force, if it is not on disk yet.
     unsaved: Option<Bytes>,
     assignment: Zxid,
@@ -35,6 +39,9 @@ impl<'a> Link<'a> {
             supervisor,
             control,
             client: control.client(&supervisor.env),
+            whereabouts: Bytes::new(),
+            is_name_taken: false,
+            in_force: None,
             is_registered: false,
             is_stale: true,
             unsaved: None,
@@ -46,19 +53,10 @@ impl<'a> Link<'a> {
     /// Starts the flows that the agent last had, and then follows the coordinator. It ends only if
     /// the disk cannot give those.
     pub(crate) async fn obey(&mut self) -> io::Error {
-        let env = &self.supervisor.env;
-        match files::read(env, self.file()).await {
-            Ok(Stored::Intact(saved)) => {
-                self.take_up(&saved);
-                env.instruments().probe(&REMEMBERED);
-            }
-            Ok(Stored::Damaged) => tracing::error!(
-                "{} is damaged; waiting for the coordinator",
-                self.file().display()
-            ),
-            Ok(Stored::Missing) => {}
-            Err(error) => return error.into(),
+        if let Err(error) = self.recall().await {
+            return error;
         }
+        let env = &self.supervisor.env;
         let (mut timer, mut was_refused) = (env.timer(), false);
         loop {
             let outcome = match self.client.server() {
@@ -93,8 +91,15 @@ impl<'a> Link<'a> {
         }
     }
 
-    fn file(&self) -> PathBuf {
-        self.supervisor.config.directory.join(FLOWS)
+    async fn recall(&mut self) -> io::Result<()> {
+        let Supervisor { env, config, .. } = self.supervisor;
+        self.whereabouts = self.supervisor.whereabouts().await?.into();
+        if let Some((data, is_whole)) = saved::read(env, &config.directory).await? {
+            self.take_up(&data);
+            self.unsaved = (!is_whole).then_some(data);
+            env.instruments().probe(&REMEMBERED);
+        }
+        Ok(())
     }
 
     fn node(&self, folder: &str) -> String {
@@ -102,10 +107,13 @@ impl<'a> Link<'a> {
     }
 
     /// Gives whether `data` was an assignment.
-    fn take_up(&self, data: &[u8]) -> bool {
+    fn take_up(&mut self, data: &Bytes) -> bool {
         let assignment = serde_json::from_slice::<Assignment>(data);
         match &assignment {
-            Ok(assignment) => self.supervisor.assign(assignment),
+            Ok(assignment) => {
+                self.supervisor.assign(assignment);
+                self.in_force = Some(data.clone());
+            }
             Err(error) => tracing::warn!("{} is ignored: {error}", self.node(FLOWS)),
         }
         assignment.is_ok()
@@ -116,7 +124,8 @@ impl<'a> Link<'a> {
         let Some(data) = self.unsaved.clone() else {
             return;
         };
-        let mut saving = pin!(files::write(&self.supervisor.env, self.file(), data));
+        let Supervisor { env, config, .. } = self.supervisor;
+        let mut saving = pin!(saved::write(env, &config.directory, data));
         let outcome = loop {
             let event = match select(saving.as_mut(), pin!(self.client.event())).await {
                 Either::Left((outcome, _)) => break outcome,
@@ -139,31 +148,50 @@ impl<'a> Link<'a> {
     }
 
     async fn exchange(&mut self) -> Result<(), Failure> {
+        self.is_registered = self.is_registered || self.register().await?;
+        if !self.is_registered {
+            return Ok(());
+        }
         if self.is_stale {
             self.fetch().await?;
             self.is_stale = false;
             self.save().await;
         }
+        self.report().await
+    }
+
+    /// Takes the agent's name for this session, unless another agent has it.
+    async fn register(&mut self) -> Result<bool, Failure> {
+        let path = self.node(ALIVE);
+        self.client
+            .call(Request::Sync { path: path.clone() })
+            .await?;
+        let holder = read(&mut self.client, path.clone()).await?.map(|it| it.0);
+        if let Some(other) = holder.as_ref().filter(|it| **it != self.whereabouts) {
+            if !std::mem::replace(&mut self.is_name_taken, true) {
+                tracing::warn!(
+                    "the name {} is held by an agent in {:?}, so this one takes no flows from the \
+                     coordinator; if that one still runs, give one of them another `name`",
+                    self.supervisor.config.name,
+                    String::from_utf8_lossy(other)
+                );
+            }
+            return Ok(false);
+        }
+        self.is_name_taken = false;
         // The report comes first, so that the one of an earlier run never passes for a live one.
         self.report().await?;
-        if !self.is_registered {
-            let (path, version) = (self.node(ALIVE), ANY_VERSION);
-            // The session of an earlier run may still hold it.
-            match self
-                .client
-                .call(Request::Delete {
-                    path: path.clone(),
-                    version,
-                })
-                .await
-            {
+        // The session of an earlier run may still hold it.
+        if holder.is_some() {
+            let (path, version) = (path.clone(), ANY_VERSION);
+            match self.client.call(Request::Delete { path, version }).await {
                 Ok(_) | Err(Failure::Refused(ErrorCode::NoNode)) => {}
                 Err(failure) => return Err(failure),
             }
-            create(&mut self.client, &path, Bytes::new(), CreateMode::Ephemeral).await?;
-            self.is_registered = true;
         }
-        Ok(())
+        let data = self.whereabouts.clone();
+        create(&mut self.client, &path, data, CreateMode::Ephemeral).await?;
+        Ok(true)
     }
 
     async fn fetch(&mut self) -> Result<(), Failure> {
@@ -179,7 +207,13 @@ impl<'a> Link<'a> {
         match watched.await {
             Ok(Response::Stat(stat)) if stat.modified_zxid == self.assignment => return Ok(()),
             // Operators never delete the node, so a coordinator without it has lost its data.
-            Err(Failure::Refused(ErrorCode::NoNode)) => return Ok(()),
+            // Left so, an operator's next change would drop all the other flows.
+            Err(Failure::Refused(ErrorCode::NoNode)) => {
+                let Some(data) = self.in_force.clone() else {
+                    return Ok(());
+                };
+                return create(&mut self.client, &path, data, CreateMode::Persistent).await;
+            }
             outcome => outcome?,
         };
         if let Some((data, stat)) = read(&mut self.client, path).await?

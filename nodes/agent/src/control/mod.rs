@@ -4,12 +4,13 @@
 //! |---|---|---|
 //! | `flows/AGENT` | Operators | The settings of each centrally set logical node |
 //! | `status/AGENT` | The agent | The health of each logical node, and what the agent allows |
-//! | `alive/AGENT` | The agent | Nothing. It ends with the agent's session |
+//! | `alive/AGENT` | The agent | Which directory has the name. It ends with the agent's session |
 //!
 //! The last two keep a machine's health apart from that of its logical nodes.
 
 mod link;
 mod operator;
+mod saved;
 
 use std::{collections::BTreeMap, time::Duration};
 

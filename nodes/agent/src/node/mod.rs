@@ -25,13 +25,16 @@ use std::{
 };
 
 use caplab_env::Env;
+use caplab_journal::Error;
 use futures::{
     StreamExt,
     stream::{self, LocalBoxStream},
 };
 
 use self::{numbering::Numbering, pump::Pump};
-use crate::{Intake, Reliability, Sink, Source, health::Health, spool::Spool};
+use crate::{
+    Intake, Reliability, Sink, Source, health::Health, patient_disk::patient, spool::Spool,
+};
 
 /// The longest pause after a failure of the sink, and the pause after any other.
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -70,7 +73,7 @@ impl LogicalNode {
     /// A node that keeps its spool in `directory`, which no other may use.
     pub fn new(env: &Env, directory: impl AsRef<Path>, options: NodeOptions) -> Self {
         Self {
-            env: env.clone(),
+            env: patient(env),
             directory: directory.as_ref().to_owned(),
             options,
             health: Rc::default(),
@@ -89,6 +92,13 @@ impl LogicalNode {
         self.health.borrow().disk_wait.set(Some(env.now()));
         caplab_journal::claim_directory(env, &self.directory, "spool", 1).await?;
         let mut spool = Spool::open(env, &self.directory, options.spool_bytes).await?;
+        if let Some(damage) = spool.damage.take() {
+            let cause = format!(
+                "{} was damaged; its intact events are sent",
+                damage.path.display()
+            );
+            self.health.borrow_mut().may_have_lost(cause);
+        }
         let numbering = Numbering::resume(env, options.reliability, spool.bookmark(), &mut *source);
         spool.set_bookmark(numbering.bookmark().clone());
         spool.note_progress();
@@ -98,16 +108,21 @@ impl LogicalNode {
             (health.fault, health.source_ended) = (None, false);
             health.disk_wait.set(None);
         }
+        let drains = source.is_fleeting();
         let mut pump = Pump::new(self, self.intakes(source), numbering, spool, sink);
         let mut stop = pin!(stop);
-        poll_fn(|context| {
+        let outcome = poll_fn(|context| {
             if !pump.is_stopping() && stop.as_mut().poll(context).is_ready() {
-                pump.begin_to_stop();
+                pump.begin_to_stop(drains);
             }
             pump.poll(context)
         })
-        .await?;
-        pump.shut_down().await
+        .await;
+        // A damaged spool can still be written, and the next run rescues its events.
+        if let Ok(()) | Err(Error::Damaged(_)) = outcome {
+            pump.shut_down().await?;
+        }
+        Ok(outcome?)
     }
 
     /// What `source` gives. A failure is shown in the node's health, and the read is tried again.

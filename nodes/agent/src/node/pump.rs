@@ -8,6 +8,7 @@ use std::{
 };
 
 use caplab_env::{Instant, Timer};
+use caplab_journal::Error;
 use futures::{StreamExt, future::LocalBoxFuture, stream::LocalBoxStream};
 
 use super::{LONGEST_PAUSE, LogicalNode, numbering::Numbering};
@@ -21,6 +22,8 @@ use crate::{
 const MEMORY_BYTES: usize = 4 * WRITE_BYTES;
 /// A write that takes longer is a failure to store on, and a stop waits no longer for the sink.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A node that stops reads on from a fleeting source until that has been silent so long.
+const LAST_LINES: Duration = Duration::from_millis(200);
 /// How much of a slow flow a crash makes it send again.
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -80,6 +83,8 @@ pub(super) struct Pump<'a> {
     retry_at: Instant,
     note_at: Instant,
     stop_at: Instant,
+    /// While it stops and still reads, when the source will count as silent.
+    silent_at: Option<Instant>,
 }
 
 impl<'a> Pump<'a> {
@@ -106,6 +111,7 @@ impl<'a> Pump<'a> {
             retry_at: Instant::ZERO,
             note_at: Instant::NEVER,
             stop_at: Instant::NEVER,
+            silent_at: None,
         }
     }
 
@@ -113,12 +119,15 @@ impl<'a> Pump<'a> {
         self.stop_at != Instant::NEVER
     }
 
-    pub(super) fn begin_to_stop(&mut self) {
-        self.stop_at = self.node.env.now() + PATIENCE;
+    /// With `drains`, it first takes what the source has at hand.
+    pub(super) fn begin_to_stop(&mut self, drains: bool) {
+        let now = self.node.env.now();
+        self.stop_at = now + PATIENCE;
+        self.silent_at = drains.then_some(now + LAST_LINES);
     }
 
     /// Ready when it is time to [`shut_down`](Self::shut_down).
-    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         for _ in 0..STEPS_PER_TURN {
             let now = self.node.env.now();
             let mut moved = self.poll_sink(context, now) | self.poll_source(context, now);
@@ -139,7 +148,8 @@ impl<'a> Pump<'a> {
             }
             if !moved {
                 let overdue_at = self.flight.as_ref().map(|it| it.overdue_at);
-                let deadlines = [write_at, overdue_at].into_iter().flatten();
+                let silent_at = self.silent_at.filter(|it| *it > now);
+                let deadlines = [write_at, overdue_at, silent_at].into_iter().flatten();
                 let deadline = deadlines.fold(self.note_at.min(self.stop_at), Instant::min);
                 ready!(self.timer.poll_until(context, deadline));
             }
@@ -164,14 +174,13 @@ impl<'a> Pump<'a> {
     fn is_over(&self, now: Instant) -> bool {
         let is_at_rest = self.memory.is_empty() && self.flight.is_none();
         match self.is_stopping() {
-            true => is_at_rest || now >= self.stop_at,
+            true => (is_at_rest && self.silent_at <= Some(now)) || now >= self.stop_at,
             false => is_at_rest && self.intakes.is_none() && self.spool.is_empty(),
         }
     }
 
     fn note_health(&mut self, now: Instant) {
         let health = &mut *self.node.health.borrow_mut();
-        health.counts.dropped += mem::take(&mut self.spool.lost);
         health.source_ended = self.intakes.is_none();
         health.set_lag(self.unspooled_events + self.spool.events(), now);
     }
@@ -192,11 +201,16 @@ impl<'a> Pump<'a> {
         // Whatever is read joins a spool that is not empty, so a quick source would keep it so.
         let is_leaving_spool = self.node.options.reliability == Reliability::StoreOnFailure
             && (1..=MEMORY_BYTES as u64).contains(&self.spool.bytes())
-            && !self.is_sink_in_trouble();
+            && !self.is_sink_in_trouble()
+            && !self.is_stopping();
         let is_held = is_full || is_leaving_spool || self.spool.is_behind_on_writes();
-        let may_read = !is_held && !self.is_stopping();
+        let may_read = !is_held && (!self.is_stopping() || self.silent_at.is_some());
         let intakes = self.intakes.as_mut().filter(|_| may_read);
-        match intakes.map(|it| it.poll_next_unpin(context)) {
+        let read = intakes.map(|it| it.poll_next_unpin(context));
+        if is_held || matches!(read, Some(Poll::Ready(_))) {
+            self.silent_at = self.silent_at.and(Some(now + LAST_LINES));
+        }
+        match read {
             Some(Poll::Ready(Some(intake))) => self.accept(intake, now),
             Some(Poll::Ready(None)) => self.intakes = None,
             _ => return false,
@@ -411,7 +425,7 @@ impl<'a> Pump<'a> {
         };
         self.sink = Some(sink);
         if let Err(error) = outcome.and_then(|()| self.land()) {
-            self.fail(&error, now);
+            self.fail(error, now);
         }
         true
     }
@@ -433,14 +447,10 @@ impl<'a> Pump<'a> {
         Ok(())
     }
 
-    fn fail(&mut self, error: &io::Error, now: Instant) {
-        if self
-            .node
-            .health
-            .borrow_mut()
-            .sink_failed(format!("sink: {error}"))
-        {
-            tracing::warn!("{}: sink: {error}", self.node.directory.display());
+    fn fail(&mut self, error: io::Error, now: Instant) {
+        let cause = error.to_string();
+        if self.node.health.borrow_mut().sink_failed(error) {
+            tracing::warn!("{}: sink: {cause}", self.node.directory.display());
         }
         self.retry_at = now + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.failures.min(8)));
         self.failures = self.failures.saturating_add(1);

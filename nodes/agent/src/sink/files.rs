@@ -1,7 +1,8 @@
 //! Rolling files: `NAME.00000001.log` and on, with dead letters in `NAME.00000001.dead`.
 //!
 //! A file is never taken up again after a restart or a failure. It is only cut back to its last
-//! whole line, so that half an event does not pass for one.
+//! whole line, so that half an event does not pass for one. A file that someone has removed or
+//! renamed takes no more events.
 
 use std::{
     io,
@@ -31,7 +32,15 @@ struct Series {
     suffix: &'static str,
     roll_bytes: u64,
     roll_after: Duration,
-    open: Option<(File, Instant)>,
+    open: Option<Current>,
+}
+
+/// The file that takes events.
+struct Current {
+    file: File,
+    path: PathBuf,
+    inode: u64,
+    opened: Instant,
 }
 
 impl RollingFiles {
@@ -81,21 +90,27 @@ impl Series {
         if text.is_empty() {
             return Ok(());
         }
-        let now = self.env.now();
-        let (file, opened) = match self.open.take() {
-            Some((file, opened))
-                if file.size() < self.roll_bytes && now - opened < self.roll_after =>
-            {
-                (file, opened)
-            }
-            _ => (self.begin_file().await?, now),
+        let current = match self.open.take() {
+            Some(current) if self.may_go_on(&current).await? => current,
+            _ => self.begin_file().await?,
         };
         match syncs {
-            true => file.append_and_sync(text.into()).await?,
-            false => file.append(text.into()).await?,
+            true => current.file.append_and_sync(text.into()).await?,
+            false => current.file.append(text.into()).await?,
         }
-        self.open = Some((file, opened));
+        self.open = Some(current);
         Ok(())
+    }
+
+    async fn may_go_on(&self, current: &Current) -> io::Result<bool> {
+        let age = self.env.now() - current.opened;
+        if current.file.size() >= self.roll_bytes || age >= self.roll_after {
+            return Ok(false);
+        }
+        match self.env.disk().open_read_only(&current.path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            named => Ok(named?.status().await?.number == current.inode),
+        }
     }
 
     fn path(&self, number: u64) -> PathBuf {
@@ -103,7 +118,7 @@ impl Series {
             .join(format!("{}{number:08}{}", self.prefix, self.suffix))
     }
 
-    async fn begin_file(&self) -> io::Result<File> {
+    async fn begin_file(&self) -> io::Result<Current> {
         let disk = self.env.disk();
         disk.create_directory(&self.directory).await?;
         let names = disk.list(&self.directory).await?;
@@ -117,10 +132,16 @@ impl Series {
             // A disk that stays full must not be littered with empty files.
             next = last + u64::from(left > 0);
         }
-        let file = disk.create(self.path(next)).await?;
+        let path = self.path(next);
+        let file = disk.create(&path).await?;
         file.sync().await?;
         disk.sync_directory(&self.directory).await?;
-        Ok(file)
+        Ok(Current {
+            inode: file.status().await?.number,
+            file,
+            path,
+            opened: self.env.now(),
+        })
     }
 }
 

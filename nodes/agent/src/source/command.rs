@@ -75,4 +75,8 @@ impl Source for CommandOutput {
     fn read(&mut self) -> LocalBoxFuture<'_, io::Result<Option<Intake>>> {
         Box::pin(self.next())
     }
+
+    fn is_fleeting(&self) -> bool {
+        true
+    }
 }

@@ -4,19 +4,24 @@
 //! had left, and with them the place to go on from.
 
 use std::{
+    cell::RefCell,
     io::{self, ErrorKind},
     mem,
     path::{Path, PathBuf},
+    rc::Rc,
     time::Duration,
 };
 
-use caplab_env::{Env, File, Instant};
+use caplab_env::{Env, Instant};
 use futures::future::LocalBoxFuture;
 
-use super::rotation::{self, CHECKED_BYTES, Cursor, Found, HEAD_BYTES, NO_FILE, Place};
+use super::{
+    rotation::{self, CHECKED_BYTES, Cursor, Found, HEAD_BYTES, NO_FILE, Place},
+    text::Text,
+};
 use crate::{
     Flow, Intake, LineSplitter, Lines, Reliability, Source,
-    health::DiskWait,
+    health::{DiskWait, Health},
     instruments::{FOLLOWED_ROTATION, FOUND_RENAMED},
 };
 
@@ -43,13 +48,14 @@ struct Follower {
     last_line_after: Duration,
     syncs: bool,
     disk_wait: DiskWait,
+    health: Rc<RefCell<Health>>,
     reader: Option<Reader>,
     /// Whether the next lines follow from the last cursor alone.
     repeatable: bool,
 }
 
 struct Reader {
-    file: File,
+    text: Text,
     splitter: LineSplitter,
     /// How far the splitter has been fed.
     fed: Place,
@@ -67,9 +73,9 @@ enum Reading {
 }
 
 impl Follower {
-    fn read_from(&mut self, file: File, fed: Place) {
+    fn read_from(&mut self, text: Text, fed: Place) {
         self.reader = Some(Reader {
-            file,
+            text,
             splitter: LineSplitter::new(self.line_limit),
             fed,
             durable: 0,
@@ -78,10 +84,28 @@ impl Follower {
         });
     }
 
-    fn begin(&mut self, cursor: &mut Cursor, found: Found) {
+    async fn begin(&mut self, cursor: &mut Cursor, found: Found) -> io::Result<()> {
+        let (path, mut last_written) = (cursor.path.display(), None);
+        if let Some(Reader { text, .. }) = &self.reader {
+            last_written = Some(text.file().status().await?.modified);
+            if let Some(damage) = text.damage() {
+                let cause = format!("a compressed rotation of {path} is damaged: {damage}");
+                self.health.borrow_mut().may_have_lost(cause);
+            }
+        }
+        // Before the first file, archives are from before the flow.
+        if cursor.current.number != NO_FILE {
+            let disk = self.env.disk();
+            let names = cursor.passed_over(disk, last_written, found.status).await?;
+            if let Some(name) = names.first() {
+                let cause = format!("{name} is skipped: compress {path} with gzip");
+                self.health.borrow_mut().may_have_lost(cause);
+            }
+        }
         cursor.move_to(found.status);
         self.repeatable = false;
-        self.read_from(found.file, Place::default());
+        self.read_from(found.text, Place::default());
+        Ok(())
     }
 
     /// Finds the cursor's file, or failing that the next.
@@ -92,7 +116,7 @@ impl Follower {
                 self.env.instruments().probe(&FOUND_RENAMED);
             }
             cursor.current.number = found.status.number;
-            self.read_from(found.file, cursor.current.place);
+            self.read_from(found.text, cursor.current.place);
             return Ok(());
         }
         // In this order for the same reason as in `successor`.
@@ -103,8 +127,7 @@ impl Follower {
         if cursor.current.number != NO_FILE {
             tracing::info!("{path} was emptied or replaced; reading on from the start");
         }
-        self.begin(cursor, next);
-        Ok(())
+        self.begin(cursor, next).await
     }
 
     /// Does the next thing, which may give lines, and gives the bytes still unread with them.
@@ -115,10 +138,10 @@ impl Follower {
         };
         // Taken before the look at the file, so that a slow look cannot pass for silence.
         let now = self.env.now();
-        let size = reader.file.status().await?.size;
+        let size = reader.text.size().await?;
         if size > reader.fed.offset && reader.durable <= reader.fed.offset {
             if self.syncs {
-                sync(&reader.file).await?;
+                reader.text.sync().await?;
             }
             reader.durable = size;
             return nothing;
@@ -148,8 +171,7 @@ impl Follower {
             return Ok((reader.splitter.finish(), 0));
         } else if let Some((next, _)) = reader.successor.take_if(|_| is_over) {
             self.env.instruments().probe(&FOLLOWED_ROTATION);
-            self.begin(cursor, next);
-            return nothing;
+            return self.begin(cursor, next).await.and(nothing);
         } else if reader.successor.is_none()
             && let Some(next) = successor(&self.env, cursor).await?
         {
@@ -169,7 +191,7 @@ impl Reader {
         let start = self.fed.offset.saturating_sub(CHECKED_BYTES);
         let known = (self.fed.offset - start) as usize;
         let wanted = self.durable.saturating_sub(self.fed.offset).min(READ_BYTES);
-        let bytes = match self.file.read_at(start, known + wanted as usize).await {
+        let bytes = match self.text.read_at(start, known + wanted as usize).await {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(Reading::Changed),
             outcome => outcome?,
         };
@@ -193,21 +215,6 @@ impl Reader {
     }
 }
 
-async fn sync(file: &File) -> io::Result<()> {
-    use ErrorKind::{InvalidInput, ReadOnlyFilesystem, Unsupported};
-    match file.sync().await {
-        Err(error)
-            if matches!(
-                error.kind(),
-                InvalidInput | ReadOnlyFilesystem | Unsupported
-            ) =>
-        {
-            Ok(())
-        }
-        outcome => outcome,
-    }
-}
-
 /// The file to read after the cursor's, if the writer has moved on to one.
 async fn successor(env: &Env, cursor: &Cursor) -> io::Result<Option<Found>> {
     // Opened before the listing, so that a rotation in between shows the file twice and not never.
@@ -223,13 +230,15 @@ async fn successor(env: &Env, cursor: &Cursor) -> io::Result<Option<Found>> {
 }
 
 impl FollowedFile {
-    pub(super) fn new(env: &Env, path: &Path, flow: &Flow, disk_wait: DiskWait) -> Self {
+    pub(super) fn new(env: &Env, path: &Path, flow: &Flow, health: Rc<RefCell<Health>>) -> Self {
+        let disk_wait = health.borrow().disk_wait.clone();
         let follower = Follower {
             env: env.clone(),
             line_limit: flow.max_line_bytes as usize,
             last_line_after: flow.last_line_after,
             syncs: flow.reliability != Reliability::BestEffort,
             disk_wait,
+            health,
             reader: None,
             repeatable: true,
         };

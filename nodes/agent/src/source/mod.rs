@@ -4,19 +4,21 @@ mod command;
 mod file;
 mod rotation;
 mod server;
+mod text;
 
-use std::io;
+use std::{cell::RefCell, io, rc::Rc};
 
 use bytes::Bytes;
 use caplab_env::Env;
 use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
 
+pub(crate) use self::rotation::is_rotation_of;
 use self::{
     command::CommandOutput,
     file::FollowedFile,
     server::{Protocol, Server},
 };
-use crate::{Batch, Flow, Lines, SourceKind, health::DiskWait};
+use crate::{Batch, Flow, Lines, SourceKind, health::Health};
 
 /// Gives a logical node its events.
 pub trait Source {
@@ -27,6 +29,12 @@ pub trait Source {
     /// Takes up again after the intake that carried `cursor`, and gives whether it will. It is
     /// called before the first read, possibly with the cursor of another kind of source.
     fn resume(&mut self, _cursor: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether lines that are not read are lost, with nobody to give them again. A node that stops
+    /// then first reads what is at hand, for up to a second.
+    fn is_fleeting(&self) -> bool {
         false
     }
 }
@@ -91,10 +99,10 @@ impl Receipt {
     }
 }
 
-pub(crate) fn of_flow(env: &Env, flow: &Flow, disk_wait: DiskWait) -> Box<dyn Source> {
+pub(crate) fn of_flow(env: &Env, flow: &Flow, health: Rc<RefCell<Health>>) -> Box<dyn Source> {
     let line_limit = flow.max_line_bytes as usize;
     match &flow.source {
-        SourceKind::File(path) => Box::new(FollowedFile::new(env, path, flow, disk_wait)),
+        SourceKind::File(path) => Box::new(FollowedFile::new(env, path, flow, health)),
         SourceKind::Command(words) => Box::new(CommandOutput::new(env, words, flow)),
         SourceKind::Tcp(address) => {
             let acknowledge = flow.acknowledge;

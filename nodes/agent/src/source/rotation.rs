@@ -1,7 +1,8 @@
 //! Finds a followed file, and the one after it, among the names that rotation gives them.
 //!
 //! A file is known by its inode together with a checksum of the bytes before the reader's place,
-//! since inodes are reused and files are emptied in place.
+//! since inodes are reused and files are emptied in place. Compression gives it another inode, and
+//! it is then known by its text alone.
 
 use std::{
     io::{self, ErrorKind},
@@ -9,14 +10,18 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{Disk, File, FileStatus};
+use caplab_env::{Disk, FileStatus};
 use serde::{Deserialize, Serialize};
+
+use super::text::Text;
 
 /// How many bytes before a place its checksum covers.
 pub(super) const CHECKED_BYTES: u64 = 256;
 /// Far enough into a file to be past a heading that all files share.
 pub(super) const HEAD_BYTES: u64 = 1024;
 const MOST_FINISHED: usize = 8;
+const GZIP: &str = ".gz";
+const OTHER_COMPRESSIONS: [&str; 6] = [".bz2", ".lz4", ".xz", ".zip", ".zst", ".Z"];
 /// No inode has this number.
 pub(super) const NO_FILE: u64 = 0;
 
@@ -36,9 +41,9 @@ impl Place {
         }
     }
 
-    async fn is_in(self, file: &File) -> io::Result<bool> {
+    async fn is_in(self, text: &mut Text) -> io::Result<bool> {
         let start = self.offset.saturating_sub(CHECKED_BYTES);
-        let bytes = file.read_at(start, (self.offset - start) as usize).await?;
+        let bytes = text.read_at(start, (self.offset - start) as usize).await?;
         Ok(Self::after(start, &bytes) == self)
     }
 }
@@ -56,14 +61,18 @@ pub(super) struct Mark {
 
 impl Mark {
     /// Whether `found` is this file, or a copy that holds nothing unread.
-    async fn covers(&self, found: &Found) -> io::Result<bool> {
-        if self.number == found.status.number && self.place.is_in(&found.file).await? {
-            return Ok(true);
-        }
-        match self.head.filter(|_| found.status.size <= self.place.offset) {
-            Some(head) => head.is_in(&found.file).await,
-            None => Ok(false),
-        }
+    async fn covers(&self, found: &mut Found) -> io::Result<bool> {
+        let (size, offset) = (found.text.stated_size().await?, self.place.offset);
+        let may_be_compressed = match self.head {
+            // This comes first, since the place can lie far into a compressed file.
+            Some(head) if !head.is_in(&mut found.text).await? => return Ok(false),
+            Some(_) if size <= offset => return Ok(true),
+            Some(_) => true,
+            None => size == offset,
+        };
+        let may_be_it = self.number == found.status.number
+            || (may_be_compressed && matches!(found.text, Text::Gzip(_)));
+        Ok(may_be_it && self.place.is_in(&mut found.text).await?)
     }
 }
 
@@ -79,7 +88,7 @@ pub(super) struct Cursor {
 }
 
 pub(super) struct Found {
-    pub(super) file: File,
+    pub(super) text: Text,
     pub(super) status: FileStatus,
     /// Whether it has the followed name now.
     pub(super) is_current: bool,
@@ -89,7 +98,7 @@ pub(super) async fn open(disk: &Disk, path: &Path) -> io::Result<Found> {
     let file = disk.open_read_only(path).await?;
     Ok(Found {
         status: file.status().await?,
-        file,
+        text: Text::Plain(file),
         is_current: true,
     })
 }
@@ -101,8 +110,9 @@ pub(super) async fn open_if_there(disk: &Disk, path: &Path) -> io::Result<Option
     }
 }
 
-/// Whether `name` is `followed` with a number or a date added, as in `app.log.1`.
-fn is_rotation_of(followed: &str, name: &str) -> bool {
+/// Whether `name` is `followed` with a number or a date added, as in `app.log.1` or `app.log.2.gz`.
+pub(crate) fn is_rotation_of(followed: &str, name: &str) -> bool {
+    let name = name.strip_suffix(GZIP).unwrap_or(name);
     let added = name
         .strip_prefix(followed)
         .and_then(|it| it.strip_prefix(['.', '-', '_']));
@@ -145,9 +155,9 @@ impl Cursor {
     /// The file that this cursor is in, under whatever name, or else a copy of it.
     pub(super) async fn find(&self, disk: &Disk) -> io::Result<Option<Found>> {
         let Mark { number, place, .. } = self.current;
-        if let Some(found) = open_if_there(disk, &self.path).await?
+        if let Some(mut found) = open_if_there(disk, &self.path).await?
             && found.status.number == number
-            && place.is_in(&found.file).await?
+            && place.is_in(&mut found.text).await?
         {
             return Ok(Some(found));
         }
@@ -161,8 +171,8 @@ impl Cursor {
                 && status.modified >= self.since
                 && is_rotation_of(&self.name(), &name);
             if status.number == number || may_be_copy {
-                let found = self.open_again(disk, &name, status).await?;
-                match place.is_in(&found.file).await? {
+                let mut found = self.open_again(disk, &name, status).await?;
+                match place.is_in(&mut found.text).await? {
                     true if status.number == number => return Ok(Some(found)),
                     true => copy = Some(found),
                     false => {}
@@ -180,9 +190,9 @@ impl Cursor {
             .await?;
         all.retain(|(_, status)| status.size > 0 && status.modified >= self.since);
         'files: for (name, status) in all {
-            let found = self.open_again(disk, &name, status).await?;
+            let mut found = self.open_again(disk, &name, status).await?;
             for mark in self.finished.iter().chain([&self.current]) {
-                if mark.covers(&found).await? {
+                if mark.covers(&mut found).await? {
                     continue 'files;
                 }
             }
@@ -191,13 +201,38 @@ impl Cursor {
         Ok(None)
     }
 
+    /// The rotations that lie between a file last written `after` and `next`, and are compressed
+    /// in a way that cannot be read. With no such time, the cursor's own file may be among them.
+    pub(super) async fn passed_over(
+        &self,
+        disk: &Disk,
+        after: Option<Duration>,
+        next: FileStatus,
+    ) -> io::Result<Vec<String>> {
+        let followed = self.name();
+        let is_unreadable = |name: &str| {
+            let mut stems = OTHER_COMPRESSIONS
+                .iter()
+                .filter_map(|it| name.strip_suffix(it));
+            stems.any(|stem| is_rotation_of(&followed, stem))
+        };
+        let between = after.map_or(self.since, |it| it + Duration::from_nanos(1))..=next.modified;
+        let mut all = self.neighbours(disk, is_unreadable).await?;
+        all.retain(|(_, status)| between.contains(&status.modified));
+        Ok(all.into_iter().map(|it| it.0).collect())
+    }
+
     async fn open_again(&self, disk: &Disk, name: &str, seen: FileStatus) -> io::Result<Found> {
         let found = open_if_there(disk, &self.path.with_file_name(name)).await?;
         let found = found.filter(|it| it.status.number == seen.number);
         let found = found.ok_or_else(|| io::Error::other(format!("{name} is being rotated")))?;
         Ok(Found {
+            text: match name.ends_with(GZIP) {
+                true => Text::gzip(found.text.file().clone()),
+                false => found.text,
+            },
+            status: found.status,
             is_current: false,
-            ..found
         })
     }
 
@@ -228,20 +263,21 @@ impl Cursor {
         };
         loop {
             let (names, mut all) = (list().await?, Vec::new());
-            for name in &names {
+            // A compressed file may be half written for as long as its original is there.
+            let has_original = |name: &str| {
+                let original = name.strip_suffix(GZIP);
+                original.is_some_and(|it| names.binary_search(&it.to_owned()).is_ok())
+            };
+            for name in names.iter().filter(|name| !has_original(name)) {
                 match open(disk, &directory.join(name)).await {
                     Ok(found) => all.push((name.clone(), found.status)),
-                    Err(error)
-                        if !matches!(
-                            error.kind(),
-                            ErrorKind::NotFound
-                                | ErrorKind::InvalidInput
-                                | ErrorKind::PermissionDenied
-                        ) =>
-                    {
-                        return Err(error);
-                    }
-                    Err(_) => {}
+                    Err(error) => match error.kind() {
+                        ErrorKind::NotFound
+                        | ErrorKind::InvalidInput
+                        | ErrorKind::PermissionDenied => {}
+                        ErrorKind::CrossesDevices if !is_rotation_of(&own, name) => {}
+                        _ => return Err(error),
+                    },
                 }
             }
             // A rotation meanwhile may have moved a file to a name that was not listed.
@@ -260,14 +296,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_and_dates_are_rotations_and_archives_are_not() {
-        for name in ["a.log.1", "a.log-20260101", "a.log.2026-01-01T10"] {
+    fn numbers_and_dates_are_rotations_and_other_endings_are_not() {
+        for name in [
+            "a.log.1",
+            "a.log.2.gz",
+            "a.log-20260101",
+            "a.log.2026-01-01T10",
+        ] {
             assert!(is_rotation_of("a.log", name), "{name}");
         }
         for name in [
             "a.log",
             "a.log.",
-            "a.log.2.gz",
+            "a.log.gz",
             "a.log2",
             "a.log.bak",
             "b.log.1",

@@ -1,16 +1,15 @@
 //! The sources that listen: for plain lines, and for other agents. Each connection is a task.
 
 use std::{
-    cell::Cell,
     collections::VecDeque,
     future::poll_fn,
     io,
     rc::Rc,
-    task::{Poll, ready},
+    task::{Context, Poll, ready},
 };
 
 use bytes::{Buf, BytesMut};
-use caplab_env::{Address, Env, Instant, Listener, Stream, frame::Framed};
+use caplab_env::{Address, Env, Listener, Stream, frame::Framed};
 use futures::{
     FutureExt, SinkExt, StreamExt,
     channel::mpsc,
@@ -20,11 +19,12 @@ use futures::{
 use super::Content;
 use crate::{
     Intake, LineSplitter, Reliability, Source,
+    allow::is_loopback,
     sink::collector::{FRAME_LIMIT, Reply, Request, is_answered},
 };
 
-/// One more closes the connection that has been silent longest, whose peer may be long gone.
-const MOST_CONNECTIONS: usize = 512;
+/// One more is turned away. Closing a silent one for it would lose the next line written there.
+const MOST_CONNECTIONS: usize = 4096;
 /// A client that does not read its acknowledgements is not read either, once it is owed these.
 const MOST_UNSENT_BYTES: usize = 64 << 10;
 const MOST_UNCONFIRMED: usize = 1024;
@@ -44,14 +44,16 @@ pub(super) struct Server {
     protocol: Protocol,
     listener: Option<Listener>,
     connections: Vec<Connection>,
-    sender: mpsc::Sender<Intake>,
+    is_turning_away: bool,
+    sender: Chute,
     intakes: mpsc::Receiver<Intake>,
 }
 
 /// Dropping it ends the connection's task.
 struct Connection {
     task: AbortHandle,
-    last_heard: Rc<Cell<Instant>>,
+    /// The task holds a clone while it runs.
+    life: Rc<()>,
 }
 
 impl Drop for Connection {
@@ -61,11 +63,7 @@ impl Drop for Connection {
 }
 
 /// A connection's way to the node. It holds one intake, so a full node stops the reading.
-struct Chute {
-    env: Env,
-    sender: mpsc::Sender<Intake>,
-    last_heard: Rc<Cell<Instant>>,
-}
+type Chute = mpsc::Sender<Intake>;
 
 impl Server {
     pub(super) fn new(env: &Env, address: &Address, protocol: Protocol) -> Self {
@@ -76,24 +74,56 @@ impl Server {
             protocol,
             listener: None,
             connections: Vec::new(),
+            is_turning_away: false,
             sender,
             intakes,
         }
     }
 
+    fn listen(&self) -> io::Result<Listener> {
+        let address = &self.address;
+        let listener = self
+            .env
+            .listen(address)
+            .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
+        if is_loopback(address) {
+            tracing::info!(
+                "{address} takes events from this host only; for others, name an interface in \
+                 the source, as in 0.0.0.0:{}",
+                address.port()
+            );
+        }
+        Ok(listener)
+    }
+
+    fn admit_all(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        if self.listener.is_none() {
+            self.listener = Some(self.listen()?);
+        }
+        while let Some(listener) = &mut self.listener
+            && let Poll::Ready(stream) = listener.poll_accept(context)?
+        {
+            self.admit(stream);
+        }
+        Ok(())
+    }
+
     fn admit(&mut self, stream: Stream) {
         let connections = &mut self.connections;
-        connections.retain(|it| Rc::strong_count(&it.last_heard) > 1);
-        if connections.len() >= MOST_CONNECTIONS {
-            connections.sort_by_key(|it| it.last_heard.get());
-            connections.remove(0);
+        connections.retain(|it| Rc::strong_count(&it.life) > 1);
+        let is_full = connections.len() >= MOST_CONNECTIONS;
+        if is_full && !self.is_turning_away {
+            tracing::warn!(
+                "{} has {MOST_CONNECTIONS} connections, and turns more away",
+                self.address
+            );
         }
-        let last_heard = Rc::new(Cell::new(self.env.now()));
-        let chute = Chute {
-            env: self.env.clone(),
-            sender: self.sender.clone(),
-            last_heard: last_heard.clone(),
-        };
+        self.is_turning_away = is_full;
+        if is_full {
+            return;
+        }
+        let (life, chute) = (Rc::new(()), self.sender.clone());
+        let living = life.clone();
         let (protocol, peer) = (self.protocol, stream.peer().clone());
         let (serving, task) = abortable(async move {
             let outcome = match protocol {
@@ -106,28 +136,29 @@ impl Server {
             if let Err(error) = outcome {
                 tracing::debug!("the connection of {peer} ended: {error}");
             }
+            drop(living);
         });
         self.env.spawn(serving.map(drop));
-        connections.push(Connection { task, last_heard });
+        connections.push(Connection { task, life });
     }
 }
 
 impl Source for Server {
     fn read(&mut self) -> LocalBoxFuture<'_, io::Result<Option<Intake>>> {
         Box::pin(poll_fn(|context| {
-            loop {
-                let listener = match &mut self.listener {
-                    Some(listener) => listener,
-                    none => none.insert(self.env.listen(&self.address).map_err(|error| {
-                        io::Error::other(format!("cannot listen on {}: {error}", self.address))
-                    })?),
-                };
-                match listener.poll_accept(context)? {
-                    Poll::Ready(stream) => self.admit(stream),
-                    Poll::Pending => return self.intakes.poll_next_unpin(context).map(Ok),
+            let accepted = self.admit_all(context);
+            // A port that fails to accept must not hold up the connections that it has.
+            match self.intakes.poll_next_unpin(context) {
+                Poll::Pending => {
+                    accepted.map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending)
                 }
+                intake => intake.map(Ok),
             }
         }))
+    }
+
+    fn is_fleeting(&self) -> bool {
+        matches!(self.protocol, Protocol::Lines { acknowledge, .. } if !acknowledge)
     }
 }
 
@@ -135,13 +166,12 @@ async fn take_batches(stream: Stream, mut chute: Chute) -> io::Result<()> {
     let mut agent = Framed::new(stream, FRAME_LIMIT);
     loop {
         let Request::Deliver(batches) = agent.receive().await?;
-        chute.last_heard.set(chute.env.now());
         let (is_answered, mut confirmations) = (is_answered(&batches), Vec::new());
         for batch in batches {
             let is_awaited = batch.reliability() != Reliability::BestEffort;
             let mut intake = Intake::of(Content::Relayed(batch));
             confirmations.extend(is_awaited.then(|| intake.confirmation()));
-            chute.sender.send(intake).await.map_err(io::Error::other)?;
+            chute.send(intake).await.map_err(io::Error::other)?;
         }
         if is_answered {
             let mut reply = Reply::Taken;
@@ -189,9 +219,8 @@ async fn take_lines(
             {
                 return Poll::Pending;
             }
-            ready!(chute.sender.poll_ready(context)).map_err(io::Error::other)?;
+            ready!(chute.poll_ready(context)).map_err(io::Error::other)?;
             is_open = ready!(stream.poll_read(context, &mut input))? > 0;
-            chute.last_heard.set(chute.env.now());
             let lines = if is_open {
                 splitter.feed(&input)
             } else {
@@ -202,7 +231,7 @@ async fn take_lines(
                 let (count, mut intake) = (lines.count, Intake::new(lines));
                 unconfirmed
                     .extend(acknowledge.then(|| (count, intake.confirmation().boxed_local())));
-                chute.sender.start_send(intake).map_err(io::Error::other)?;
+                chute.start_send(intake).map_err(io::Error::other)?;
             }
         }
     })

@@ -8,13 +8,13 @@ use caplab_env::{Env, real};
 use super::{Memory, crash_after, following, in_a_folder, source_of, wait_for};
 use crate::{Flow, LogicalNode, Reliability, Seen, sink};
 
-async fn append(env: &Env, path: impl AsRef<Path>, text: &'static str) {
+pub(super) async fn append(env: &Env, path: impl AsRef<Path>, text: &'static str) {
     let file = env.disk().open(path).await.unwrap();
     file.append(Bytes::from(text)).await.unwrap();
 }
 
 /// Runs `flow` into `sink` until that has `count` events, and stops it.
-async fn carry(env: &Env, folder: &Path, flow: &Flow, sink: &Memory, count: usize) {
+pub(super) async fn carry(env: &Env, folder: &Path, flow: &Flow, sink: &Memory, count: usize) {
     let node = LogicalNode::new(env, folder.join("spool"), flow.node_options());
     let stop = wait_for(env, || sink.len() >= count);
     let carrying = node.carry(source_of(env, flow), Box::new(sink.clone()), stop);
@@ -60,7 +60,7 @@ fn a_restart_takes_up_files_that_were_rotated_meanwhile() {
             append(env, &log, "2\n").await;
             fs::rename(&log, folder.join("app.log.2")).unwrap();
             fs::write(folder.join("app.log.1"), "3\n").unwrap();
-            fs::write(folder.join("app.log.4.gz"), "compressed\n").unwrap();
+            fs::write(folder.join("app.log.bak"), "no rotation\n").unwrap();
             fs::write(&log, "4\n").unwrap();
             carry(env, folder, &flow, &sink, 4).await;
             assert_eq!(sink.bodies(), ["1", "2", "3", "4"], "{reliability}");

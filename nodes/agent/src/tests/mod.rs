@@ -4,6 +4,8 @@
     reason = "these tests write and rotate files as another program would"
 )]
 
+mod compressed;
+mod damage;
 mod following;
 mod format;
 mod levels;

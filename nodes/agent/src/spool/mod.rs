@@ -6,6 +6,8 @@
 //!
 //! A record of events carries the bookmark that follows them, so a crash keeps both or neither.
 
+mod rescue;
+
 use std::{
     collections::VecDeque,
     path::Path,
@@ -14,7 +16,7 @@ use std::{
 
 use bytes::Bytes;
 use caplab_env::{Env, Instant};
-use caplab_journal::{Error, Event, Journal, Options, Record};
+use caplab_journal::{Damage, Error, Event, Journal, Options, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -124,8 +126,8 @@ pub(crate) struct Spool {
     /// The size of the logs retired since progress was last noted.
     retired_bytes: u64,
     has_unnoted_progress: bool,
-    /// Events lost to damage, until the owner takes the count.
-    pub(crate) lost: u64,
+    /// What opening it found, until the owner takes it.
+    pub(crate) damage: Option<Damage>,
 }
 
 impl Spool {
@@ -133,11 +135,14 @@ impl Spool {
         let mut options = Options::default();
         options.segment_bytes = (limit / 8).clamp(16 << 10, 16 << 20);
         options.cache_bytes = (limit / 8).min(4 << 20) as usize;
-        let (mut ledger, mut newest) = (Ledger::default(), 0);
+        let (mut ledger, mut newest, mut held) = (Ledger::default(), 0, Vec::new());
         let replay = |index, record: &Record| {
             newest = record.tag.max(newest);
             if let Ok(entry) = postcard::from_bytes(&record.body) {
                 ledger.apply(index, record.tag, &entry, Instant::ZERO);
+                if let Entry::Events(batch, _) = &entry {
+                    held.push(rescue::fingerprint(batch));
+                }
             }
         };
         let (journal, recovery) = Journal::open(env, directory, options, replay).await?;
@@ -149,20 +154,15 @@ impl Spool {
             loading: None,
             retired_bytes: 0,
             has_unnoted_progress: false,
-            lost: 0,
+            damage: None,
         };
         if !env.instruments().planted(&UNCLOSED_LOG) && spool.close_log() {
             env.instruments().probe(&LOG_LEFT_OPEN);
         }
         spool.writing += 1;
         if let Some(damage) = recovery.damage {
-            tracing::error!("{damage}");
-            // The lost records may have been sent, so their identities are not free.
-            if let Some(bookmark) = &mut spool.ledger.bookmark {
-                bookmark.is_exact = false;
-            }
-            spool.note_progress();
-            spool.journal.mark_repaired();
+            spool.rescue(directory, held.into_iter().collect()).await?;
+            spool.damage = Some(damage);
         }
         Ok(spool)
     }
@@ -296,16 +296,10 @@ impl Spool {
         self.journal.flush().await
     }
 
-    /// Ready when the disk has done something. After an error, drop the spool.
+    /// Ready when the disk has done something. After an error, open the spool again.
     pub(crate) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        match ready!(self.journal.poll(context)) {
-            Ok(Event::Read { records, .. }) => self.load(&records),
-            Ok(_) => {}
-            Err(Error::Damaged(damage)) => {
-                tracing::error!("{damage}");
-                self.skip_record();
-            }
-            Err(error) => return Poll::Ready(Err(error)),
+        if let Event::Read { records, .. } = ready!(self.journal.poll(context))? {
+            self.load(&records);
         }
         Poll::Ready(Ok(()))
     }
@@ -319,35 +313,19 @@ impl Spool {
     }
 
     fn load(&mut self, records: &[Record]) {
-        if records.is_empty() {
-            return self.skip_record();
-        }
         let (Some(loading), Some(log)) = (&mut self.loading, self.ledger.logs.front()) else {
             return;
         };
+        assert!(
+            !records.is_empty(),
+            "the journal keeps a log until it is retired"
+        );
         for record in records.iter().take((log.last + 1 - loading.next) as usize) {
             if let Ok(Entry::Events(batch, _)) = postcard::from_bytes(&record.body) {
                 loading.batches.push(batch);
             }
             loading.next += 1;
         }
-        self.finish_read();
-    }
-
-    /// Damage must not hold up the events behind it.
-    fn skip_record(&mut self) {
-        if let Some(loading) = &mut self.loading {
-            loading.next += 1;
-        }
-        self.finish_read();
-    }
-
-    fn finish_read(&mut self) {
-        if let (Some(loading), Some(log)) = (&mut self.loading, self.ledger.logs.front()) {
-            loading.is_asked = false;
-            if loading.next > log.last {
-                self.lost += log.events - loading.batches.iter().map(Batch::count).sum::<u64>();
-            }
-        }
+        loading.is_asked = false;
     }
 }
