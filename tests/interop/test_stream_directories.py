@@ -16,7 +16,9 @@ LAZY = f"log.flush.interval.messages={2**63 - 1}\n"
 
 
 def send(stream, lines):
-    stream.kcat("-P", "-t", TOPIC, "-X", "batch.num.messages=10", lines=lines)
+    """In three writes or more, so that neither the first nor the last holds most of them."""
+    for part in filter(None, [lines[:1], lines[1:-1], lines[1:][-1:]]):
+        stream.kcat("-P", "-t", TOPIC, "-X", "batch.num.messages=10", lines=part)
 
 
 def await_reading(stream):
