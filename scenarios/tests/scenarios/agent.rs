@@ -76,3 +76,40 @@ fn a_silent_agent_shows_as_stuck_and_a_dead_one_as_unreachable() {
         (&"".into(), &"agent-2/lines".into())
     );
 }
+
+#[test]
+fn a_collector_that_is_stopped_writes_what_it_holds() {
+    let lost = |kind: &str| {
+        let faults = [4, 6, 8].map(|at| {
+            format!(
+                r#"{{ kind = "{kind}", at = "{at}s", for = "1.5s", targets = ["collector:all"] }}"#
+            )
+        });
+        let scenario = Scenario::named("flume-collector-crash")
+            .and_then(|it| it.set("agent.reliability", "store-on-failure"))
+            .and_then(|it| it.set("fault", &format!("[{}]", faults.join(", "))));
+        losses(&scenario.unwrap().run(1)).len()
+    };
+    assert_eq!(lost("stop"), 0);
+    assert!(lost("crash") > 0);
+}
+
+#[test]
+fn a_flipped_bit_in_a_spool_loses_nothing_though_its_rescue_is_cut_short() {
+    // No collector runs before the rot, so that it finds no archive to spoil.
+    let faults = r#"[
+        { kind = "crash", at = "0s", for = "8s", targets = ["collector:all"] },
+        { kind = "bit-rot", at = "3s", targets = ["host-1"] },
+        { kind = "crash", at = "4s", for = "1s", targets = ["agent-1"] },
+        { kind = "power-loss", at = "5.003s", for = "1s", targets = ["host-1"] },
+    ]"#;
+    let scenario = Scenario::named("flume-collector-crash")
+        .and_then(|it| it.set("fault", faults))
+        .and_then(|it| it.set("duration", "9s"))
+        .unwrap();
+    for seed in 0..4 {
+        let run = scenario.run(seed);
+        run.assert_passed();
+        assert_eq!(losses(&run), [0; 0], "seed {seed}");
+    }
+}
