@@ -48,7 +48,7 @@ checks! {
     SingleLeader "single-leader" "No epoch has two leaders, and no voter forgets the epoch that it promised",
     ReplicasAgree "replicas-agree" "Replicas apply the same entries in the same order",
     Recovers "recovers" "Operations succeed again soon after a majority is healthy",
-    NoPanic "no-panic" "No node panics, and none spins while time stands still",
+    NoPanic "no-panic" "No node panics, spins while time stands still, or dies for lack of descriptors",
 }
 
 /// A name that is not one of the valid ones.
