@@ -25,6 +25,7 @@ fault = [
     { kind = "connection-reset", at = "700ms", targets = ["clients"] },
     { kind = "pause", at = "1s", for = "200ms", targets = ["coordinator:follower"] },
     { kind = "crash", at = "1300ms", for = "200ms", targets = ["broker:follower"] },
+    { kind = "stop", at = "1600ms", for = "100ms", targets = ["coordinator:follower"] },
     { kind = "partition", at = "3s", targets = ["broker:leader"], from = ["broker:all", "coordinator:all"] },
 ]
 "#;

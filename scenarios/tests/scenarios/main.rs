@@ -4,5 +4,6 @@ mod agent;
 mod broker;
 mod coordinator;
 mod kv;
+mod mistakes;
 mod pipeline;
 mod stream;
