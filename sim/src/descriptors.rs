@@ -4,6 +4,9 @@ use std::{cell::Cell, io, rc::Rc};
 
 use caplab_env::backend::Descriptors;
 
+/// "Too many open files", as Linux and macOS number it.
+const EMFILE: i32 = 24;
+
 /// What lasts through all the lives of a process.
 #[derive(Default)]
 pub(crate) struct Limit {
@@ -54,7 +57,7 @@ impl Table {
         match self.limit.get() {
             Some(limit) if used > limit => {
                 self.ran_out.set(true);
-                return Err(io::Error::other("too many open files"));
+                return Err(io::Error::from_raw_os_error(EMFILE));
             }
             Some(_) => {}
             None => self.limit.needed.update(|it| it.max(used)),

@@ -80,8 +80,9 @@ impl Mount {
             let outcome = found
                 .ok_or_else(not_found)
                 .and_then(|(directory, name)| effect(mount, directory, name));
-            outcome.map_err(|error| {
-                io::Error::new(error.kind(), format!("{}: {error}", owned.display()))
+            outcome.map_err(|error| match caplab_env::lacks_descriptors(&error) {
+                true => error,
+                false => io::Error::new(error.kind(), format!("{}: {error}", owned.display())),
             })
         })
     }

@@ -73,7 +73,10 @@ impl Dialect for Stomp {
                 }
                 frame
                     .header("destination", &message.destination)
-                    .optional("persistent", message.persistent.then_some("true"))
+                    .header(
+                        "persistent",
+                        if message.persistent { "true" } else { "false" },
+                    )
                     .header(PRODUCER_HEADER, &self.producer)
                     .number(SEQUENCE_HEADER, sequence)
                     .number("content-length", message.body.len())

@@ -165,7 +165,8 @@ pub(super) fn message<'a>(
     } else if frame.header(SEQUENCE_HEADER).is_some() {
         return Err(Refusal::MissingHeader(PRODUCER_HEADER));
     }
-    envelope.persistent = parse_flag("persistent", frame.header("persistent").unwrap_or("false"))?;
+    // ActiveMQ's default is false, under which a restart loses messages that have a receipt.
+    envelope.persistent = parse_flag("persistent", frame.header("persistent").unwrap_or("true"))?;
     envelope.expires = number(frame, "expires")?.unwrap_or(0);
     let mut properties: Vec<(&str, Value<'_>)> = Vec::new();
     for (name, value) in frame.headers.iter().filter(|(name, _)| !is_reserved(name)) {

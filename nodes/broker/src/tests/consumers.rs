@@ -30,7 +30,10 @@ fn a_burst_stays_with_the_higher_priority_while_its_socket_takes_it() {
     let producer = rig.connect();
     rig.say(producer, "BEGIN transaction:t");
     for _ in 0..50 {
-        rig.say(producer, "SEND destination:/queue/q transaction:t | a");
+        rig.say(
+            producer,
+            "SEND destination:/queue/q persistent:false transaction:t | a",
+        );
     }
     rig.say(producer, "COMMIT transaction:t");
     assert_eq!(consumers.map(|it| rig.frames(it).len()), [0, 50]);
@@ -149,7 +152,10 @@ fn dead_letters_in_memory_are_bounded_and_stop_no_producer() {
     let consumer = rig.subscriber("destination:/queue/q ack:client");
     let producer = rig.connect();
     for _ in 0..50 {
-        rig.say(producer, "SEND destination:/queue/q receipt:r | bad");
+        rig.say(
+            producer,
+            "SEND destination:/queue/q persistent:false receipt:r | bad",
+        );
         let message = rig.frames(consumer).remove(0);
         rig.answer(consumer, "NACK", &message);
     }

@@ -2,7 +2,8 @@ use super::Rig;
 use crate::config::Access;
 use crate::refusal::Refusal;
 
-const SEND: &str = "SEND destination:/queue/q persistent:true";
+/// A message is persistent unless it says otherwise.
+const SEND: &str = "SEND destination:/queue/q";
 
 #[test]
 fn a_receipt_waits_for_the_store_and_so_does_delivery() {
@@ -10,7 +11,10 @@ fn a_receipt_waits_for_the_store_and_so_does_delivery() {
     let (producer, consumer) = (rig.connect(), rig.subscriber("destination:/queue/q"));
     rig.stalled = true;
     rig.say(producer, &format!("{SEND} receipt:1 | a"));
-    rig.say(producer, "SEND destination:/queue/q receipt:2 | b");
+    rig.say(
+        producer,
+        "SEND destination:/queue/q persistent:false receipt:2 | b",
+    );
     assert!(rig.frames(producer).is_empty() && rig.frames(consumer).is_empty());
     rig.stalled = false;
     rig.settle();
@@ -37,11 +41,15 @@ fn a_failover_keeps_what_is_persistent_and_unacknowledged() {
     let mut rig = Rig::new();
     rig.publish("/queue/q", "a b c");
     let client = rig.subscriber("destination:/queue/q ack:client");
-    rig.say(client, "SEND destination:/queue/q | fleeting");
+    rig.say(
+        client,
+        "SEND destination:/queue/q persistent:false | fleeting",
+    );
+    rig.say(client, &format!("{SEND} | d"));
     let got = rig.frames(client);
     rig.answer(client, "ACK", &got[1]);
     rig.fail_over();
-    assert_eq!(rig.drain("/queue/q"), "c");
+    assert_eq!(rig.drain("/queue/q"), "c d");
 }
 
 #[test]
@@ -87,7 +95,10 @@ fn a_refused_part_dooms_its_transaction() {
     let client = rig.connect();
     rig.say(client, "BEGIN transaction:t");
     rig.say(client, &format!("{SEND} transaction:t | a"));
-    rig.say(client, "SEND destination:/queue/* transaction:t | b");
+    rig.say(
+        client,
+        "SEND destination:/queue/* persistent:false transaction:t | b",
+    );
     rig.say(client, "COMMIT transaction:t receipt:1");
     assert_eq!(rig.commands(client), ["ERROR", "ERROR"]);
     assert_eq!(rig.drain("/queue/q"), "");
@@ -106,7 +117,7 @@ fn rejected_and_expired_messages_go_to_the_dead_letter_queue() {
     );
     rig.say(
         client,
-        "SEND destination:/queue/idle expires:2000 | dropped",
+        "SEND destination:/queue/idle persistent:false expires:2000 | dropped",
     );
     rig.wall_millis = 3000;
     rig.exchange.expire(&rig.ledger, 3000);
@@ -230,7 +241,10 @@ fn only_a_failed_greeting_or_an_unknown_command_closes_the_connection() {
 #[test]
 fn short_connections_cannot_outrun_the_memory_limit() {
     let mut rig = Rig::with(|config| config.limits.memory_bytes = 1 << 20);
-    let send = format!("SEND destination:/queue/q | {}", "x".repeat(500_000));
+    let send = format!(
+        "SEND destination:/queue/q persistent:false | {}",
+        "x".repeat(500_000)
+    );
     let refused = [(); 7].map(|()| {
         let client = rig.connect();
         rig.say(client, &send);

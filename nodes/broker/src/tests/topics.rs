@@ -53,7 +53,7 @@ fn a_slow_subscriber_loses_its_oldest_or_stops_the_producer() {
         for number in 1..=9 {
             rig.say(
                 producer,
-                &format!("SEND destination:/topic/t receipt:r | {number}"),
+                &format!("SEND destination:/topic/t persistent:false receipt:r | {number}"),
             );
         }
         assert_eq!(rig.frames(producer).len(), receipts);
@@ -72,13 +72,19 @@ fn a_temporary_queue_takes_replies_and_ends_with_its_owner() {
     );
     rig.say(
         asker,
-        "SEND destination:/queue/q reply-to:/temp-queue/r | ping",
+        "SEND destination:/queue/q persistent:false reply-to:/temp-queue/r | ping",
     );
     let reply_to = rig.frames(server)[0].headers["reply-to"].replace(':', "\\c");
-    rig.say(server, &format!("SEND destination:{reply_to} | pong"));
+    rig.say(
+        server,
+        &format!("SEND destination:{reply_to} persistent:false | pong"),
+    );
     assert_eq!(rig.frames(asker)[0].headers["destination"], "/temp-queue/r");
     rig.hang_up(asker);
-    rig.say(server, &format!("SEND destination:{reply_to} | late"));
+    rig.say(
+        server,
+        &format!("SEND destination:{reply_to} persistent:false | late"),
+    );
     assert_eq!(rig.commands(server), ["ERROR"]);
 }
 
@@ -91,7 +97,10 @@ fn a_burst_within_the_prefetch_is_not_dropped() {
     let (producer, idle) = (rig.connect(), rig.subscriber("destination:/topic/t"));
     rig.say(producer, "BEGIN transaction:t");
     for _ in 0..50 {
-        rig.say(producer, "SEND destination:/topic/t transaction:t | a");
+        rig.say(
+            producer,
+            "SEND destination:/topic/t persistent:false transaction:t | a",
+        );
     }
     rig.say(producer, "COMMIT transaction:t");
     assert_eq!(rig.frames(idle).len(), 50);
@@ -105,7 +114,10 @@ fn each_subscribers_copy_counts_against_the_memory_limit() {
     }
     let producer = rig.connect();
     for _ in 0..2 {
-        rig.say(producer, "SEND destination:/topic/t receipt:r | a");
+        rig.say(
+            producer,
+            "SEND destination:/topic/t persistent:false receipt:r | a",
+        );
     }
     assert_eq!(rig.commands(producer), ["RECEIPT"]);
 }

@@ -17,7 +17,10 @@ fn each_queue_collects_from_its_first_use_and_across_a_failover() {
     assert_eq!(rig.bodies(plain), "a");
     rig.fail_over();
     let client = rig.connect();
-    rig.say(client, &format!("SEND destination:{TOPIC} | fleeting"));
+    rig.say(
+        client,
+        &format!("SEND destination:{TOPIC} persistent:false | fleeting"),
+    );
     assert_eq!(rig.drain(A), "a fleeting");
     assert_eq!(rig.drain(B), "direct a fleeting");
     assert_eq!(rig.ledger.backlog(), 0);
