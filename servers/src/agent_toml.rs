@@ -7,7 +7,7 @@ use std::{
 
 use caplab_agent::{Allow, Config, Control, Flow, SinkKind, SourceKind, check_name};
 use caplab_env::Address;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use toml::Spanned;
 
 use crate::{
@@ -17,8 +17,8 @@ use crate::{
 };
 
 #[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct File {
+#[serde(deny_unknown_fields, bound(deserialize = "F: Deserialize<'de>"))]
+struct File<F> {
     name: Spanned<String>,
     directory: Spanned<PathBuf>,
     #[serde(default)]
@@ -28,8 +28,11 @@ struct File {
     report_every: Text,
     allow: Option<Spanned<Allow>>,
     #[serde(default)]
-    flows: BTreeMap<Spanned<String>, Flow>,
+    flows: BTreeMap<Spanned<String>, F>,
 }
+
+/// The keys that a flow's table gives.
+type Keys = BTreeMap<Spanned<String>, IgnoredAny>;
 
 /// An agent's settings.
 #[derive(Debug)]
@@ -44,7 +47,7 @@ impl AgentToml {
     pub fn read(path: &Path) -> Result<Loaded<Self>, Remark> {
         let source = Source::read(path)?;
         let reader = Reader(&source);
-        let file: File = reader.file()?;
+        let file: File<Flow> = reader.file()?;
         let at = |span: std::ops::Range<usize>| {
             let reader = &reader;
             move |cause: String| reader.remark(Some(span.start), cause)
@@ -77,24 +80,37 @@ impl AgentToml {
                 .flows
                 .insert(name.get_ref().clone(), flow.map_err(at(name.span()))?);
         }
+        let mut warnings = Vec::new();
+        for (name, keys) in reader.file::<File<Keys>>()?.flows {
+            for key in keys.into_keys() {
+                let verdict = config.flows[name.get_ref()].check_given(key.get_ref());
+                warnings.extend(verdict.map_err(at(key.span()))?.map(at(key.span())));
+            }
+        }
         if config.control.is_none() && config.flows.is_empty() {
             let cause = "the agent has nothing to do: add a [flows.NAME] table, or `coordinators`";
             return Err(reader.remark(None, cause));
         }
         Ok(Loaded {
             config: Self { config },
-            warnings: Vec::new(),
+            warnings,
         })
     }
 
-    /// The text of a file that reads back as `config`.
+    /// The text of a file that reads back as `config`, less the keys that do not apply.
     pub fn write(config: &Config) -> Result<String, Error> {
         fn nowhere<T>(value: T) -> Spanned<T> {
             Spanned::new(0..0, value)
         }
         let control = config.control.as_ref();
         let duration = |duration| nowhere(humantime::format_duration(duration).to_string());
-        let flows = config.flows.clone().into_iter();
+        let usage = |error: toml::ser::Error| Error::Usage(error.to_string());
+        let mut flows = BTreeMap::new();
+        for (name, flow) in &config.flows {
+            let mut table = toml::Table::try_from(flow).map_err(usage)?;
+            table.retain(|key, _| flow.uses(key));
+            flows.insert(nowhere(name.clone()), table);
+        }
         let file = File {
             name: nowhere(config.name.clone()),
             directory: nowhere(config.directory.clone()),
@@ -103,9 +119,9 @@ impl AgentToml {
             session_timeout: control.map(|it| duration(it.session_timeout)),
             report_every: control.map(|it| duration(it.report_every)),
             allow: Some(nowhere(config.allow.clone())),
-            flows: flows.map(|(name, flow)| (nowhere(name), flow)).collect(),
+            flows,
         };
-        toml::to_string(&file).map_err(|error| Error::Usage(error.to_string()))
+        toml::to_string(&file).map_err(usage)
     }
 
     /// Runs the agent as this process.
@@ -159,7 +175,22 @@ mod tests {
     fn read(folder: &Path, text: &str) -> Result<Config, Remark> {
         let path = folder.join("agent.toml");
         std::fs::write(&path, text).unwrap();
-        AgentToml::read(&path).map(|loaded| loaded.config.config)
+        let loaded = AgentToml::read(&path)?;
+        assert!(loaded.warnings.is_empty(), "{:?}", loaded.warnings);
+        Ok(loaded.config.config)
+    }
+
+    #[test]
+    fn a_key_of_another_kind_that_asks_for_nothing_gives_one_warning() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("agent.toml");
+        std::fs::write(&path, format!("{AGENT}acknowledge = false\n")).unwrap();
+        let warnings = AgentToml::read(&path).unwrap().warnings;
+        assert_eq!(
+            Vec::from_iter(warnings.iter().map(|it| it.line)),
+            [Some(11)]
+        );
+        assert!(warnings[0].message.contains("`acknowledge`"));
     }
 
     #[test]
@@ -201,6 +232,8 @@ mod tests {
             ("file:", "tail:", 7, "is no source"),
             ("best-effort", "best", 9, "store-on-failure"),
             ("linger", "lingers", 10, "unknown field"),
+            ("linger", "roll_after", 10, "`roll_after` applies only to"),
+            ("linger", "every", 10, "`every` applies only to"),
             ("\"1.5s\"", "15", 10, "duration"),
         ] {
             let remark = read(folder.path(), &AGENT.replace(from, to)).unwrap_err();

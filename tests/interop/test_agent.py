@@ -33,6 +33,18 @@ def test_a_flow_is_created_changed_stopped_and_deleted(cluster):
     assert cluster.stored("a") == ["1"]
 
 
+def test_a_key_of_another_kind_is_refused_and_hinders_no_change_of_kind(cluster):
+    log, out = f"file:{cluster.files}/kind.log", f"files:{cluster.files}/kind"
+    key = ["--set", "acknowledge=true"]
+    assert "`acknowledge`" in cluster.create("kind", log, out, *key, status=2)
+    assert cluster.row("kind") is None
+    cluster.create("kind", f"tcp:{LOOPBACK}:{free_ports(1)[0]}", out, *key)
+    (cluster.files / "kind.log").write_text("1\n")
+    cluster.flow("change", "agent-1", "kind", "--source", log)
+    wait_for(lambda: cluster.stored("kind") == ["1"], "the line")
+    assert "`every`" in cluster.flow("change", "agent-1", "kind", "--set", "every=1s", status=2)
+
+
 def test_a_node_without_its_collector_is_stuck_until_that_comes(cluster):
     lines, collector = (f"{LOOPBACK}:{port}" for port in free_ports(2))
     settings = ["--set", "stuck_after=1s", "--set", "acknowledge=true"]

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, time::Duration};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
-use crate::{NodeOptions, Reliability, SinkKind, SourceKind};
+use crate::{NodeOptions, Reliability, SinkKind, SourceKind, control::settings_of};
 
 /// What one logical node does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +127,56 @@ impl Flow {
         }
     }
 
+    /// Whether `key` applies to this kind of source and of sink.
+    pub fn uses(&self, key: &str) -> bool {
+        self.other_owner(key).is_none()
+    }
+
+    /// Judges a key that a user has given. One that asks for a feature of another kind of source
+    /// or sink is refused. Any other that does not apply gives a warning.
+    ///
+    /// This is no part of [`check`](Self::check), since a stored flow has every key, and keeps
+    /// their values when it changes to another kind.
+    pub fn check_given(&self, key: &str) -> Result<Option<String>, String> {
+        let Some(owner) = self.other_owner(key) else {
+            return Ok(None);
+        };
+        let cause = format!("`{key}` applies only to {owner}");
+        // These suit most kinds, so one set of them is often given to all flows.
+        let is_general = matches!(key, "reliability" | "max_line_bytes" | "timeout");
+        let plain = Self::new(self.source.clone(), self.sink.clone());
+        match is_general || settings_of(self)[key] == settings_of(&plain)[key] {
+            true => Ok(Some(format!("{cause}, and is ignored"))),
+            false => Err(format!("{cause}; leave it out")),
+        }
+    }
+
+    /// What `key` is meant for, if this flow has no such source or sink.
+    fn other_owner(&self, key: &str) -> Option<&'static str> {
+        let (source, sink) = (&self.source, &self.sink);
+        let to_files = matches!(sink, SinkKind::Files(_));
+        let (applies, owner) = match key {
+            "last_line_after" => (matches!(source, SourceKind::File(_)), "a `file:` source"),
+            "every" => (
+                matches!(source, SourceKind::Command(_)),
+                "a `command:` source",
+            ),
+            "acknowledge" => (matches!(source, SourceKind::Tcp(_)), "a `tcp:` source"),
+            "reliability" | "max_line_bytes" => (
+                !matches!(source, SourceKind::Collector(_)),
+                "a `file:`, `command:` or `tcp:` source",
+            ),
+            "with_ids" => (
+                to_files || matches!(sink, SinkKind::Queue(..)),
+                "a `files:` or `queue:` sink",
+            ),
+            "roll_bytes" | "roll_after" => (to_files, "a `files:` sink"),
+            "timeout" => (!to_files, "a `collector:`, `stream:` or `queue:` sink"),
+            _ => return None,
+        };
+        (!applies).then_some(owner)
+    }
+
     pub(crate) fn node_options(&self) -> NodeOptions {
         NodeOptions {
             reliability: self.reliability,
@@ -145,4 +195,108 @@ pub fn check_name(name: &str) -> Result<(), String> {
     Err(format!(
         "{name:?} is no name: use up to 64 letters, digits, dashes, underscores and inner dots"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::control::flow_of;
+
+    #[test]
+    fn a_key_of_another_kind_is_named_when_it_is_given_and_harmless_when_it_is_stored() {
+        for (key, value, end, own, other, is_refused) in [
+            (
+                "last_line_after",
+                json!("1s"),
+                "source",
+                "file:a",
+                "tcp:1",
+                true,
+            ),
+            ("every", json!("1s"), "source", "command:a", "file:a", true),
+            (
+                "acknowledge",
+                json!(true),
+                "source",
+                "tcp:1",
+                "file:a",
+                true,
+            ),
+            (
+                "acknowledge",
+                json!(false),
+                "source",
+                "tcp:1",
+                "file:a",
+                false,
+            ),
+            (
+                "with_ids",
+                json!(true),
+                "sink",
+                "queue:a:1/q",
+                "stream:a:1/t",
+                true,
+            ),
+            (
+                "with_ids",
+                json!(true),
+                "sink",
+                "files:a",
+                "collector:a:1",
+                true,
+            ),
+            (
+                "roll_bytes",
+                json!(1),
+                "sink",
+                "files:a",
+                "collector:a:1",
+                true,
+            ),
+            (
+                "roll_after",
+                json!("1s"),
+                "sink",
+                "files:a",
+                "queue:a:1/q",
+                true,
+            ),
+            (
+                "timeout",
+                json!("1s"),
+                "sink",
+                "collector:a:1",
+                "files:a",
+                false,
+            ),
+            (
+                "max_line_bytes",
+                json!(9),
+                "source",
+                "tcp:1",
+                "collector:1",
+                false,
+            ),
+            (
+                "reliability",
+                json!("best-effort"),
+                "source",
+                "file:a",
+                "collector:1",
+                false,
+            ),
+        ] {
+            let mut settings = json!({ "source": "file:a", "sink": "files:a", key: value });
+            settings[end] = own.into();
+            assert_eq!(flow_of(&settings).unwrap().check_given(key), Ok(None));
+            settings[end] = other.into();
+            let flow = flow_of(&settings).unwrap();
+            assert_eq!(flow.check(), Ok(()));
+            let verdict = flow.check_given(key);
+            assert_eq!(verdict.is_err(), is_refused, "{key}");
+            assert!(verdict.unwrap_or_else(Some).unwrap().contains(key));
+        }
+    }
 }

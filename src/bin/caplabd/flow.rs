@@ -89,16 +89,27 @@ impl Settings {
         flow.source = self.source.clone().unwrap_or(flow.source);
         flow.sink = self.sink.clone().unwrap_or(flow.sink);
         flow.reliability = self.reliability.unwrap_or(flow.reliability);
-        self.set.iter().try_fold(flow, |flow, setting| {
+        let mut given = Vec::from_iter(self.reliability.map(|_| "reliability".to_owned()));
+        for setting in &self.set {
             let (key, text) = setting
                 .split_once('=')
                 .ok_or(format!("--set {setting}: write KEY=VALUE"))?;
             let mut settings = serde_json::json!(flow);
             let typed = serde_json::from_str(&text.to_lowercase().replace('_', "")).ok();
             let value = typed.filter(|it: &Value| it.is_boolean() || it.is_number());
-            settings[key.trim().to_lowercase().replace('-', "_")] = value.unwrap_or(text.into());
-            serde_json::from_value(settings).map_err(|cause| format!("--set {setting}: {cause}"))
-        })
+            let key = key.trim().to_lowercase().replace('-', "_");
+            settings[key.as_str()] = value.unwrap_or(text.into());
+            flow = serde_json::from_value(settings)
+                .map_err(|cause| format!("--set {setting}: {cause}"))?;
+            given.push(key);
+        }
+        // Judged last, since `--set` can also change the source or the sink.
+        for key in &given {
+            if let Some(warning) = flow.check_given(key)? {
+                eprintln!("{warning}.");
+            }
+        }
+        Ok(flow)
     }
 }
 

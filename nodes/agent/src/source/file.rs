@@ -52,6 +52,8 @@ struct Follower {
     reader: Option<Reader>,
     /// Whether the next lines follow from the last cursor alone.
     repeatable: bool,
+    /// Whether the cursor has just been made, so that every rotation is from before the flow.
+    is_new: bool,
 }
 
 struct Reader {
@@ -93,6 +95,13 @@ impl Follower {
                 self.health.borrow_mut().may_have_lost(cause);
             }
         }
+        if !self.is_new && !found.unreadable.is_empty() {
+            let files = describe(&found.unreadable);
+            let cause = format!(
+                "rotations of {path} cannot be opened, and any unread lines in them are skipped: {files}"
+            );
+            self.health.borrow_mut().may_have_lost(cause);
+        }
         // Before the first file, archives are from before the flow.
         if cursor.current.number != NO_FILE {
             let disk = self.env.disk();
@@ -121,9 +130,9 @@ impl Follower {
         }
         // In this order for the same reason as in `successor`.
         let current = rotation::open_if_there(&disk, &cursor.path).await?;
-        let (rotated, path) = (cursor.next_rotated(&disk).await?, cursor.path.display());
+        let (next, path) = (cursor.next(&disk, current).await?, cursor.path.display());
         let missing = || io::Error::new(ErrorKind::NotFound, format!("{path} does not exist"));
-        let next = rotated.or(current).ok_or_else(missing)?;
+        let next = next.ok_or_else(missing)?;
         if cursor.current.number != NO_FILE {
             tracing::info!("{path} was emptied or replaced; reading on from the start");
         }
@@ -225,8 +234,23 @@ async fn successor(env: &Env, cursor: &Cursor) -> io::Result<Option<Found>> {
     {
         return Ok(None);
     }
-    let rotated = cursor.next_rotated(env.disk()).await?;
-    Ok(rotated.or(current.filter(|it| it.status.size > 0)))
+    let current = current.filter(|it| it.status.size > 0);
+    cursor.next(env.disk(), current).await
+}
+
+/// Names files and why they cannot be opened. Of many it gives both ends, since either can be
+/// the newest.
+fn describe(files: &[(String, ErrorKind)]) -> String {
+    let one = |(name, kind): &(String, ErrorKind)| match kind {
+        ErrorKind::InvalidInput => format!("{name} (not a regular file)"),
+        _ => format!("{name} ({kind})"),
+    };
+    match files {
+        [first, between @ .., last] if between.len() > 2 => {
+            format!("{}, {} and {} more", one(first), one(last), between.len())
+        }
+        _ => Vec::from_iter(files.iter().map(one)).join(", "),
+    }
 }
 
 impl FollowedFile {
@@ -241,6 +265,7 @@ impl FollowedFile {
             health,
             reader: None,
             repeatable: true,
+            is_new: false,
         };
         Self {
             path: path.to_owned(),
@@ -254,11 +279,14 @@ impl FollowedFile {
         let Some(cursor) = &mut self.cursor else {
             // Saved before any line, since the first file may be rotated before it is ever read.
             let cursor = Cursor::before_first_file(follower.env.disk(), &self.path).await?;
+            follower.is_new = true;
             return intake(Lines::default(), self.cursor.insert(cursor), false);
         };
         loop {
             follower.disk_wait.set(Some(follower.env.now()));
-            let (lines, unread_bytes) = follower.step(cursor).await?;
+            let outcome = follower.step(cursor).await;
+            follower.is_new = false;
+            let (lines, unread_bytes) = outcome?;
             if !lines.is_empty() {
                 let intake = intake(lines, cursor, mem::replace(&mut follower.repeatable, true))?;
                 return Ok(Intake {

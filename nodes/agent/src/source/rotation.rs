@@ -92,6 +92,17 @@ pub(super) struct Found {
     pub(super) status: FileStatus,
     /// Whether it has the followed name now.
     pub(super) is_current: bool,
+    /// The rotations that could not be opened when it was chosen as the next. Their age is not
+    /// known, so any of them may come before it.
+    pub(super) unreadable: Vec<(String, ErrorKind)>,
+}
+
+/// Files beside the followed one.
+#[derive(Default)]
+struct Neighbours {
+    /// The oldest first.
+    readable: Vec<(String, FileStatus)>,
+    unreadable: Vec<(String, ErrorKind)>,
 }
 
 pub(super) async fn open(disk: &Disk, path: &Path) -> io::Result<Found> {
@@ -100,6 +111,7 @@ pub(super) async fn open(disk: &Disk, path: &Path) -> io::Result<Found> {
         status: file.status().await?,
         text: Text::Plain(file),
         is_current: true,
+        unreadable: Vec::new(),
     })
 }
 
@@ -124,6 +136,13 @@ pub(crate) fn is_rotation_of(followed: &str, name: &str) -> bool {
     })
 }
 
+fn is_foreign_archive_of(followed: &str, name: &str) -> bool {
+    let mut stems = OTHER_COMPRESSIONS
+        .iter()
+        .filter_map(|it| name.strip_suffix(it));
+    stems.any(|stem| is_rotation_of(followed, stem))
+}
+
 impl Cursor {
     /// A cursor after the rotations that exist now, and before any other file.
     pub(super) async fn before_first_file(disk: &Disk, path: &Path) -> io::Result<Self> {
@@ -137,7 +156,7 @@ impl Cursor {
         let older = cursor
             .neighbours(disk, |name| is_rotation_of(&followed, name))
             .await?;
-        if let Some((_, newest)) = older.last() {
+        if let Some((_, newest)) = older.readable.last() {
             cursor.since = newest.modified + Duration::from_nanos(1);
         }
         Ok(cursor)
@@ -166,6 +185,7 @@ impl Cursor {
         for (name, status) in self
             .neighbours(disk, |name| name.starts_with(&*stem))
             .await?
+            .readable
         {
             let may_be_copy = place.offset > 0
                 && status.modified >= self.since
@@ -182,23 +202,37 @@ impl Cursor {
         Ok(copy)
     }
 
-    /// The oldest unread file that has had the followed name and lost it.
-    pub(super) async fn next_rotated(&self, disk: &Disk) -> io::Result<Option<Found>> {
+    /// The oldest unread file that has had the followed name and lost it, or else `current`.
+    pub(super) async fn next(
+        &self,
+        disk: &Disk,
+        current: Option<Found>,
+    ) -> io::Result<Option<Found>> {
         let followed = self.name();
-        let mut all = self
-            .neighbours(disk, |name| is_rotation_of(&followed, name))
-            .await?;
-        all.retain(|(_, status)| status.size > 0 && status.modified >= self.since);
-        'files: for (name, status) in all {
+        let wanted =
+            |name: &str| is_rotation_of(&followed, name) || is_foreign_archive_of(&followed, name);
+        let Neighbours {
+            mut readable,
+            unreadable,
+        } = self.neighbours(disk, wanted).await?;
+        readable.retain(|(name, status)| {
+            is_rotation_of(&followed, name) && status.size > 0 && status.modified >= self.since
+        });
+        let mut next = current;
+        'files: for (name, status) in readable {
             let mut found = self.open_again(disk, &name, status).await?;
             for mark in self.finished.iter().chain([&self.current]) {
                 if mark.covers(&mut found).await? {
                     continue 'files;
                 }
             }
-            return Ok(Some(found));
+            next = Some(found);
+            break;
         }
-        Ok(None)
+        Ok(next.map(|found| Found {
+            unreadable,
+            ..found
+        }))
     }
 
     /// The rotations that lie between a file last written `after` and `next`, and are compressed
@@ -210,14 +244,9 @@ impl Cursor {
         next: FileStatus,
     ) -> io::Result<Vec<String>> {
         let followed = self.name();
-        let is_unreadable = |name: &str| {
-            let mut stems = OTHER_COMPRESSIONS
-                .iter()
-                .filter_map(|it| name.strip_suffix(it));
-            stems.any(|stem| is_rotation_of(&followed, stem))
-        };
+        let wanted = |name: &str| is_foreign_archive_of(&followed, name);
         let between = after.map_or(self.since, |it| it + Duration::from_nanos(1))..=next.modified;
-        let mut all = self.neighbours(disk, is_unreadable).await?;
+        let mut all = self.neighbours(disk, wanted).await?.readable;
         all.retain(|(_, status)| between.contains(&status.modified));
         Ok(all.into_iter().map(|it| it.0).collect())
     }
@@ -231,8 +260,8 @@ impl Cursor {
                 true => Text::gzip(found.text.file().clone()),
                 false => found.text,
             },
-            status: found.status,
             is_current: false,
+            ..found
         })
     }
 
@@ -244,13 +273,13 @@ impl Cursor {
             .into_owned()
     }
 
-    /// The other files of the directory that are `wanted`, the oldest first. None stays open,
-    /// since there can be thousands.
+    /// The other files of the directory that are `wanted`. None stays open, since there can be
+    /// thousands.
     async fn neighbours(
         &self,
         disk: &Disk,
         wanted: impl Fn(&str) -> bool,
-    ) -> io::Result<Vec<(String, FileStatus)>> {
+    ) -> io::Result<Neighbours> {
         let directory = self.path.parent().filter(|it| !it.as_os_str().is_empty());
         let (directory, own) = (directory.unwrap_or(Path::new(".")), self.name());
         let list = async || {
@@ -262,7 +291,7 @@ impl Cursor {
             io::Result::Ok(names)
         };
         loop {
-            let (names, mut all) = (list().await?, Vec::new());
+            let (names, mut all) = (list().await?, Neighbours::default());
             // A compressed file may be half written for as long as its original is there.
             let has_original = |name: &str| {
                 let original = name.strip_suffix(GZIP);
@@ -270,11 +299,13 @@ impl Cursor {
             };
             for name in names.iter().filter(|name| !has_original(name)) {
                 match open(disk, &directory.join(name)).await {
-                    Ok(found) => all.push((name.clone(), found.status)),
+                    Ok(found) => all.readable.push((name.clone(), found.status)),
                     Err(error) => match error.kind() {
-                        ErrorKind::NotFound
-                        | ErrorKind::InvalidInput
-                        | ErrorKind::PermissionDenied => {}
+                        ErrorKind::NotFound => {}
+                        // These last, so to wait for an old file would stop the flow for good.
+                        kind @ (ErrorKind::InvalidInput | ErrorKind::PermissionDenied) => {
+                            all.unreadable.push((name.clone(), kind));
+                        }
                         ErrorKind::CrossesDevices if !is_rotation_of(&own, name) => {}
                         _ => return Err(error),
                     },
@@ -283,8 +314,8 @@ impl Cursor {
             // A rotation meanwhile may have moved a file to a name that was not listed.
             if list().await? == names {
                 // Among files of one clock tick, `.2` is older than `.1`.
-                all.reverse();
-                all.sort_by_key(|(_, status)| status.modified);
+                all.readable.reverse();
+                all.readable.sort_by_key(|(_, status)| status.modified);
                 return Ok(all);
             }
         }

@@ -44,6 +44,7 @@ pub(super) struct Server {
     protocol: Protocol,
     listener: Option<Listener>,
     connections: Vec<Connection>,
+    most_connections: usize,
     is_turning_away: bool,
     sender: Chute,
     intakes: mpsc::Receiver<Intake>,
@@ -74,6 +75,7 @@ impl Server {
             protocol,
             listener: None,
             connections: Vec::new(),
+            most_connections: MOST_CONNECTIONS,
             is_turning_away: false,
             sender,
             intakes,
@@ -111,11 +113,12 @@ impl Server {
     fn admit(&mut self, stream: Stream) {
         let connections = &mut self.connections;
         connections.retain(|it| Rc::strong_count(&it.life) > 1);
-        let is_full = connections.len() >= MOST_CONNECTIONS;
+        let is_full = connections.len() >= self.most_connections;
         if is_full && !self.is_turning_away {
             tracing::warn!(
-                "{} has {MOST_CONNECTIONS} connections, and turns more away",
-                self.address
+                "{} has {} connections, and turns more away",
+                self.address,
+                self.most_connections
             );
         }
         self.is_turning_away = is_full;
@@ -236,4 +239,66 @@ async fn take_lines(
         }
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use caplab_env::real;
+    use futures::future::{Either, select};
+
+    use super::*;
+
+    /// What comes next, which is nothing once the port has closed the connection.
+    async fn answer(client: &mut Stream) -> BytesMut {
+        let mut input = BytesMut::new();
+        let reading = poll_fn(|context| client.poll_read(context, &mut input));
+        reading.await.unwrap();
+        input
+    }
+
+    async fn assert_served(client: &mut Stream) {
+        let writing = poll_fn(|context| client.poll_write(context, b"line\n"));
+        assert_eq!(writing.await.unwrap(), 5);
+        assert_eq!(answer(client).await, "OK\n");
+    }
+
+    #[test]
+    fn a_full_port_turns_a_newcomer_away_and_keeps_its_clients() {
+        let test = async |env: Env| {
+            let protocol = Protocol::Lines {
+                line_limit: 100,
+                acknowledge: true,
+            };
+            let mut server = Server::new(&env, &Address::new("127.0.0.1", 0), protocol);
+            let listener = server.listen().unwrap();
+            let address = listener.address().clone();
+            (server.listener, server.most_connections) = (Some(listener), 2);
+            env.spawn(async move {
+                while let Some(intake) = server.read().await.unwrap() {
+                    intake.receipt.unwrap().confirm();
+                }
+            });
+            let clients = pin!(async {
+                let connect = async || env.connect(&address).await.unwrap();
+                let (mut first, mut second) = (connect().await, connect().await);
+                assert_served(&mut first).await;
+                assert_served(&mut second).await;
+                assert_eq!(answer(&mut connect().await).await, "");
+                assert_served(&mut first).await;
+                assert_served(&mut second).await;
+                // One that leaves makes room.
+                second.shutdown();
+                assert_eq!(answer(&mut second).await, "");
+                assert_served(&mut connect().await).await;
+            });
+            let deadline = pin!(env.sleep(Duration::from_secs(60)));
+            assert!(
+                matches!(select(clients, deadline).await, Either::Left(_)),
+                "timed out"
+            );
+        };
+        real::run(test).unwrap();
+    }
 }

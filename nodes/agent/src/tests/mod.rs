@@ -9,6 +9,7 @@ mod damage;
 mod following;
 mod format;
 mod levels;
+mod unreadable;
 
 use std::{
     cell::{Cell, RefCell},
