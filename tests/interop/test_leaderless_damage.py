@@ -6,6 +6,8 @@ from leaderless import Nodes
 from support import wait_for
 
 KEYS = [f"key-{number}" for number in range(10)]
+SECTOR = 512
+WARNING = "acknowledged writes may be missing"
 
 
 def fill_and_stop(nodes):
@@ -27,6 +29,11 @@ def spoil(node, how, text=b"value of key-5"):
     offset = segment.read_bytes().index(text)
     if how == "flipped":
         flip(segment, offset)
+    elif how == "erased":
+        # The whole write, so that its parity cannot mend it.
+        content, start = bytearray(segment.read_bytes()), offset - offset % SECTOR
+        content[start : start + 2 * SECTOR] = bytes(2 * SECTOR)
+        segment.write_bytes(content)
     else:
         segment.write_bytes(segment.read_bytes()[:offset])
     return segment
@@ -80,6 +87,79 @@ def test_a_damaged_replica_keeps_its_files_until_it_has_refilled(tmp_path):
         nodes.start()
         wait_for(lambda: not any(damaged.data.glob("*.aside")), "the old files to go")
         assert [damaged.ask("get", key) for key in KEYS] == [f"value of {key}" for key in KEYS]
+        assert not any(WARNING in node.log.read_text() for node in nodes)
+
+
+@pytest.mark.parametrize("how", ["flipped", "erased"])
+def test_replicas_that_are_all_damaged_pool_what_is_legible_and_keep_their_files(tmp_path, how):
+    with Nodes(tmp_path, 3) as nodes:
+        fill_and_stop(nodes)
+        nodes.start()
+        assert nodes[0].ask("del", "key-0") == "1"
+        nodes.put("later", "in the second segment")
+        nodes.kill()
+        for node, key in zip(nodes, ["key-3", "key-5", "key-7"], strict=True):
+            spoil(node, how, f"value of {key}".encode())
+        before = [[it.read_bytes() for it in node.data.glob("*.segment")] for node in nodes]
+
+        for starts in (1, 2):
+            nodes.start()
+            for node, segments in zip(nodes, before, strict=True):
+                assert [node.ask("get", it) for it in KEYS[1:]] == [
+                    f"value of {it}" for it in KEYS[1:]
+                ]
+                assert node.ask("get", "key-0") == ""
+                assert node.ask("get", "later") == "in the second segment"
+                node.wait_for_info("writes_may_be_missing:1")
+                assert node.log.read_text().count(WARNING) >= starts
+                assert all(content in node.files().values() for content in segments)
+            nodes.put(f"start-{starts}", "written after the refill")
+            nodes.kill()
+
+        (nodes[0].data / "writes-may-be-missing").unlink()
+        nodes.start()
+        nodes[0].wait_for_info("writes_may_be_missing:0")
+        assert all(content in nodes[0].files().values() for content in before[0])
+
+
+def test_a_write_that_is_gone_from_both_its_replicas_is_not_missed_in_silence(tmp_path):
+    with Nodes(tmp_path, 3) as nodes:
+        fill_and_stop(nodes)
+        cut, wiped, absent = nodes
+        cut.start()
+        wiped.start()
+        cut.wait_until("OK", "set", "lost", "on two nodes")
+        nodes.kill()
+        spoil(cut, "cut", b"on two nodes")
+        wiped.replace_data()
+        nodes.start()
+        assert absent.ask("get", "lost") == ""
+        for node in (cut, wiped):
+            node.wait_for_log(WARNING)
+            node.wait_for_info("writes_may_be_missing:1")
+
+
+def test_later_damage_brings_no_deleted_value_back_from_files_that_were_kept(tmp_path):
+    with Nodes(tmp_path, 1, 'tombstone_grace = "1s"') as nodes:
+        fill_and_stop(nodes)
+        node = nodes[0]
+        spoil(node, "flipped")
+        (node.data / "accept-loss").touch()
+        nodes.start()
+        assert node.ask("del", "key-9") == "1"
+        node.wait_for_info("tombstones:0")
+        # Another delete causes a rewrite that leaves no record of the first.
+        segments = list(node.data.glob("*.segment"))
+        assert node.ask("del", "key-0") == "1"
+        wait_for(lambda: not any(it.exists() for it in segments), "a rewrite")
+        node.kill()
+        assert not any(b"key-9" in it.read_bytes() for it in node.data.glob("*.segment"))
+
+        spoil(node, "flipped")
+        (node.data / "accept-loss").touch()
+        nodes.start()
+        assert node.ask("get", "key-9") == ""
+        assert node.ask("get", "key-8") == "value of key-8"
 
 
 def test_a_deleted_value_leaves_the_disk_so_that_damage_cannot_bring_it_back(tmp_path):

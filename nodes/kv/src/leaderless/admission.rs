@@ -9,7 +9,7 @@ use super::{
     Config,
     driver::{REMINDER, UPKEEP, listen_for_clients},
     membership::Membership,
-    mesh::Mesh,
+    mesh::{Mesh, outdated_notice},
 };
 use crate::{Error, command::Command, front::Front, resp::Reply};
 
@@ -37,7 +37,7 @@ pub(super) async fn wait(
             }
             if next_reminder <= mesh.now {
                 next_reminder = mesh.now + REMINDER;
-                tracing::info!("{}", cause(membership));
+                tracing::info!("{}", cause(mesh));
                 if front.is_none() {
                     front = Some(listen_for_clients(env, config)?);
                     env.instruments().role(Role::CatchingUp, 0);
@@ -50,7 +50,7 @@ pub(super) async fn wait(
                     Command::Info => {
                         Reply::Value(Some("mode:leaderless\r\nrole:waiting\r\n".into()))
                     }
-                    _ => Reply::try_again(cause(membership)),
+                    _ => Reply::try_again(cause(mesh)),
                 };
                 front.reply(caller, reply);
             }
@@ -64,7 +64,8 @@ pub(super) async fn wait(
     .await
 }
 
-fn cause(membership: &Membership) -> String {
+fn cause(mesh: &Mesh) -> String {
+    let membership = &mesh.membership;
     let mut cause = format!(
         "this node waits for {} members that share its directory's cluster, and knows of {}, \
          itself included",
@@ -74,6 +75,9 @@ fn cause(membership: &Membership) -> String {
     let own = membership.own.mark.agreed();
     if let Some(other) = membership.identities().find(|&id| Some(id) != own) {
         cause += &format!(". A member belongs to another cluster, {other}");
+    }
+    if let Some(&peer) = mesh.outdated.first() {
+        cause += &format!("; {}", outdated_notice(peer));
     }
     cause
 }

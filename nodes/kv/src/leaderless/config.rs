@@ -199,7 +199,7 @@ impl Config {
         reachable.map(|(probe, _)| probe).collect()
     }
 
-    fn has_stand_ins(&self) -> bool {
+    pub(super) fn has_stand_ins(&self) -> bool {
         self.sloppy && self.members.len() > self.n
     }
 

@@ -6,6 +6,7 @@ use caplab_env::Env;
 use caplab_journal::{
     Journal, Options, Record, claim_directory,
     identity::{self, ClusterId},
+    salvage,
 };
 
 use super::{
@@ -23,6 +24,11 @@ const PROPOSAL: &str = "proposed-cluster-";
 const MEMBERS: &str = "members-";
 /// An operator creates this to start a node whose lost records no other node has.
 const ACCEPT_LOSS: &str = "accept-loss";
+/// Followed by the last segment that has been salvaged. None is salvaged twice, since the values
+/// in it may have been deleted since, and their tombstones forgotten.
+const SALVAGED: &str = "salvaged-";
+/// There from a refill that was not sure of every write, until an operator removes it.
+pub(super) const LOSS_NOTICE: &str = "writes-may-be-missing";
 
 fn failure(directory: &Path) -> impl Fn(io::Error) -> Error + '_ {
     move |cause| {
@@ -105,6 +111,7 @@ pub(super) struct Opened {
     pub(super) had_data: bool,
     /// The journal keeps what it could not read until it is told that the refill is over.
     pub(super) is_damaged: bool,
+    pub(super) has_loss_notice: bool,
 }
 
 pub(super) async fn open(env: &Env, config: &Config) -> Result<Opened, Error> {
@@ -120,28 +127,52 @@ pub(super) async fn open(env: &Env, config: &Config) -> Result<Opened, Error> {
     })
     .await?;
     replayed.map_err(|_| Error::Unreadable(directory.clone()))?;
+
+    let names = list(env, directory).await?;
+    let salvaged = numbers(&names, SALVAGED).into_iter().max().unwrap_or(0);
+    let mut segments = Vec::new();
+    if let Some(damage) = &recovery.damage {
+        let is_aside = |it: &u64| names.contains(&format!("{it:010}.segment.aside"));
+        segments.extend(salvage::segments(env, directory).await?);
+        segments.retain(|it| *it > salvaged || !is_aside(it));
+        // Damage that an earlier run found needs salvaging only if that run did not finish.
+        if damage.path == *directory && !segments.iter().any(is_aside) {
+            segments.clear();
+        }
+    } else if recovery.fresh {
+        set_number(env, directory, SALVAGED, None).await?;
+    }
+    if !segments.is_empty() {
+        table = read_legible(env, directory, &segments).await?;
+    }
     table.last_index = journal.last_index();
     claim_table(&mut table, config)?;
 
-    let accepts_loss = list(env, directory).await?.contains(&ACCEPT_LOSS.into());
+    let accepts_loss = names.contains(&ACCEPT_LOSS.into());
     let consent = directory.join(ACCEPT_LOSS);
     let has_other_owners = config.n > 1;
     if let Some(damage) = &recovery.damage {
         table.change(Change::Damage);
         if has_other_owners {
-            tracing::warn!("{damage}; refilling from the other nodes");
+            tracing::warn!("{damage}; keeping what is legible, and refilling from the other nodes");
         } else if accepts_loss {
-            tracing::warn!("{damage}; going on without them, since {ACCEPT_LOSS} says so");
-            save(&mut table, &mut journal);
-            journal.mark_unrepairable();
-            journal.flush().await?;
+            tracing::warn!("{damage}; going on with what is legible, since {ACCEPT_LOSS} says so");
         } else {
             return Err(Error::Config(format!(
                 "{damage}, and with n = 1 no other node has them. Restore {} from a backup. To \
-                 start with the records before the damage, create the empty file {}",
+                 start with the records that are legible, create the empty file {}",
                 directory.display(),
                 consent.display(),
             )));
+        }
+        if let Some(&last) = segments.last() {
+            start_over(&mut table, &mut journal, config).await?;
+            set_number(env, directory, SALVAGED, Some(last)).await?;
+        }
+        if !has_other_owners {
+            save(&mut table, &mut journal);
+            journal.mark_unrepairable();
+            journal.flush().await?;
         }
     }
     // It speaks for one start only, so that it cannot excuse later damage.
@@ -156,7 +187,41 @@ pub(super) async fn open(env: &Env, config: &Config) -> Result<Opened, Error> {
         table,
         had_data: !recovery.fresh,
         is_damaged: recovery.damage.is_some() && has_other_owners,
+        has_loss_notice: names.contains(&LOSS_NOTICE.into()),
     })
+}
+
+/// Replays every legible record of `segments`, also those behind damage. The order is the one in
+/// which they were written, so a delete still undoes the values before it.
+async fn read_legible(env: &Env, directory: &Path, segments: &[u64]) -> Result<Table, Error> {
+    let mut table = Table::new();
+    for &segment in segments {
+        for record in salvage::records(env, directory, segment).await? {
+            let replayed = table.replay(0, &record.body);
+            replayed.map_err(|_| Error::Unreadable(directory.to_owned()))?;
+        }
+    }
+    Ok(table)
+}
+
+/// Durably makes `table` all that a damaged journal holds. That sets its old segments aside.
+async fn start_over(
+    table: &mut Table,
+    journal: &mut Journal,
+    config: &Config,
+) -> Result<(), Error> {
+    journal.reset(journal.last_index());
+    table.force_rewrite();
+    loop {
+        let is_done = table
+            .continue_rewrite(config.segment_bytes as usize)
+            .is_some();
+        save(table, journal);
+        journal.flush().await?;
+        if is_done {
+            return Ok(());
+        }
+    }
 }
 
 /// Gives a new table its header, and refuses one that was written under other settings.

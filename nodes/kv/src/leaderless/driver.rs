@@ -9,15 +9,17 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use caplab_env::{Env, Instant, Role, Timer};
 use caplab_journal::{Journal, identity::ClusterId};
 
 use super::{
     Config, admission,
-    directory::{self, save},
+    directory::{self, LOSS_NOTICE, save},
     membership::{Mark, Membership},
     mesh::{Event, Mesh},
     node::Node,
+    table::Change,
 };
 use crate::{
     Error,
@@ -53,6 +55,11 @@ pub async fn run(env: Env, config: Config) -> Result<(), Error> {
         durable,
         mesh.incarnation,
     );
+    node.replica.may_lack_writes = opened.has_loss_notice;
+    // An identity with no journal beside it: the node was a member before, and has lost its data.
+    if mark.agreed().is_some() && !opened.had_data {
+        node.replica.table.change(Change::Damage);
+    }
     (mesh.now, mesh.is_refilling) = (now, !node.replica.is_whole());
     let own = &mut mesh.membership.own;
     (own.is_open, own.has_moved) = (true, false);
@@ -73,6 +80,7 @@ pub async fn run(env: Env, config: Config) -> Result<(), Error> {
         role: None,
         had_data: opened.had_data,
         is_damaged: opened.is_damaged,
+        has_reported_loss: false,
         journal: opened.journal,
         config,
         env,
@@ -104,6 +112,7 @@ struct Driver {
     role: Option<Role>,
     had_data: bool,
     is_damaged: bool,
+    has_reported_loss: bool,
 }
 
 impl Driver {
@@ -180,7 +189,12 @@ impl Driver {
             return Ok(false);
         };
         self.marking = None;
-        membership.set_mark(mark?);
+        let mark = mark?;
+        // Every member proposes an identity first, so one that had no part in that was wiped since.
+        if membership.own.mark == Mark::Blank && mark.agreed().is_some() {
+            self.node.replica.table.change(Change::Damage);
+        }
+        membership.set_mark(mark);
         if let Some(id) = membership.own.mark.agreed() {
             tracing::info!("this node belongs to cluster {id}");
             self.node.handle_agreement();
@@ -205,17 +219,38 @@ impl Driver {
                     Some(id) => self.mesh.send_answer(id, topic, answer),
                 }
             } else {
-                save(&mut node.replica.table, &mut self.journal);
-                self.mesh.is_refilling = !node.replica.is_whole();
-                // The journal waits with this until all that the refill brought is durable.
-                if !self.mesh.is_refilling && std::mem::take(&mut self.is_damaged) {
-                    self.journal.mark_repaired();
-                }
-                node.is_congested = self.journal.unwritten_bytes() > MAX_UNWRITTEN_BYTES;
+                self.save();
                 return has_sent;
             }
             has_sent = true;
         }
+    }
+
+    /// Hands the journal the node's new records, and the outcome of a refill.
+    fn save(&mut self) {
+        let replica = &mut self.node.replica;
+        // The notice is durable before the record that ends the refill.
+        if replica.may_lack_writes && !std::mem::replace(&mut self.has_reported_loss, true) {
+            let notice = self.config.directory.join(LOSS_NOTICE);
+            tracing::warn!(
+                "acknowledged writes may be missing: w = {} or more replicas of some keys lost \
+                 data, this node among them. It serves what is left, and keeps any damaged files \
+                 as *.aside. When you have checked the data, remove {} and restart this node",
+                self.config.w,
+                notice.display(),
+            );
+            self.journal.save(notice, Bytes::new());
+        }
+        save(&mut replica.table, &mut self.journal);
+        self.mesh.is_refilling = !replica.is_whole();
+        // The journal waits with this until all that the refill brought is durable.
+        if !self.mesh.is_refilling && std::mem::take(&mut self.is_damaged) {
+            match replica.may_lack_writes {
+                true => self.journal.mark_unrepairable(),
+                false => self.journal.mark_repaired(),
+            }
+        }
+        self.node.is_congested = self.journal.unwritten_bytes() > MAX_UNWRITTEN_BYTES;
     }
 
     /// One step for each write that completes, so that clients' writes are never far behind.

@@ -8,6 +8,11 @@
 //! acknowledged before (see [`Rounds::forget`](super::rounds::Rounds::forget)). Every write that
 //! did count it is complete by then, and the second pass finds it on another replica. One pass
 //! would miss a write that reached that replica just after the pull.
+//!
+//! That other replica may have lost the write too. So each peer says whether it is intact, and the
+//! refill is sure of its result only if fewer than `w` of any key's replicas were not.
+
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use caplab_env::Instruments;
@@ -17,7 +22,6 @@ use super::{
     peers::Peers,
     replica::Replica,
     ring::{Leaf, NodeId, PARTITIONS, Ring},
-    table::{Change, Header},
 };
 use crate::instruments::ANTI_ENTROPY;
 
@@ -30,6 +34,7 @@ struct Exchange {
     pass: u8,
     /// The leaves that differ, the one being fetched last.
     leaves: Vec<Leaf>,
+    is_peer_intact: bool,
 }
 
 pub(super) struct AntiEntropy {
@@ -43,6 +48,8 @@ pub(super) struct AntiEntropy {
     pass: u8,
     /// The peers that this pass of the refill has yet to pull from.
     unvisited: Vec<NodeId>,
+    /// The peers that were not intact at the last pull from each.
+    lossy: BTreeSet<NodeId>,
 }
 
 impl AntiEntropy {
@@ -60,6 +67,7 @@ impl AntiEntropy {
             turn: peers.me.into(),
             pass: 0,
             unvisited: Vec::new(),
+            lossy: BTreeSet::new(),
         };
         this.refill(replica, peers);
         this
@@ -88,9 +96,7 @@ impl AntiEntropy {
             };
             if self.pass == REFILL_PASSES {
                 if self.may_finish {
-                    let is_whole = true;
-                    let whole = Header { is_whole, ..header };
-                    replica.table.change(Change::Header(whole));
+                    replica.finish_refill(header, &self.lossy);
                 }
                 return;
             }
@@ -114,6 +120,7 @@ impl AntiEntropy {
         *exchange = Some(Exchange {
             pass: self.pass,
             leaves: Vec::new(),
+            is_peer_intact: false,
         });
     }
 
@@ -132,7 +139,12 @@ impl AntiEntropy {
             return;
         };
         let from = match answer {
-            Answer::Leaves { digests, floor } => {
+            Answer::Leaves {
+                digests,
+                floor,
+                is_intact,
+            } => {
+                exchange.is_peer_intact = is_intact;
                 replica.table.raise_floor(floor);
                 let own = &replica.table.leaf_digests;
                 let differs = |&(leaf, digest): &(Leaf, u64)| {
@@ -162,6 +174,10 @@ impl AntiEntropy {
             peers.ask(node, Topic::AntiEntropy, request);
             self.exchanges[usize::from(node)] = Some(exchange);
         } else {
+            match exchange.is_peer_intact {
+                true => self.lossy.remove(&node),
+                false => self.lossy.insert(node),
+            };
             if exchange.pass == self.pass {
                 self.unvisited.retain(|&it| it != node);
             }

@@ -12,14 +12,17 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, frame::FrameError};
+use caplab_env::{
+    ConnectionId, Connections, Env, Instant, NetworkEvent,
+    frame::{self, FrameError},
+};
 use caplab_journal::identity::ClusterId;
 use rustc_hash::FxHashMap;
 
 use super::{
     Config,
     membership::{Mark, Membership, Report, Standing},
-    message::{Answer, Frame, Hello, Request, Topic},
+    message::{Answer, Frame, Hello, PreviousHello, Request, Topic},
     replica::MAX_OBJECT_BYTES,
     ring::NodeId,
 };
@@ -30,6 +33,14 @@ const SILENCE: Duration = Duration::from_secs(3);
 const RECONNECT: Duration = Duration::from_millis(500);
 /// The most other clusters that are each warned of.
 const MAX_STRANGERS: usize = 64;
+
+pub(super) fn outdated_notice(peer: NodeId) -> String {
+    format!(
+        "node {} seems to run the previous release. All nodes must be upgraded together: stop \
+         them all, upgrade them, and start them",
+        peer + 1
+    )
+}
 
 /// What the node must know of. There are none until its directory is open.
 pub(super) enum Event {
@@ -73,6 +84,8 @@ pub(super) struct Mesh {
     frame_limit: usize,
     has_warned: bool,
     strangers: BTreeSet<Option<ClusterId>>,
+    /// The members that last greeted as the previous release does.
+    pub(super) outdated: BTreeSet<NodeId>,
 }
 
 impl Mesh {
@@ -97,6 +110,7 @@ impl Mesh {
             incarnations: vec![None; nodes],
             has_warned: false,
             strangers: BTreeSet::new(),
+            outdated: BTreeSet::new(),
         })
     }
 
@@ -244,7 +258,12 @@ impl Mesh {
                     }
                 }
                 NetworkEvent::Received(id) => {
-                    if let Err(error) = self.receive(id) {
+                    if let Some(peer) = self.outdated_caller(id) {
+                        if self.outdated.insert(peer) {
+                            tracing::warn!("{}", outdated_notice(peer));
+                        }
+                        self.close(id);
+                    } else if let Err(error) = self.receive(id) {
                         tracing::warn!("closing a connection on the peer port: {error}");
                         self.close(id);
                     }
@@ -253,6 +272,18 @@ impl Mesh {
                 _ => {}
             }
         }
+    }
+
+    /// The member that has opened this connection with the previous release's greeting, if any.
+    /// A [`Hello`] never passes for one: its `to` would be read as the number of members.
+    fn outdated_caller(&mut self, id: ConnectionId) -> Option<NodeId> {
+        let Purpose::Caller(_, None) = self.purposes.get(&id)? else {
+            return None;
+        };
+        let mut inbox = self.hub.inbox(id)?.clone();
+        let (from, _, layout, ..): PreviousHello =
+            frame::decode(&mut inbox, MAX_HELLO_BYTES).ok()??;
+        (layout == self.config.layout() && usize::from(from) < layout.nodes).then_some(from)
     }
 
     fn receive(&mut self, id: ConnectionId) -> Result<(), FrameError> {
@@ -295,6 +326,7 @@ impl Mesh {
     /// A greeting from a member's address.
     fn handle_report(&mut self, id: ConnectionId, peer: NodeId, hello: Hello) {
         self.membership.set_report(peer, Report::Heard(hello));
+        self.outdated.remove(&peer);
         self.warn_of(peer, &hello);
         self.announce();
         self.review(id);

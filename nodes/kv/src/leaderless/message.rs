@@ -50,6 +50,9 @@ pub(super) struct Hello {
     pub(super) standing: Standing,
 }
 
+/// How the previous release greets: sender, receiver, layout, incarnation and whether it refills.
+pub(super) type PreviousHello = (NodeId, NodeId, Layout, u64, bool);
+
 /// What a request is for. Its answer carries this back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Topic {
@@ -108,6 +111,8 @@ pub(super) enum Answer {
     Leaves {
         digests: Vec<(Leaf, u64)>,
         floor: u64,
+        /// The sender has every write that it ever acknowledged, or a newer one.
+        is_intact: bool,
     },
     Objects {
         objects: Vec<(Bytes, Object, Duration)>,

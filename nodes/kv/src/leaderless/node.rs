@@ -219,9 +219,10 @@ impl Node {
         };
         let text = format!(
             "mode:leaderless\r\nrole:{role}\r\nhealthy_peers:{}\r\nkeys:{}\r\n\
-             tombstones:{tombstones}\r\nhints:{hints}\r\n",
+             tombstones:{tombstones}\r\nhints:{hints}\r\nwrites_may_be_missing:{}\r\n",
             healthy.count(),
             keys - tombstones,
+            u8::from(self.replica.may_lack_writes),
         );
         Reply::Value(Some(text.into()))
     }

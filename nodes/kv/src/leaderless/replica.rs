@@ -1,6 +1,6 @@
 //! A node as its peers see it: it answers requests from its own copies.
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::{Instant, Instruments};
@@ -9,8 +9,8 @@ use super::{
     Config,
     message::{Answer, Request},
     object::Object,
-    ring::{LEAVES_PER_PARTITION, Leaf, NodeId},
-    table::{Change, Holding, Table},
+    ring::{LEAVES_PER_PARTITION, Leaf, NodeId, PARTITIONS},
+    table::{Change, Header, Holding, Table},
 };
 use crate::{
     MAX_VALUE_BYTES,
@@ -23,6 +23,8 @@ const MAX_SIBLINGS: usize = 1000;
 
 pub(super) struct Replica {
     pub(super) table: Table,
+    /// A refill ended without enough intact peers to be sure of every acknowledged write.
+    pub(super) may_lack_writes: bool,
     config: Rc<Config>,
     instruments: Instruments,
     last_actor: u64,
@@ -38,6 +40,7 @@ impl Replica {
     ) -> Self {
         Self {
             table,
+            may_lack_writes: false,
             config,
             instruments,
             last_actor: random,
@@ -47,6 +50,22 @@ impl Replica {
 
     pub(super) fn is_whole(&self) -> bool {
         self.table.header.is_some_and(|header| header.is_whole)
+    }
+
+    /// Ends a refill. `lossy` are the peers that had lost writes too, when it pulled from them.
+    pub(super) fn finish_refill(&mut self, header: Header, lossy: &BTreeSet<NodeId>) {
+        self.may_lack_writes |= self.table.has_lost && self.could_all_be_holders(lossy);
+        let is_whole = true;
+        self.table
+            .change(Change::Header(Header { is_whole, ..header }));
+    }
+
+    /// Whether a write can have been acknowledged by nobody but this node and some of `others`.
+    fn could_all_be_holders(&self, others: &BTreeSet<NodeId>) -> bool {
+        let (config, ring) = (&self.config, self.config.ring());
+        let may_hold = |node, partition| config.has_stand_ins() || ring.owns(node, partition);
+        let mut own = (0..PARTITIONS).filter(|&it| may_hold(config.me(), it));
+        own.any(|it| 1 + others.iter().filter(|&&node| may_hold(node, it)).count() >= config.w)
     }
 
     /// Overlapping quorums promise that a read meets the latest write. A replica that lost its
@@ -92,8 +111,12 @@ impl Replica {
                 self.object(&key)
             }
             Request::Compare(digests) => {
-                let (digests, floor) = (self.differing_leaves(digests), self.table.floor());
-                (Answer::Leaves { digests, floor }, 0)
+                let leaves = Answer::Leaves {
+                    digests: self.differing_leaves(digests),
+                    floor: self.table.floor(),
+                    is_intact: !self.table.has_lost && !self.may_lack_writes,
+                };
+                (leaves, 0)
             }
             Request::Fetch { leaf, from, known } => {
                 (self.fetch(leaf, from, &known), self.table.last_index)

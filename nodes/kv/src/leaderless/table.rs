@@ -85,6 +85,8 @@ pub(super) enum Change {
 
 pub(super) struct Table {
     pub(super) header: Option<Header>,
+    /// It was damaged or wiped, and has yet to refill. A new cluster's tables have lost nothing.
+    pub(super) has_lost: bool,
     /// The records that the driver has yet to append. The last has the index `last_index`.
     pub(super) unsaved: Vec<Bytes>,
     pub(super) last_index: u64,
@@ -113,6 +115,7 @@ impl Table {
     pub(super) fn new() -> Self {
         Self {
             header: None,
+            has_lost: false,
             unsaved: Vec::new(),
             last_index: 0,
             partition_digests: [0; PARTITIONS],
@@ -159,7 +162,10 @@ impl Table {
 
     fn apply(&mut self, change: Change) {
         match change {
-            Change::Header(header) => self.header = Some(header),
+            Change::Header(header) => {
+                self.header = Some(header);
+                self.has_lost &= !header.is_whole;
+            }
             Change::Put(key, copy) => {
                 let deleted_at = copy.object.is_tombstone().then_some(0);
                 self.replace(key, Some(copy), deleted_at);
@@ -178,6 +184,7 @@ impl Table {
                 self.floor = self.floor.max(floor);
             }
             Change::Damage => {
+                self.has_lost = true;
                 self.header.iter_mut().for_each(|it| it.is_whole = false);
                 self.entries
                     .values_mut()
@@ -297,10 +304,15 @@ impl Table {
             && (self.unerased_since).is_some_and(|it| self.since(it) > grace / 2);
         let begins = self.rewrite.is_none() && (self.logged_bytes > allowed || must_erase);
         if begins {
-            self.rewrite = Some((self.last_index + 1, Place::default()));
-            (self.last_rewrite, self.unerased_since) = (self.uptime, None);
+            self.force_rewrite();
         }
         begins
+    }
+
+    /// Begins a rewrite with the next record, due or not.
+    pub(super) fn force_rewrite(&mut self) {
+        self.rewrite = Some((self.last_index + 1, Place::default()));
+        (self.last_rewrite, self.unerased_since) = (self.uptime, None);
     }
 
     /// Takes one step of a rewrite, if there is one. After the last step it gives the index before
@@ -327,6 +339,9 @@ impl Table {
         }
         if let Some(header) = self.header {
             self.change(Change::Header(header));
+        }
+        if self.has_lost {
+            self.change(Change::Damage);
         }
         self.save_progress();
         self.logged_bytes = self.live_bytes;

@@ -249,6 +249,34 @@ fn a_refill_finds_a_write_that_completed_after_its_first_pull() {
 }
 
 #[test]
+fn a_refill_is_unsure_only_if_a_write_quorum_of_some_key_lost_data() {
+    for (size, w, wiped, is_unsure) in [
+        (3, 2, &[0][..], false),
+        (3, 2, &[0, 1], true),
+        (3, 3, &[0, 1], false),
+        (3, 1, &[0], true),
+        (8, 2, &[0, 4], false),
+    ] {
+        let mut cluster = Cluster::new(size, |it| it.w = w);
+        for &node in wiped {
+            *cluster.node(node) = cluster.empty_node(node);
+            cluster.node(node).replica.table.change(Change::Damage);
+        }
+        // One finishes before the next has pulled from it.
+        for &node in wiped {
+            (0..size).for_each(|peer| cluster.connect(node, peer));
+            cluster.settle();
+        }
+        for node in 0..size {
+            let replica = &cluster.node(node).replica;
+            assert!(replica.is_whole());
+            let expected = is_unsure && wiped.contains(&node);
+            assert_eq!(replica.may_lack_writes, expected, "{size} {w} {wiped:?}");
+        }
+    }
+}
+
+#[test]
 fn a_stand_in_takes_a_write_hands_it_over_and_drops_it() {
     let mut cluster = Cluster::new(4, |config| {
         (config.sloppy, config.w) = (true, 3);
