@@ -97,10 +97,11 @@ class Stream:
 
 
 @contextmanager
-def running(directory, count, settings="", fixture=None):
+def running(directory, count, settings="", fixture=None, prepare=None):
     """A `Stream` and its brokers by id, on one coordinator that allows short sessions.
 
-    They start from copies of the data directories in `fixture`, if there is one.
+    They start from copies of the data directories in `fixture`, if there is one. `prepare` is
+    given the brokers before they start.
     """
     with ExitStack() as stack:
         ticks = "tickTime=100\nmaxSessionTimeout=60000\n"
@@ -110,6 +111,8 @@ def running(directory, count, settings="", fixture=None):
             shutil.copytree(fixture / "coordinator", ensemble[0].data, dirs_exist_ok=True)
             for n, broker in brokers.items():
                 shutil.copytree(fixture / f"broker-{n}", broker.data)
+        if prepare:
+            prepare(brokers)
         stack.enter_context(ensemble)
         for broker in brokers.values():
             stack.callback(broker.kill)

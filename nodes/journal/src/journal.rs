@@ -54,6 +54,7 @@ enum Change {
     Barrier(Ticket),
     /// Damage is no longer reported. With whether what was set aside stays for good.
     Settled(bool),
+    Spare,
 }
 
 enum Work {
@@ -266,6 +267,12 @@ impl Journal {
         self.queue(Change::Settled(true));
     }
 
+    /// Call it before a cut or a reset that may take the only copy of some records. The segments
+    /// that are there by then are set aside for good when the journal lets go of them.
+    pub fn spare_segments(&mut self) {
+        self.queue(Change::Spare);
+    }
+
     /// The record at `index`, if it is in memory. Those after it then are too.
     #[inline]
     pub fn get(&self, index: u64) -> Option<&Record> {
@@ -420,6 +427,7 @@ impl Journal {
             }
             Change::Barrier(ticket) => Work::Barrier(writer.sync(), ticket),
             Change::Settled(keep) => Work::Sync(writer.settle_damage(keep), None),
+            Change::Spare => Work::Sync(writer.spare_for_good(), None),
         };
         Some((work, through))
     }

@@ -112,7 +112,7 @@ pub(crate) struct Writer {
     pub(crate) last_number: u64,
     pub(crate) damaged: bool,
     pub(crate) spared: Spared,
-    /// Whether the stored manifest is still the one under which damage was found.
+    /// Whether the stored manifest is still the one under which files were spared.
     has_old_manifest: bool,
     /// Whether the journal was lazy when it began the last segment.
     began_lazy: bool,
@@ -273,7 +273,19 @@ impl Writer {
 
     /// Spares every file that is there, since any may hold records that are out of reach.
     pub(crate) fn note_damage(&mut self) {
-        (self.damaged, self.has_old_manifest) = (true, true);
+        self.damaged = true;
+        self.spare();
+    }
+
+    /// Spares every file that is there, from the next manifest on, whatever is repaired later.
+    pub(crate) fn spare_for_good(&mut self) -> Io<()> {
+        self.spare();
+        self.spared.for_good = self.spared.through;
+        self.sync()
+    }
+
+    fn spare(&mut self) {
+        self.has_old_manifest = true;
         // The old manifest is set aside under a number of its own.
         self.last_number += 1;
         self.spared.through = self.last_number;

@@ -59,8 +59,8 @@ pub static BUGS: &[&Bug] = &[
     &REJOIN_AT_STALE_WATERMARK,
 ];
 
-/// Whether followers depose a leader that lacks committed records. Kafka's do not, and a planted
-/// bug would hide behind it.
+/// Whether leaders note their watermarks, and followers depose a leader that lacks committed
+/// records. Kafka's do neither, and a planted bug would hide behind them.
 pub(crate) fn guards_committed(instruments: &Instruments) -> bool {
     let mut bugs = BUGS.iter().chain(caplab_journal::BUGS);
     !bugs.any(|it| instruments.planted(it))

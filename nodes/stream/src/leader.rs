@@ -34,6 +34,8 @@ pub(crate) struct Leader {
     /// When it was elected, or last heard from any follower.
     heard_at: Instant,
     pub(crate) proposal: Option<Proposal>,
+    /// The watermark that it wants the cluster's state to show.
+    pub(crate) noted: u64,
 }
 
 /// What a follower whose log ends at `end` must do before it can be sent batches, if anything.
@@ -76,6 +78,7 @@ impl Leader {
             followers: BTreeMap::new(),
             heard_at: now,
             proposal: None,
+            noted: 0,
         }
     }
 

@@ -10,7 +10,7 @@ use caplab_journal::identity::{self, ClusterId};
 use crate::{
     Config, Error, Flush, Listener,
     broker::{Broker, Enrolment},
-    cluster::{Cluster, Epoch, Key, Member, session_name},
+    cluster::{BrokerId, Cluster, Epoch, Key, Member, Partition, session_name},
     instruments::DATA_LOST,
     log::{Log, Sizing},
     registry::Registry,
@@ -19,6 +19,9 @@ use crate::{
 
 /// For how many session timeouts another directory's claim to the id may be a dead process's.
 const PATIENCE: u32 = 5;
+
+/// How many topics a warning names.
+const NAMED_TOPICS: usize = 20;
 
 /// The logs in a directory.
 #[derive(Default)]
@@ -29,6 +32,8 @@ struct Found {
     missing: BTreeMap<Key, String>,
     /// Those whose damage may be no more than the loss of what was never synced.
     torn: BTreeSet<Key>,
+    /// Whether batches that were never synced may be gone from any of them.
+    lost_unsynced: bool,
 }
 
 pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error> {
@@ -79,11 +84,14 @@ pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error>
         live: true,
         capacity: config.capacity(&env).1,
     };
-    let lost = |key| {
-        let is_damaged = (found.logs.get(&key)).is_some_and(|it| it.1.damage().is_some());
-        contents.lost_unsynced || is_damaged || found.missing.contains_key(&key)
-    };
-    let epoch = enrol(&env, &config, &mut registry, &member, lost).await?;
+    let epoch = enrol(&env, &config, &mut registry, &member, &found).await?;
+    advise(&config, &registry.view.cluster);
+    // A log's own record of the watermark lacks its last batches.
+    for (_, key, state) in registry.view.cluster.partitions() {
+        if let Some((_, log)) = found.logs.get_mut(&key).filter(|_| state.trusts(config.id)) {
+            log.commit(state.committed);
+        }
+    }
 
     // The next start would take this for damage that nothing explains.
     for key in &found.torn {
@@ -120,6 +128,29 @@ pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error>
         enrolment,
         found.logs,
     ))
+}
+
+/// Tells the operator what an upgrade waits for, and what it cannot do.
+fn advise(config: &Config, cluster: &Cluster) {
+    let mut awaited = cluster.not_upgraded();
+    let mut shared = Vec::from_iter(cluster.partitions().map(|it| it.2));
+    shared.retain(|it| it.leader.is_none() && it.replicas.len() > 1);
+    awaited.retain(|id| shared.iter().any(|it| it.replicas.contains(id)));
+    if !awaited.is_empty() {
+        tracing::warn!(
+            "partitions wait for the brokers {awaited:?} to start with this release, so that the \
+             longest log can lead: if one is gone for good, start it with an empty directory"
+        );
+    }
+    let thin = cluster.thin_topics(config);
+    if !thin.is_empty() {
+        tracing::warn!(
+            "topics with fewer replicas than a new one gets ({} in all): {}. To give one more \
+             replicas, copy its records into a new topic",
+            thin.len(),
+            thin[..thin.len().min(NAMED_TOPICS)].join(", ")
+        );
+    }
 }
 
 fn advertised(listener: &Listener) -> Address {
@@ -173,7 +204,10 @@ async fn open_logs(
     contents: &Contents,
     cluster: &Cluster,
 ) -> Result<Found, Error> {
-    let mut found = Found::default();
+    let mut found = Found {
+        lost_unsynced: contents.lost_unsynced,
+        ..Found::default()
+    };
     let sizing = Sizing::new(config, contents.replicas.len());
     for (&key, (folder, marked)) in &contents.replicas {
         let path = storage.path(folder);
@@ -204,6 +238,31 @@ async fn open_logs(
 }
 
 impl Found {
+    fn end(&self, key: Key) -> u64 {
+        (self.logs.get(&key)).map_or(0, |it| it.1.ledger().end().index)
+    }
+
+    /// Whether the replica of `broker` may lack batches that it once acknowledged.
+    fn has_lost(&self, broker: BrokerId, key: Key, state: &Partition) -> bool {
+        let is_damaged = (self.logs.get(&key)).is_some_and(|it| it.1.damage().is_some());
+        let is_short = state.trusts(broker) && self.end(key) < state.committed;
+        self.lost_unsynced || is_damaged || is_short || self.missing.contains_key(&key)
+    }
+
+    /// Lowers the noted watermarks where the operator has accepted a loss: by running without
+    /// syncs, or by removing a partition's only replica.
+    fn excuse(&self, cluster: &mut Cluster) {
+        for topic in cluster.topics.values_mut() {
+            for number in 0..topic.partitions.len() {
+                let (key, state) = (topic.key(number as i32), &mut topic.partitions[number]);
+                let is_removed = state.replicas.len() == 1 && self.missing.contains_key(&key);
+                if is_removed || (self.lost_unsynced && self.logs.contains_key(&key)) {
+                    state.committed = state.committed.min(self.end(key));
+                }
+            }
+        }
+    }
+
     /// The index in each log that no power loss can take it below.
     fn synced(&self, cluster: &Cluster) -> BTreeMap<Key, u64> {
         let logs = (cluster.partitions())
@@ -224,9 +283,9 @@ async fn enrol(
     config: &Config,
     registry: &mut Registry,
     member: &Member,
-    lost: impl Fn(Key) -> bool,
+    found: &Found,
 ) -> Result<Epoch, Error> {
-    let give_up_at = env.now() + config.session_timeout * PATIENCE;
+    let (id, give_up_at) = (config.id, env.now() + config.session_timeout * PATIENCE);
     loop {
         let view = &registry.view;
         let earlier = view.cluster.brokers.get(&config.id);
@@ -244,15 +303,22 @@ async fn enrol(
             continue;
         }
         if registry.can_write() {
-            let lost = |key| other.is_some() || lost(key);
-            let mut held = view.cluster.partitions();
-            if held.any(|(_, key, it)| it.replicas.contains(&config.id) && lost(key)) {
+            let held = || (view.cluster.partitions()).filter(|it| it.2.replicas.contains(&id));
+            let mut lost: BTreeSet<_> = held()
+                .filter(|(_, key, state)| other.is_some() || found.has_lost(id, *key, state))
+                .map(|it| it.1)
+                .collect();
+            if !lost.is_empty() {
                 tracing::warn!("this broker may have lost data, and is not in sync");
                 env.instruments().probe(&DATA_LOST);
             }
-            drop(held);
+            // Only the other replicas can show whether such a log was cut.
+            if view.cluster.not_upgraded().contains(&id) {
+                lost.extend(held().filter(|it| it.2.replicas.len() > 1).map(|it| it.1));
+            }
             let mut cluster = (*view.cluster).clone();
-            let epoch = cluster.enrol(config, member.clone(), lost);
+            found.excuse(&mut cluster);
+            let epoch = cluster.enrol(config, member.clone(), |key| lost.contains(&key));
             registry.write(Some(&cluster), Some(&session_name(config.id, epoch)));
         }
         registry.next_view().await?;

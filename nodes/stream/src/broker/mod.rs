@@ -10,6 +10,7 @@ mod leading;
 mod orders;
 mod placement;
 mod replication;
+mod watermarks;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -46,6 +47,8 @@ use crate::{
 /// How many events of the network are taken before the logs get a turn.
 const NETWORK_TURN: usize = 32;
 const LONGEST_TICK: Duration = Duration::from_millis(500);
+/// How long a stopping broker waits for the coordinator to take its watermarks.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
 // The sources on the ready list. Logs come after these.
 const REGISTRY: u64 = 0;
 const CHORES: u64 = 1;
@@ -95,6 +98,7 @@ pub(crate) struct Broker {
     chores: FuturesUnordered<Chore>,
     creating: BTreeSet<Key>,
     tick_at: Instant,
+    note_at: Instant,
     retention_at: Instant,
     rebalance_at: Instant,
     role: (Role, Epoch),
@@ -135,6 +139,7 @@ impl Broker {
             chores: FuturesUnordered::new(),
             creating: BTreeSet::new(),
             tick_at: now,
+            note_at: now,
             retention_at: now + config.retention_check,
             rebalance_at: now + config.leader_rebalance.unwrap_or(Duration::MAX),
             role: (Role::Electing, 0),
@@ -299,6 +304,7 @@ impl Broker {
         if now >= self.tick_at {
             self.tick_at = now + LONGEST_TICK.min(self.config.replica_lag / 4);
             self.review_replicas();
+            self.review_watermarks();
             self.close_idle();
             self.end_trials();
             self.refusals.expire(now);
@@ -313,7 +319,11 @@ impl Broker {
     }
 
     async fn shut_down(mut self) -> Result<(), Error> {
-        drop(self.hub);
+        let env = self.env.clone();
+        // Closes the ports and every connection.
+        self.hub = Connections::new(&env);
+        // Failing that, the earlier notes stand.
+        let _ = (env.timeout(STOP_PATIENCE, self.note_last_watermarks())).await;
         self.registry.close().await;
         for replica in self.replicas.values_mut() {
             replica.log.flush().await?;

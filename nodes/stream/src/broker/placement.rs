@@ -120,7 +120,10 @@ impl Broker {
                     if before.eligible.contains(&id) {
                         instruments.probe(&ELIGIBLE_LEADER);
                     }
-                    if state.unclean_epoch == state.epoch {
+                    // Every upgrade elects the longest log, which is no cause for alarm.
+                    let is_upgrade =
+                        before.epoch < self.cluster.checked_from() && !before.offers.is_empty();
+                    if state.unclean_epoch == state.epoch && !is_upgrade {
                         let directory = replica.log.directory();
                         tracing::warn!("{directory} leads, and may lack committed records");
                     }
@@ -141,14 +144,12 @@ impl Broker {
         if state.leader.is_some() && state.in_sync.contains(&id) {
             replica.log.end_damage(state.unclean_epoch);
         }
-        if let Some(file) = replica.log.damage()
-            && state.offers.len() == state.replicas.len()
-            && before.offers != state.offers
-        {
+        if state.needs_operator() && before.offers != state.offers {
             tracing::warn!(
-                "no replica is known to have what {} lost, so the partition has no leader: restore \
-                 it from a backup, or accept the loss with unclean.leader.election.enable=true",
-                file.display()
+                "{} has no leader, since all its replicas have lost records: give the brokers \
+                 their directories back (check log.dirs), or accept the loss with \
+                 unclean.leader.election.enable=true, or delete the topic",
+                replica.log.directory()
             );
         }
         if let Duty::Lead(leader) = &mut replica.duty {
@@ -170,6 +171,7 @@ impl Broker {
             return self.registry_waker.wake_by_ref();
         }
         let mut next = (*self.cluster).clone();
+        self.note_watermarks(&mut next);
         for (&key, replica) in &self.replicas {
             let topic = &replica.topic;
             match &replica.duty {
@@ -184,7 +186,9 @@ impl Broker {
                 Duty::Idle if replica.state.needs_offers() => {
                     if let Some(partition) = next.partition_mut(topic, key) {
                         let end = replica.log.ledger().end().position();
-                        let is_intact = replica.log.damage().is_none();
+                        let is_intact = replica.log.damage().is_none()
+                            && !(end.index == 0
+                                && self.cluster.predates(partition, self.identity.directory));
                         partition.offers.insert(config.id, Offer { end, is_intact });
                     }
                 }

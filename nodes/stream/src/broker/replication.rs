@@ -378,10 +378,17 @@ impl Broker {
                     instruments.probe(&DEPOSED);
                     (follower.has_more, self.has_wishes) = (true, true);
                 } else {
+                    log.spare_after(shared, state.unclean_epoch);
                     log.cut_after(shared);
                 }
             }
-            Verdict::StartOver(start) => log.start_over(start),
+            Verdict::StartOver(start) => {
+                // Otherwise the leader had these records, and retention has dropped them.
+                if log.ledger().end().epoch < state.unclean_epoch {
+                    log.spare_after(0, state.unclean_epoch);
+                }
+                log.start_over(start);
+            }
             Verdict::Refused => return follower.back_off(self.now),
         }
         follower.backoff = FIRST_BACKOFF;

@@ -51,6 +51,9 @@ pub(crate) struct Cluster {
     /// See [`Cluster::checked_from`].
     #[serde(default)]
     checked_from: Epoch,
+    /// The brokers' directories when the state left format 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inherited: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +139,18 @@ impl Cluster {
         }
     }
 
+    /// The brokers whose latest run was in format 1, whose logs cannot show that they were cut.
+    pub(crate) fn not_upgraded(&self) -> Vec<BrokerId> {
+        let old = (self.brokers.iter()).filter(|it| it.1.epoch < self.checked_from());
+        old.map(|it| *it.0).collect()
+    }
+
+    /// Whether an empty log in `directory` says nothing of what `partition` has held. Format 1
+    /// noted no watermarks, so only the directories of that time can tell.
+    pub(crate) fn predates(&self, partition: &Partition, directory: u64) -> bool {
+        partition.epoch < self.checked_from() && !self.inherited.contains(&directory)
+    }
+
     pub(crate) fn is_live(&self, broker: BrokerId) -> bool {
         self.brokers.get(&broker).is_some_and(|it| it.live)
     }
@@ -167,6 +182,9 @@ impl Cluster {
         mut member: Member,
         lost: impl Fn(Key) -> bool,
     ) -> Epoch {
+        if self.format < FORMAT {
+            self.inherited = self.brokers.values().map(|it| it.directory).collect();
+        }
         (self.checked_from, self.format) = (self.checked_from(), FORMAT);
         let epoch = issue(&mut self.epoch);
         member.epoch = epoch;
@@ -186,6 +204,14 @@ impl Cluster {
             }
         }
         epoch
+    }
+
+    /// Notes that the watermark has reached `index`, if the leadership of `epoch` still stands.
+    pub(crate) fn note_committed(&mut self, topic: &str, key: Key, epoch: Epoch, index: u64) {
+        let partition = self.partition_mut(topic, key);
+        if let Some(partition) = partition.filter(|it| it.epoch == epoch && it.leader.is_some()) {
+            partition.committed = partition.committed.max(index);
+        }
     }
 
     /// Ends the leadership of `epoch`, whose log a follower has found to lack committed records.

@@ -30,13 +30,17 @@ pub(crate) struct Partition {
     /// committed before it may be missing from the log.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) unclean_epoch: Epoch,
+    /// An index that the high watermark has reached. Leaders note it from time to time, so that a
+    /// log that has gone back, as from a backup, is known to be short.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) committed: u64,
     /// Where the replicas' logs end, gathered when none of them is trusted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) offers: BTreeMap<BrokerId, Offer>,
 }
 
-fn is_zero(epoch: &Epoch) -> bool {
-    *epoch == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 /// What a replica has. The greatest is the best to go on from.
@@ -44,7 +48,7 @@ fn is_zero(epoch: &Epoch) -> bool {
 pub(crate) struct Offer {
     #[serde(flatten)]
     pub(crate) end: Position,
-    /// If not, the log went on beyond damage.
+    /// If not, the log went on beyond damage, or may have in a directory that is gone.
     #[serde(default)]
     pub(crate) is_intact: bool,
 }
@@ -80,6 +84,24 @@ impl Partition {
     /// Whether no replica is known to hold every committed record.
     pub(crate) fn needs_offers(&self) -> bool {
         self.in_sync.is_empty() && self.eligible.is_empty()
+    }
+
+    /// Whether `broker` is counted on to hold every committed record.
+    pub(crate) fn trusts(&self, broker: BrokerId) -> bool {
+        self.in_sync.contains(&broker) || self.eligible.contains(&broker)
+    }
+
+    /// The longest log, once every replica has shown its own. Even one that fell out of sync long
+    /// ago may have more than the others have kept.
+    fn longest(&self) -> Option<(&BrokerId, &Offer)> {
+        let all_in = self.replicas.iter().all(|it| self.offers.contains_key(it));
+        let longest = self.offers.iter().max_by_key(|(_, offer)| **offer);
+        longest.filter(|_| all_in)
+    }
+
+    /// Whether every replica has shown that it lacks committed records, or may.
+    pub(crate) fn needs_operator(&self) -> bool {
+        (self.longest()).is_some_and(|(_, it)| !it.is_intact || it.end.index < self.committed)
     }
 
     pub(super) fn amend(&mut self, amendment: &Amendment, remember: bool) {
@@ -128,7 +150,7 @@ impl Partition {
     pub(super) fn distrust(&mut self, broker: BrokerId, remember: bool, epoch: Epoch) {
         let mut trusted = self.in_sync.iter().chain(&self.eligible);
         if !remember && trusted.next() == Some(&broker) && trusted.next().is_none() {
-            self.unclean_epoch = epoch;
+            (self.unclean_epoch, self.committed) = (epoch, 0);
         } else if take(&mut self.in_sync, broker) || take(&mut self.eligible, broker) {
             self.changed();
         }
@@ -151,15 +173,12 @@ impl Partition {
             return self.appoint(broker, epochs);
         }
         let mut running = self.replicas.iter().filter(|it| live.contains(it));
-        // Even a replica that fell out of sync long ago may have more than the others have kept.
-        let all_in = self.replicas.iter().all(|it| self.offers.contains_key(it));
-        let longest = self.offers.iter().max_by_key(|(_, offer)| **offer);
-        // If the longest is damaged, no replica can replace what it lost. That is for an operator.
-        let choice = longest
-            .filter(|(id, offer)| all_in && live.contains(id) && (offer.is_intact || unclean))
-            .map(|it| it.0);
+        let longest = self.longest().map(|it| it.0);
+        let choice = longest.filter(|it| live.contains(it) && (unclean || !self.needs_operator()));
         if let Some(&broker) = choice.or(running.next().filter(|_| unclean)) {
             // From here on, what this replica holds is what was committed.
+            let held = self.offers.get(&broker).map_or(0, |it| it.end.index);
+            self.committed = self.committed.min(held);
             self.in_sync.clear();
             self.eligible.clear();
             self.appoint(broker, epochs);

@@ -148,6 +148,16 @@ impl Order {
 }
 
 impl Cluster {
+    /// The topics that stay at fewer replicas than a new one would get.
+    pub(crate) fn thin_topics(&self, config: &Config) -> Vec<&str> {
+        let usual = (config.replicas.unwrap_or(USUAL_REPLICAS)).min(self.brokers.len());
+        let is_thin = |it: &Topic| it.partitions.iter().any(|it| it.replicas.len() < usual);
+        (self.topics.iter())
+            .filter(|(name, topic)| *name != OFFSETS_TOPIC && !topic.grows && is_thin(topic))
+            .map(|it| it.0.as_str())
+            .collect()
+    }
+
     /// Stores `topic` under `name`, with more partitions.
     fn extend(
         &mut self,

@@ -238,6 +238,18 @@ impl Log {
         self.ledger.commit(index);
     }
 
+    /// Call it before the batches after `index` are given up. Their files are kept aside if they
+    /// may be the only copy of committed records, as when the election of `unclean_epoch` lost them.
+    pub(crate) fn spare_after(&mut self, index: u64, unclean_epoch: Epoch) {
+        let earlier = self.ledger.end_of(unclean_epoch - 1);
+        let last = (self.ledger.committed().index).max(earlier.map_or(0, |it| it.index));
+        if last > index.max(self.ledger.start().index) {
+            let directory = self.directory();
+            tracing::warn!("{directory}: keeping aside records that the leader lacks");
+            self.journal.spare_segments();
+        }
+    }
+
     /// Cuts the batches after `index`, and perhaps more if some of them are committed.
     pub(crate) fn cut_after(&mut self, index: u64) {
         if index >= self.ledger.end().index {
