@@ -1,13 +1,14 @@
 """Brokers whose files a test changes, and what to ask of them."""
 
 import os
+import re
 import socket
 import sys
 from pathlib import Path
 
 from brokers import Broker, listens
 from stomp_client import Client
-from support import PATIENCE, wait_for
+from support import LOOPBACK, PATIENCE, wait_for
 
 ORDERS = [f"order {number}" for number in range(10)]
 
@@ -41,6 +42,14 @@ class Replica(Broker):
     def has_joined(self):
         roles = self.log.read_text().rpartition("role: now ")[2]
         return roles.startswith(("follower", "leader"))
+
+
+def standalone(home):
+    """A broker with no coordinator."""
+    broker = Replica(home, f"{LOOPBACK}:1")
+    adapter = re.search("<replicatedLevelDB.*/>", broker.config.read_text())[0]
+    broker.edit(adapter, f'<kahaDB directory="{broker.data}"/>')
+    return broker
 
 
 def contents(directory):

@@ -10,7 +10,7 @@ import pytest
 
 from brokers import Cluster
 from ensemble import Ensemble, connected
-from replicas import ORDERS, Replica, contents, interfaces, master, refusal, waiting
+from replicas import ORDERS, Replica, contents, interfaces, master, refusal, standalone, waiting
 from stomp_client import Client
 from support import CAPLABD, HERE, LOOPBACK, PATIENCE, Process, free_ports, wait_for
 from up import Up
@@ -131,17 +131,14 @@ def test_a_new_machine_takes_the_place_and_the_vote_of_an_absent_one(
     leader.stop()
     successor.stop()
     # These two lack the last order, and would be a quorum if both still had a vote.
-    for broker in (gone, other):
-        broker.start()
-    wait_for(lambda: "has this one's place" in gone.log.read_text(), "the old broker to give way")
+    other.start()
+    assert "its replica was replaced" in refusal(gone, gone.data)
     successor.start()
     assert waiting(master([*brokers, successor]).stomp) == [*ORDERS, "order late"]
 
 
 def test_copies_of_a_single_broker_s_directory_make_a_cluster(coordinator, tmp_path, stack):
-    single = Replica(tmp_path / "single", coordinator)
-    adapter = re.search("<replicatedLevelDB.*/>", single.config.read_text())[0]
-    single.edit(adapter, f'<kahaDB directory="{single.data}"/>')
+    single = standalone(tmp_path / "single")
     with single, Client(master([single]).stomp) as client:
         client.send("/queue/orders", *ORDERS)
     brokers = [Replica(tmp_path / name, coordinator) for name in "abc"]
@@ -150,6 +147,71 @@ def test_copies_of_a_single_broker_s_directory_make_a_cluster(coordinator, tmp_p
         stack.enter_context(broker)
     wait_for(lambda: all(it.has_joined() for it in brokers), "every broker to join")
     master(brokers).stop()
+    assert waiting(master(brokers).stomp) == ORDERS
+
+
+def test_a_member_of_a_cluster_that_was_built_from_a_copy_is_refused(
+    brokers, coordinator, tmp_path, stack
+):
+    brokers[0].stop()
+    path = f"/staging-{tmp_path.name}"
+    copies = [Replica(tmp_path / name, coordinator, path) for name in "xy"]
+    for copy in copies:
+        shutil.copytree(brokers[0].data, copy.data)
+        stack.enter_context(copy)
+    assert waiting(master(copies).stomp) == ORDERS
+    for copy in copies:
+        copy.stop()
+    copies[0].edit(path, f"/{tmp_path.name}")
+    assert "a backup or a copy" in refusal(copies[0], copies[0].data)
+    brokers[0].start()
+    wait_for(brokers[0].has_joined, "the original to join")
+
+
+def test_a_directory_that_ran_standalone_cannot_go_back(brokers, tmp_path):
+    broker, single = brokers[0], standalone(tmp_path / "single")
+    broker.stop()
+    mark = broker.data / f"cluster-{broker.cluster()}"
+    mark.unlink()
+    broker.data.rename(single.data)
+    with single:
+        master([single])
+    single.data.rename(broker.data)
+    assert mark.name not in refusal(broker, broker.data)
+    mark.touch()
+    assert "not the latest directory" in refusal(broker, broker.data)
+
+
+def test_a_backup_does_not_vote_unless_all_start_on_a_new_path(brokers, tmp_path):
+    def restore(broker):
+        shutil.rmtree(broker.data)
+        shutil.copytree(broker.data.with_name("backup"), broker.data)
+
+    restored, intact, lagging = brokers
+    for broker in brokers:
+        broker.stop()
+        shutil.copytree(broker.data, broker.data.with_name("backup"))
+    restored.start()
+    intact.start()
+    with Client(master(brokers).stomp) as client:
+        client.send("/queue/orders", "order late")
+    restored.stop()
+    intact.stop()
+    restore(restored)
+    lagging.start()
+    assert "a backup or a copy" in refusal(restored, restored.data)
+    shutil.rmtree(restored.data)
+    restored.start()
+    intact.start()
+    assert waiting(master(brokers).stomp) == [*ORDERS, "order late"]
+
+    for broker in brokers:
+        broker.stop()
+        restore(broker)
+        broker.edit(f'zkPath="/{tmp_path.name}"', f'zkPath="/restored-{tmp_path.name}"')
+    for broker in brokers:
+        broker.start()
+    wait_for(lambda: all(it.has_joined() for it in brokers), "every broker to join")
     assert waiting(master(brokers).stomp) == ORDERS
 
 
@@ -166,7 +228,10 @@ def test_brokers_of_the_last_release_open_whole_and_refuse_its_strangers(tmp_pat
         data = tmp_path / slave.name / "data"
         shutil.rmtree(data)
         shutil.copytree(FIXTURES / "broker" / "stranger", data)
-        assert marks[0] in refusal(slave, data)
+        assert marks[0].replace("-", " ") in refusal(slave, data)
+        shutil.rmtree(data)
+        shutil.copytree(FIXTURES / "broker" / "cluster" / slave.name / "data", data)
+        assert "names no cluster" in refusal(slave, data)
         assert waiting(cluster.master().listen["stomp"]) == ORDERS
 
 

@@ -67,6 +67,21 @@ def test_a_directory_that_activemq_wrote_is_refused_untouched(tmp_path):
         ours.kill()
 
 
+def test_a_key_value_server_refuses_a_broker_s_directory_untouched(tmp_path):
+    broker = Stock(tmp_path)
+    broker.fill()
+    (listen,) = free_ports(1)
+    (tmp_path / "kv.toml").write_text(
+        f'directory = "data/kahadb"\nlisten = "{LOOPBACK}:{listen}"\n'
+        "[store]\ncoordinators = []\nreplicas = 1\n"
+    )
+    kv = Process([CAPLABD, "kv", "--config", tmp_path / "kv.toml"], tmp_path / "kv.log")
+    try:
+        assert "the data of a broker server" in refusal(kv, broker.data)
+    finally:
+        kv.kill()
+
+
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_a_single_broker_names_a_segment_that_was_cut(tmp_path, share):
     broker = Stock(tmp_path)

@@ -10,6 +10,7 @@
 
 mod refusal;
 mod rules;
+mod start;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +20,10 @@ use caplab_env::{Env, frame::Framed};
 use caplab_journal::identity::ClusterId;
 
 use self::refusal::{Cause, Refusal};
-pub(crate) use self::rules::{Applicant, Origin, Step, Unmarked};
+pub(crate) use self::{
+    rules::{Applicant, Origin, Step, Unmarked},
+    start::Start,
+};
 use crate::{
     Config, Error,
     instruments::TURNED_AWAY,
@@ -34,6 +38,7 @@ pub(crate) async fn admit(
     config: &Config,
     card: &Card,
     own: &Applicant,
+    start: Start,
     session: &mut Session,
 ) -> Result<ClusterId, Error> {
     let timeout = config.session_timeout;
@@ -46,7 +51,7 @@ pub(crate) async fn admit(
             let claim = view.claim.as_ref();
             let is_doubled = own.origin == Origin::Empty
                 && claim.is_some_and(|it| it.card.identity == card.identity);
-            match view.registry.judge(own) {
+            match view.registry.judge_start(own, start) {
                 Step::Refuse(refusal) => {
                     if let Some(claim) = claim {
                         // Only so that the master can warn of it. The token is not a stranger's to see.

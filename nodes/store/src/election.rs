@@ -34,8 +34,6 @@ pub(crate) struct Election {
     /// How this replica presents itself at the registry.
     own: Applicant,
     timeout: Duration,
-    /// Whether the registry has listed it in this run.
-    was_member: bool,
     pub(crate) succession: Option<Succession>,
     /// The token of the claim that this replica has asked for, and still wants.
     attempt: Option<u64>,
@@ -67,7 +65,6 @@ impl Election {
             card,
             own,
             timeout: config.session_timeout,
-            was_member: false,
             succession: None,
             attempt: None,
             mandate: None,
@@ -102,18 +99,18 @@ impl Election {
         (Some(cluster.id) == self.cluster_id()).then_some(cluster)
     }
 
-    /// Another member's claim.
+    /// Another member's claim. There is none to follow until the registry has this start's token
+    /// alone, since a backup from before it would pass for the directory that voted.
     pub(crate) fn rival(&self) -> Option<&Claim> {
         let claim = self.view()?.claim.as_ref()?;
         let is_of_this_cluster = claim.cluster == Some(self.cluster()?.id);
-        (is_of_this_cluster && claim.card.identity != self.card.identity).then_some(claim)
+        let is_rival = is_of_this_cluster && claim.card.identity != self.card.identity;
+        (is_rival && self.enrolling().is_none()).then_some(claim)
     }
 
     /// The cluster with this replica's entries brought up to date, if that is a change.
     fn enrolling(&self) -> Option<Cluster> {
-        // Two copies of one directory would otherwise take the place from each other for ever.
-        let may_move = !self.was_member;
-        self.cluster()?.enrolling(&self.own.member, may_move)
+        self.cluster()?.enrolling(&self.own.member)
     }
 
     /// What a new directory turns out to be, once that is known.
@@ -209,7 +206,6 @@ impl Election {
             Some(claim) if is_member => self.mandate = Some(claim),
             _ => self.lose_claim(),
         }
-        self.was_member |= is_member;
         self.vacant_since = match is_vacant {
             true => self.vacant_since.min(self.env.now()),
             false => Instant::NEVER,

@@ -29,6 +29,7 @@ mod gate;
 mod instruments;
 mod lineage;
 mod log;
+mod marks;
 mod master;
 mod message;
 mod registry;

@@ -49,6 +49,9 @@ pub(crate) struct Cluster {
     pub(crate) began_empty: bool,
     /// The first directories to join, one for each replica at most.
     pub(crate) founders: Vec<Founder>,
+    /// The latest epoch that the path had issued before. No unmarked directory of its has a later.
+    #[serde(default)]
+    pub(crate) old_epoch: u64,
     /// The claims that its directories had last promised, when they had no mark yet.
     pub(crate) old_claims: Vec<u64>,
     /// Whether it took the path with unmarked directories, and no founder was there to judge them.
@@ -61,6 +64,10 @@ pub(crate) struct Member {
     pub(crate) identity: u64,
     /// Its directory's, once that is marked and open.
     pub(crate) incarnation: Option<u64>,
+    /// The token of its latest [start](crate::admission::Start).
+    pub(crate) start: Option<u64>,
+    /// That of a start which is under way, and which its directory may have already.
+    pub(crate) next_start: Option<u64>,
     pub(crate) weight: u32,
     pub(crate) replicas: usize,
     pub(crate) group: Option<String>,
@@ -79,16 +86,12 @@ impl Cluster {
     }
 
     /// The cluster with `own` added or brought up to date, if there is room and that is a change.
-    /// If it `may_move`, a directory keeps its place under a new hostname or port.
-    pub(crate) fn enrolling(&self, own: &Member, may_move: bool) -> Option<Self> {
+    pub(crate) fn enrolling(&self, own: &Member) -> Option<Self> {
         let Member {
             identity, weight, ..
         } = *own;
-        let members = || self.members.iter();
-        let here = members().position(|it| it.identity == identity);
-        let moved = members().position(|it| may_move && it.incarnation == own.incarnation);
         let mut changed = self.clone();
-        match here.or(moved) {
+        match self.members.iter().position(|it| it.identity == identity) {
             Some(place) => changed.members[place] = own.clone(),
             None if self.members.len() < own.replicas => changed.members.push(own.clone()),
             None => return None,
@@ -153,6 +156,8 @@ mod tests {
         Member {
             identity,
             incarnation: Some(incarnation),
+            start: None,
+            next_start: None,
             weight: 1,
             replicas,
             group: None,
@@ -167,13 +172,14 @@ mod tests {
             members: Vec::new(),
             began_empty: true,
             founders: Vec::new(),
+            old_epoch: 0,
             old_claims: Vec::new(),
             trusts_unmarked: false,
         }
     }
 
     fn join(cluster: &mut Cluster, own: Member) -> Standing {
-        if let Some(changed) = cluster.enrolling(&own, true) {
+        if let Some(changed) = cluster.enrolling(&own) {
             *cluster = changed;
         }
         cluster.standing(&own)
@@ -196,15 +202,6 @@ mod tests {
         assert_eq!(join(cluster, member(1, 10, 1)), Standing::Voter);
         assert_eq!(join(cluster, member(2, 20, 3)), Standing::Wiped);
         assert!(cluster.has(2));
-    }
-
-    #[test]
-    fn a_directory_keeps_its_place_at_a_new_address() {
-        let cluster = &mut cluster(1);
-        join(cluster, member(1, 10, 1));
-        assert_eq!(cluster.enrolling(&member(2, 10, 1), false), None);
-        join(cluster, member(2, 10, 1));
-        assert!(cluster.has(2) && !cluster.has(1));
     }
 
     #[test]

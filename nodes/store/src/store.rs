@@ -9,13 +9,17 @@ use std::{
 
 use bytes::Bytes;
 use caplab_env::{Address, Connections, Env, Instant, NetworkEvent, Role, Timer};
-use caplab_journal::{self as journal, identity::ClusterId};
+use caplab_journal::{
+    self as journal,
+    identity::{self, ClusterId},
+};
 
 use crate::{
     Application, Config, Error, Event, ReplicaStatus, Status,
-    admission::{self, Applicant, Origin},
+    admission::{self, Applicant, Origin, Start},
     election::{Election, Succession},
     instruments::{DEPOSED, TRUST_ANY_CLUSTER, WIPED},
+    marks::Marks,
     master::{Master, Warned},
     message::Card,
     replica::Replica,
@@ -67,6 +71,7 @@ pub struct Store {
     part: Part,
     timer: Timer,
     reported: (Role, u64),
+    kind: &'static str,
 }
 
 impl Store {
@@ -93,8 +98,11 @@ impl Store {
             address,
             weight: config.weight,
         };
-        let origin = stored::origin(env, &config.directory).await?;
-        let mut own = Applicant::new(&config, application.kind(), origin);
+        let (directory, kind) = (&config.directory, application.kind());
+        let marks = Marks::read(env, directory).await?;
+        let origin = stored::origin(env, directory, &marks).await?;
+        marks.check_kind(kind)?;
+        let mut own = Applicant::new(&config, kind, origin);
         let mut session = (!config.is_standalone()).then(|| Session::new(env, &config));
         let mut mark = None;
         match (&mut session, origin) {
@@ -104,12 +112,23 @@ impl Store {
                 if env.instruments().planted(&TRUST_ANY_CLUSTER) {
                     own.origin = Origin::Empty;
                 }
-                let cluster = admission::admit(env, &config, &card, &own, session).await?;
-                own.origin = Origin::Marked(cluster);
+                let (last, fresh) = (marks.start(), env.random());
+                let start = Start { last, fresh };
+                let cluster = admission::admit(env, &config, &card, &own, start, session).await?;
+                (own.origin, own.member.start) = (Origin::Marked(cluster), Some(fresh));
                 mark = (!matches!(origin, Origin::Marked(_))).then_some(cluster);
             }
         }
-        stored::claim(env, &config.directory, mark).await?;
+        stored::claim(env, directory).await?;
+        if origin == Origin::Empty {
+            marks.set_kind(kind).await?;
+        }
+        // Before the cluster's mark, with which a new directory that had no token would be refused.
+        // A standalone store takes the token away, so that its epochs never reach a cluster.
+        marks.set_start(own.member.start).await?;
+        if let Some(cluster) = mark {
+            identity::write(env, directory, cluster).await?;
+        }
         let replica = Replica::open(env, &config, application).await?;
         own.member.incarnation = Some(replica.vote.incarnation);
         let reported = (Role::Electing, replica.vote.epoch);
@@ -130,6 +149,7 @@ impl Store {
             part: Part::Idle,
             timer: env.timer(),
             reported,
+            kind,
         })
     }
 
@@ -138,7 +158,14 @@ impl Store {
     pub async fn close(mut self) -> Result<(), Error> {
         self.take_part(Part::Idle);
         self.node.election.close().await;
-        Ok(self.node.replica.log.journal.flush().await?)
+        let node = &mut self.node;
+        node.replica.log.journal.flush().await?;
+        // A directory that does not name its kind has shown it, once all of it was applied.
+        if node.replica.applied == node.replica.log.last() {
+            let marks = Marks::read(&node.env, &node.config.directory).await?;
+            marks.set_kind(self.kind).await?;
+        }
+        Ok(())
     }
 
     /// Where other replicas reach this one.

@@ -3,17 +3,14 @@
 //! The structures here are stored in postcard, so no field or variant can be added or moved
 //! within a format version.
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use caplab_env::Env;
 use caplab_journal::{
     Journal, Options, Record, claim_directory,
     files::{self, Stored},
-    identity::{self, ClusterId},
+    identity,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -22,6 +19,7 @@ use crate::{
     admission::{Origin, Unmarked},
     lineage::Lineage,
     log::{Log, Outline},
+    marks::Marks,
 };
 
 const ROLE: &str = "store";
@@ -100,16 +98,16 @@ pub(crate) struct Contents {
     pub(crate) damage: Option<PathBuf>,
 }
 
-/// What `directory` says of its cluster. It changes nothing.
-pub(crate) async fn origin(env: &Env, directory: &Path) -> Result<Origin, Error> {
-    let names = match env.disk().list(directory).await {
-        Ok(names) => names,
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Origin::Empty),
-        Err(cause) => {
-            let path = directory.to_owned();
-            return Err(caplab_journal::Error::Io { path, cause }.into());
-        }
-    };
+/// What `directory`, which has these `marks`, says of its cluster. It changes nothing.
+pub(crate) async fn origin(
+    env: &Env,
+    directory: &Path,
+    marks: &Marks<'_>,
+) -> Result<Origin, Error> {
+    let names = &marks.names;
+    if names.is_empty() {
+        return Ok(Origin::Empty);
+    }
     // Where there is a format mark this only checks it, and another role's is no stranger's.
     if names.iter().any(|name| name.contains(".format-")) {
         claim_directory(env, directory, ROLE, FORMAT).await?;
@@ -133,17 +131,9 @@ pub(crate) async fn origin(env: &Env, directory: &Path) -> Result<Origin, Error>
     )
 }
 
-/// Creates `directory` if need be, and marks it as a store's, and as the `cluster`'s if one is given.
-pub(crate) async fn claim(
-    env: &Env,
-    directory: &Path,
-    cluster: Option<ClusterId>,
-) -> Result<(), Error> {
-    claim_directory(env, directory, ROLE, FORMAT).await?;
-    if let Some(cluster) = cluster {
-        identity::write(env, directory, cluster).await?;
-    }
-    Ok(())
+/// Creates `directory` if need be, and marks it as a store's.
+pub(crate) async fn claim(env: &Env, directory: &Path) -> Result<(), Error> {
+    Ok(claim_directory(env, directory, ROLE, FORMAT).await?)
 }
 
 /// Opens the [claimed](claim) `directory`, and restores `application` from its checkpoint.

@@ -73,7 +73,7 @@ pub(crate) struct Told {
     pub(crate) stale_reads: u32,
     pub(crate) bodies_read: u32,
     pub(crate) idle: bool,
-    /// A store that starts only takes the cluster's mark out of its directory.
+    /// A store that starts only takes the marks of its cluster and its start out of its directory.
     pub(crate) unmarking: bool,
 }
 
@@ -86,8 +86,10 @@ async fn serve(
     if told.borrow().unmarking {
         let (disk, directory) = (env.disk(), &config.directory);
         let names = disk.list(directory).await.unwrap();
-        let mark = names.iter().find(|it| it.starts_with("cluster-")).unwrap();
-        disk.remove(directory.join(mark)).await.unwrap();
+        let is_mark = |it: &&String| it.starts_with("cluster-") || it.starts_with("store.start-");
+        for mark in names.iter().filter(is_mark) {
+            disk.remove(directory.join(mark)).await.unwrap();
+        }
         disk.sync_directory(directory).await.unwrap();
         return std::future::pending().await;
     }

@@ -87,6 +87,25 @@ fn a_new_cluster_forms_without_the_host_that_has_a_foreign_disk() {
 }
 
 #[test]
+fn a_restart_is_trusted_whenever_the_power_fails() {
+    fail_at_every_moment(async |cluster| {
+        cluster.wait(5).await;
+        (coordinators_first(cluster).await)();
+    });
+}
+
+#[test]
+fn an_emptied_replica_joins_whenever_the_power_fails() {
+    fail_at_every_moment(async |cluster| {
+        cluster.wait(5).await;
+        let start = coordinators_first(cluster).await;
+        cluster.strike(Kind::DiskWipe, &["host-1"], &[])();
+        cluster.wait(10).await;
+        start();
+    });
+}
+
+#[test]
 fn an_old_cluster_gains_its_identity_whenever_the_power_fails() {
     fail_at_every_moment(forget_the_identity);
 }

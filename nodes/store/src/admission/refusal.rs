@@ -18,6 +18,8 @@ pub(super) enum Cause {
     OtherCluster(ClusterId),
     /// It has no mark, and nothing else ties it to the cluster.
     Unproven,
+    /// It is the cluster's, but not as any member last left it.
+    NotLatest,
     /// The cluster's application is of this kind.
     OtherKind(String),
     /// The cluster has this many replicas.
@@ -56,8 +58,18 @@ impl Refusal {
                     "{} holds data but names no cluster, and nothing shows that it belongs to \
                      cluster {met}, which has the coordinator's path {path}. Nothing was changed. \
                      Give this server its own directory back, or correct {SETTINGS}; to join \
-                     cluster {met}, start it with an empty directory. If you are sure that the \
-                     directory is that cluster's, create the empty file cluster-{met} in it",
+                     cluster {met}, move this directory away and start with an empty one",
+                    directory.display()
+                ));
+            }
+            Cause::NotLatest => {
+                return Error::Unwelcome(format!(
+                    "{} is not the latest directory of any member of cluster {met}, which has the \
+                     coordinator's path {path}: it is a backup or a copy, or its replica was \
+                     replaced. Nothing was changed. Give this server its own directory back, or \
+                     correct {SETTINGS}; to join cluster {met}, move this directory away and start \
+                     with an empty one. Only if the coordinator or every replica was restored from \
+                     a backup, stop all replicas and start them on a new zkPath",
                     directory.display()
                 ));
             }

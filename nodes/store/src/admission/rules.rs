@@ -51,6 +51,8 @@ impl Applicant {
         let member = Member {
             identity: config.identity(),
             incarnation: None,
+            start: None,
+            next_start: None,
             weight: config.weight,
             replicas: config.replicas,
             group: config.group.clone(),
@@ -95,9 +97,7 @@ impl Registry {
         let outcome = match (own.origin, &self.cluster) {
             (Origin::Marked(other), _) if other != id => Err(Cause::OtherCluster(other)),
             // This registry never issued that epoch.
-            (Origin::Unmarked(vote), None) if vote.epoch > self.epoch && !self.recognises(own) => {
-                Err(Cause::Unproven)
-            }
+            (Origin::Unmarked(vote), None) if vote.epoch > self.epoch => Err(Cause::Unproven),
             (_, None) => Ok(Step::Apply),
             (_, Some(cluster)) if cluster.kind != own.kind => {
                 Err(Cause::OtherKind(cluster.kind.clone()))
@@ -124,8 +124,14 @@ impl Registry {
         let held_by = place.map(|it| it.incarnation);
         let is_founder = (cluster.founders.iter()).any(|it| it.incarnation == vote.incarnation);
         let is_witnessed = cluster.old_claims.contains(&vote.claim);
+        let is_copy = (cluster.members.iter()).any(|it| it.incarnation == Some(vote.incarnation))
+            && (cluster.founders.iter()).all(|it| it.identity != own.identity);
         let mut changed = cluster.clone();
         match held_by {
+            // It has run elsewhere, or its original is here.
+            _ if !cluster.trusts_unmarked && (vote.epoch > cluster.old_epoch || is_copy) => {
+                return Err(Cause::Unproven);
+            }
             // It had the mark, and may have been used on its own since that was taken away.
             Some(Some(it)) if it == vote.incarnation => return Err(Cause::Unproven),
             _ if is_founder || is_witnessed => {}
@@ -175,7 +181,7 @@ impl Registry {
         }
     }
 
-    fn entering(&self, changed: Cluster) -> Step {
+    pub(super) fn entering(&self, changed: Cluster) -> Step {
         match self.cluster.as_ref() == Some(&changed) {
             true => Step::Enter(changed.id),
             false => Step::Write(Self {
@@ -242,6 +248,7 @@ impl Registry {
             members: members.iter().map(|it| it.member.clone()).collect(),
             began_empty: party == Origin::Empty && implied.is_none(),
             founders: self.founders.clone(),
+            old_epoch: self.epoch,
             old_claims: members.iter().filter_map(promised).collect(),
             trusts_unmarked: matches!(party, Origin::Unmarked(_)),
         })

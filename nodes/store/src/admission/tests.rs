@@ -26,8 +26,13 @@ fn unmarked(incarnation: u64, epoch: u64, claim: u64) -> Origin {
 }
 
 fn present(registry: &mut Registry, own: &Applicant) -> Outcome {
+    let (last, fresh) = (None, 0);
+    present_at(registry, own, Start { last, fresh })
+}
+
+fn present_at(registry: &mut Registry, own: &Applicant, start: Start) -> Outcome {
     loop {
-        let changed = match registry.judge(own) {
+        let changed = match registry.judge_start(own, start) {
             Step::Enter(cluster) => return Some(Ok(cluster)),
             Step::Refuse(refusal) => return Some(Err(refusal.cause)),
             Step::AskMaster(_) => return None,
@@ -148,4 +153,65 @@ fn an_old_registry_with_no_founder_left_waits_for_everyone() {
             Some(Err(Cause::Unproven))
         ]
     );
+}
+
+/// Whether a directory with the token `last` is admitted at `place`. It gets no further.
+fn begin(registry: &mut Registry, place: u64, last: Option<u64>, fresh: u64) -> bool {
+    let outcome = present_at(registry, &applicant(place, OURS), Start { last, fresh });
+    outcome.unwrap().is_ok()
+}
+
+fn enrol(registry: &mut Registry, place: u64, incarnation: u64, token: u64) {
+    let mut own = applicant(place, OURS).member;
+    (own.incarnation, own.start) = (Some(incarnation), Some(token));
+    registry.cluster = registry.cluster.as_ref().unwrap().enrolling(&own);
+}
+
+/// Three members, whose tokens are 10, 20 and 30.
+fn running() -> Registry {
+    let mut registry = Registry::default();
+    for place in 1..=3 {
+        arrive(&mut registry, place, OURS);
+    }
+    for place in 1..=3 {
+        enrol(&mut registry, place, place, place * 10);
+    }
+    registry
+}
+
+#[test]
+fn a_start_may_end_at_any_step_and_a_whole_one_outdates_every_copy() {
+    let registry = &mut running();
+    assert!(begin(registry, 1, Some(10), 11));
+    assert!(begin(registry, 1, Some(10), 12));
+    assert!(begin(registry, 1, Some(12), 13));
+    assert!(begin(registry, 1, Some(12), 14));
+    enrol(registry, 1, 1, 14);
+    for last in [None, Some(10), Some(12), Some(99)] {
+        assert!(!begin(registry, 1, last, 15) && !begin(registry, 9, last, 15));
+    }
+    assert!(begin(registry, 1, Some(14), 15));
+}
+
+#[test]
+fn a_directory_keeps_its_place_at_a_new_address_or_at_another_member_s() {
+    let registry = &mut running();
+    for (place, last) in [(2, 10), (1, 20), (9, 30)] {
+        assert!(begin(registry, place, Some(last), last + 1));
+        enrol(registry, place, last / 10, last + 1);
+    }
+    assert!(!begin(registry, 3, Some(30), 32));
+}
+
+#[test]
+fn an_old_copy_of_a_founder_is_refused_by_its_epoch_or_by_its_original() {
+    let registry = &mut old_registry();
+    let (unproven, ours) = (Some(Err(Cause::Unproven)), Some(Ok(ClusterId(10))));
+    assert_eq!(arrive(registry, 9, unmarked(10, 6, 66)), unproven);
+    assert_eq!(arrive(registry, 2, unmarked(20, 5, 500)), ours);
+    enrol(registry, 2, 20, 1);
+    registry.epoch = 9;
+    assert_eq!(arrive(registry, 1, unmarked(10, 6, 66)), unproven);
+    assert_eq!(arrive(registry, 9, unmarked(20, 4, 44)), unproven);
+    assert_eq!(arrive(registry, 1, unmarked(10, 5, 500)), ours);
 }

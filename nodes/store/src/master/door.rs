@@ -89,6 +89,8 @@ impl Door {
             let newcomer = Member {
                 identity,
                 incarnation: None,
+                start: None,
+                next_start: None,
                 weight: hello.card.weight,
                 replicas,
                 group: None,
