@@ -168,6 +168,23 @@ def test_a_member_of_a_cluster_that_was_built_from_a_copy_is_refused(
     wait_for(brokers[0].has_joined, "the original to join")
 
 
+def test_a_directory_moves_to_a_new_address_but_a_snapshot_does_not(
+    brokers, coordinator, tmp_path, stack
+):
+    leader = master(brokers)
+    original = next(it for it in brokers if it is not leader)
+    moved = Replica(tmp_path / "d", coordinator)
+    stack.callback(moved.kill)
+    shutil.copytree(original.data, moved.data)
+    assert "all 3 replicas are there" in refusal(moved, moved.data)
+    original.stop()
+    shutil.rmtree(moved.data)
+    shutil.copytree(original.data, moved.data)
+    moved.start()
+    wait_for(moved.has_joined, "the moved broker to join")
+    assert "not the latest directory" in refusal(original, original.data)
+
+
 def test_a_directory_that_ran_standalone_cannot_go_back(brokers, tmp_path):
     broker, single = brokers[0], standalone(tmp_path / "single")
     broker.stop()

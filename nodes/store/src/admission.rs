@@ -63,7 +63,20 @@ pub(crate) async fn admit(
                 // The claim ends with its session, unless another live server has this address.
                 _ if is_doubled => awaited = "the server that holds the claim under this address",
                 Step::Enter(cluster) => return Ok(cluster),
-                Step::Write(changed) => session.write(Write::Registry(changed)),
+                Step::Write(changed) => {
+                    // A snapshot has the token of its original, which the master may still see.
+                    if let (Origin::Marked(cluster), Some(claim)) = (own.origin, claim)
+                        && (view.registry.cluster.as_ref()).is_some_and(|it| !it.has(card.identity))
+                    {
+                        let mut hello = Hello::new(config, card, Some(cluster), claim);
+                        hello.has_vote = true;
+                        if let Some(cause) = knock(env, claim, hello, timeout / 4).await {
+                            let cause = Cause::Master(cause);
+                            break Refusal { cluster, cause };
+                        }
+                    }
+                    session.write(Write::Registry(changed));
+                }
                 Step::Apply => match view.registry.applying(own, Some(ClusterId::random(env))) {
                     Some(changed) => session.write(Write::Registry(changed)),
                     None => awaited = view.registry.awaited(),
