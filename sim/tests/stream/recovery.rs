@@ -194,6 +194,24 @@ fn without_syncs_a_crashed_replica_may_lead_and_one_that_lost_power_may_not() {
 }
 
 #[test]
+fn a_follower_catches_up_after_a_power_loss_that_took_all_that_retention_had_kept() {
+    run(lazy, async |cluster| {
+        let topic = create(TOPIC, (1, 3), &[("retention.bytes", "200")]);
+        cluster.client(1).await.create(&topic).await.unwrap();
+        let mut leader = cluster.leader(1).await;
+        for _ in 0..5 {
+            for _ in 0..20 {
+                leader.produce(batch(0, "", None)).await.unwrap();
+            }
+            cluster.wait(2).await;
+            cluster.strike(Kind::PowerLoss, &[3])();
+            cluster.wait(6).await;
+            assert_eq!(cluster.partition(1).await.isr_nodes.len(), 3);
+        }
+    });
+}
+
+#[test]
 fn after_a_power_loss_everywhere_the_partition_waits_for_all_who_were_in_sync() {
     run(lazy, async |cluster| {
         cluster.partition(1).await;

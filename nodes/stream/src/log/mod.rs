@@ -193,7 +193,10 @@ impl Log {
     }
 
     pub(crate) async fn flush(&mut self) -> Result<(), Error> {
-        self.journal.flush().await
+        self.journal.flush().await?;
+        // A flush takes the event that would have told of this.
+        self.emptying = None;
+        Ok(())
     }
 
     pub(crate) fn set_waker(&mut self, waker: Waker) {
