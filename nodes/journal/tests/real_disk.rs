@@ -1,6 +1,7 @@
 //! The journal on real files. Power loss is tested on the simulated disk, in the `sim` crate.
 #![expect(
     clippy::disallowed_methods,
+    clippy::disallowed_types,
     reason = "these tests damage files behind the journal's back"
 )]
 

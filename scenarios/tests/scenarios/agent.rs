@@ -87,7 +87,7 @@ fn a_collector_that_is_stopped_writes_what_it_holds() {
         });
         let scenario = Scenario::named("flume-collector-crash")
             .and_then(|it| it.set("agent.reliability", "store-on-failure"))
-            .and_then(|it| it.set("fault", &format!("[{}]", faults.join(", "))));
+            .and_then(|it| it.set("fault", format!("[{}]", faults.join(", "))));
         losses(&scenario.unwrap().run(1)).len()
     };
     assert_eq!(lost("stop"), 0);
