@@ -94,7 +94,7 @@ def test_a_client_that_closes_while_it_is_not_read_loses_nothing_and_takes_nothi
         with socket.create_connection(split(ports["stomp"]), PATIENCE) as link:
             # The broker's heart-beats tell it that the client has gone.
             link.sendall(b"CONNECT\naccept-version:1.2\nheart-beat:0,100\n\n\0")
-            link.sendall(send("/queue/paused", body, headers="") * count)
+            link.sendall(send("/queue/paused", body, headers="persistent:false\n") * count)
             link.sendall(b"SUBSCRIBE\nid:0\ndestination:/queue/paused\n\n\0")
             wait_for(lambda: summary(ports, "/queue/paused")["pending"] > 100, "the first sends")
             # The client's own kernel would discard what it still held at the reset.
