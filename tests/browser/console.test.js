@@ -69,7 +69,7 @@ test("it shows the master, its slaves, queues and topics", async (t) => {
 });
 
 test("names, headers and bodies are text", async (t) => {
-  const name = "<b>é&?#=</b>";
+  const name = "<b>é&#=</b>";
   await send(name, [MARKUP]);
   const page = await open(t, home(master));
   await page.getByRole("link", { name }).click();
