@@ -134,7 +134,8 @@ pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error>
 fn advise(config: &Config, cluster: &Cluster) {
     let mut awaited = cluster.not_upgraded();
     let mut shared = Vec::from_iter(cluster.partitions().map(|it| it.2));
-    shared.retain(|it| it.leader.is_none() && it.replicas.len() > 1);
+    // A leader of the last release has stopped, though the state may still name it.
+    shared.retain(|it| it.replicas.len() > 1 && it.leader.is_none_or(|id| awaited.contains(&id)));
     awaited.retain(|id| shared.iter().any(|it| it.replicas.contains(id)));
     if !awaited.is_empty() {
         tracing::warn!(
