@@ -5,21 +5,20 @@ use caplab::{Catalog, Scenario, Sweep};
 /// Where to start looking for the bugs that few seeds show. A seed here only saves time: if it no
 /// longer fails, the search goes on from it.
 const HEAD_STARTS: &[(&str, u64)] = &[
-    ("early-leader-ack", 314),
-    ("ephemeral-after-close", 6),
-    ("epoch-before-history", 53),
-    ("half-a-unit", 8),
-    ("ignore-lost-claim", 121),
-    ("never-step-down", 610),
-    ("offset-without-epoch", 17),
-    ("orphan-kept", 8),
-    ("position-before-entries", 19),
-    ("rejoin-at-stale-watermark", 4),
-    ("resync-in-place", 7),
-    ("stale-election-view", 8),
-    ("uncommitted-snapshot", 56),
+    ("acknowledge-before-sync", 5),
+    ("ephemeral-after-close", 9),
+    ("epoch-before-history", 38),
+    ("half-a-unit", 228),
+    ("ignore-lost-claim", 386),
+    ("never-step-down", 272),
+    ("orphan-kept", 7),
+    ("rank-by-position", 25),
+    ("rejoin-at-stale-watermark", 95),
+    ("resync-in-place", 214),
+    ("uncommitted-snapshot", 14),
     ("unfenced-worker", 14),
-    ("wall-clock-sessions", 68),
+    ("unnoticed-truncation", 65),
+    ("wall-clock-sessions", 10),
 ];
 
 #[test]
