@@ -23,25 +23,31 @@ fn count(result: &RunResult, what: &str) -> u64 {
 }
 
 #[test]
-fn which_sync_modes_lose_acknowledged_messages() {
-    for (fault, sync, loses) in [
-        ("activemq-failover", "local_mem", true),
-        ("activemq-failover", "local_disk", true),
-        ("activemq-failover", "quorum_mem", false),
-        ("activemq-failover", "quorum_disk", false),
-        ("power-outage", "quorum_mem", true),
-        ("power-outage", "quorum_disk", false),
+fn which_sync_modes_lose_acknowledged_messages_in_a_failover() {
+    for (sync, loses) in [
+        ("local_mem", true),
+        ("local_disk", true),
+        ("quorum_mem", false),
+        ("quorum_disk", false),
     ] {
         for seed in 1..=2 {
-            let result = run(fault, &format!("store.sync={sync} duration=26s"), seed);
-            assert_eq!(
-                result.violated(Check::NoLoss),
-                loses,
-                "{fault}, {sync}, seed {seed}"
-            );
+            let changes = format!("store.sync={sync} duration=26s");
+            let result = run("activemq-failover", &changes, seed);
+            assert_eq!(result.violated(Check::NoLoss), loses, "{sync}, seed {seed}");
             assert_eq!(result.failovers_ms.len(), 1);
         }
     }
+}
+
+/// One disk that happens to keep its unsynced bytes saves them all, so not every seed loses.
+#[test]
+fn a_blackout_mostly_loses_what_was_only_in_memory_and_never_what_was_synced() {
+    let [memory, disk] = ["quorum_mem", "quorum_disk"].map(|sync| {
+        let changes = format!("store.sync={sync} duration=18s");
+        let loses = |seed: &u64| run("power-outage", &changes, *seed).violated(Check::NoLoss);
+        (0..8).filter(loses).count()
+    });
+    assert!(memory >= 4 && disk == 0, "{memory}, {disk}");
 }
 
 #[test]
