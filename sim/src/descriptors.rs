@@ -4,8 +4,10 @@ use std::{cell::Cell, io, rc::Rc};
 
 use caplab_env::backend::Descriptors;
 
-/// "Too many open files", as Linux and macOS number it.
-const EMFILE: i32 = 24;
+/// `EMFILE`, "Too many open files", as Linux and macOS number it.
+pub(crate) fn refusal() -> io::Error {
+    io::Error::from_raw_os_error(24)
+}
 
 /// What lasts through all the lives of a process.
 #[derive(Default)]
@@ -22,11 +24,12 @@ impl Limit {
         self.most.get()
     }
 
-    /// Of overlapping limits the first counts, since a lower one could lie below what is held.
-    pub(crate) fn impose(&self, spare: u32) {
+    /// No reserve helps against a limit below what is `held`, which may include an earlier crowd.
+    /// So of overlapping limits the first counts.
+    pub(crate) fn impose(&self, spare: u32, held: u64) {
         self.faults.update(|it| it + 1);
-        self.most
-            .update(|it| it.or(Some(self.needed.get() + u64::from(spare))));
+        let most = self.needed.get().max(held) + u64::from(spare);
+        self.most.update(|it| it.or(Some(most)));
     }
 
     pub(crate) fn lift(&self) {
@@ -39,8 +42,6 @@ impl Limit {
 pub(crate) struct Table {
     limit: Rc<Limit>,
     used: Cell<u64>,
-    /// Whether it has been refused one.
-    ran_out: Cell<bool>,
 }
 
 impl Table {
@@ -48,17 +49,13 @@ impl Table {
         Rc::new(Self {
             limit,
             used: Cell::new(0),
-            ran_out: Cell::new(false),
         })
     }
 
     pub(crate) fn open(self: &Rc<Self>) -> io::Result<Descriptor> {
         let used = self.used.get() + 1;
         match self.limit.get() {
-            Some(limit) if used > limit => {
-                self.ran_out.set(true);
-                return Err(io::Error::from_raw_os_error(EMFILE));
-            }
+            Some(limit) if used > limit => return Err(refusal()),
             Some(_) => {}
             None => self.limit.needed.update(|it| it.max(used)),
         }
@@ -73,8 +70,8 @@ impl Table {
         })
     }
 
-    pub(crate) fn ran_out(&self) -> bool {
-        self.ran_out.get()
+    pub(crate) fn used(&self) -> u64 {
+        self.used.get()
     }
 }
 

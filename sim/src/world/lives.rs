@@ -7,7 +7,7 @@ use caplab_faults::Place;
 use madsim::{runtime::Handle, task::NodeId};
 
 use super::{World, count};
-use crate::{clock::nanos, process::Process};
+use crate::{clock::nanos, descriptors, process::Process};
 
 /// How long a process may take over a clean stop before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,7 +57,7 @@ impl World {
         tracing::warn!("stopped: {reason}");
         monitor.note(place, || format!("stopped: {reason}"));
         // A restart would hide it, and any client that can connect could do it again.
-        if process.descriptors.ran_out() {
+        if reason.contains(&descriptors::refusal().to_string()) {
             let name = self.topology().name(place);
             monitor.halt(format!(
                 "{name} died of idle clients that took its descriptors: {reason}"

@@ -96,8 +96,9 @@ impl World {
 
     fn limit_descriptors(&self, place: Place, spare: u32, on: bool) {
         let slot = self.slot(place);
+        let held = (slot.running.borrow().as_ref()).map_or(0, |it| it.descriptors.used());
         match on {
-            true => slot.descriptor_limit.impose(spare),
+            true => slot.descriptor_limit.impose(spare, held),
             false => slot.descriptor_limit.lift(),
         }
         let mut crowd = slot.crowd.borrow_mut();

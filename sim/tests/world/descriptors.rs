@@ -58,3 +58,52 @@ fn a_server_that_dies_for_lack_of_descriptors_halts_the_run() {
     let halt = crowd(false, 33).1.unwrap();
     assert!(halt.starts_with("server-1 died of idle clients"), "{halt}");
 }
+
+/// Runs `server` under two limits, of which the tighter begins as the other ends. Gives why the
+/// run was halted.
+fn under_two_limits(server: impl AsyncFn(Env) -> String + Copy + Send + 'static) -> Option<String> {
+    let (_, trace) = simulate(options(1), async move |world| {
+        let program = move |env: Env| -> LocalBoxFuture<'static, _> {
+            Box::pin(async move { Err(server(env).await) })
+        };
+        world.install(world.topology().process(0, 1), Rc::new(program));
+        for spare in [200, 64] {
+            let heal = strike(&world, fault(Effect::DescriptorLimit { spare }));
+            world.client(0).sleep(5 * SECOND).await;
+            heal();
+        }
+    });
+    trace.halt.map(|it| it.summary)
+}
+
+#[test]
+fn a_server_that_outlives_a_refusal_may_stop_for_another_reason() {
+    let halt = under_two_limits(async |env| {
+        env.sleep(SECOND).await;
+        env.disk().create_directory("/data").await.unwrap();
+        let mut open = Vec::new();
+        while let Ok(file) = env.disk().create(format!("/data/{}", open.len())).await {
+            open.push(file);
+        }
+        "the disk is full".to_owned()
+    });
+    assert_eq!(halt, None);
+}
+
+#[test]
+fn a_limit_leaves_room_beyond_what_an_earlier_crowd_still_holds() {
+    let halt = under_two_limits(async |env| {
+        env.sleep(SECOND).await;
+        env.disk().create_directory("/data").await.unwrap();
+        let mut listener = env.listen(&Address::new("host-1", 7)).unwrap();
+        let mut clients = Vec::new();
+        loop {
+            let client = env.timeout(SECOND, listener.accept()).await;
+            clients.extend(client.into_iter().flatten());
+            if let Err(error) = env.disk().create("/data/file").await {
+                return error.to_string();
+            }
+        }
+    });
+    assert_eq!(halt, None);
+}
