@@ -1,11 +1,8 @@
 //! What a centrally set flow may do on an agent's host.
 
-use std::{
-    net::IpAddr,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
-use caplab_env::Address;
+use caplab_env::{Address, is_loopback};
 use serde::{Deserialize, Serialize};
 
 use crate::{Flow, SinkKind, SourceKind, endpoint::words};
@@ -59,16 +56,11 @@ impl Allow {
     }
 }
 
-pub(crate) fn is_loopback(address: &Address) -> bool {
-    let host = address.host();
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
-}
-
 fn check_address(address: &Address, allowed: &[String], key: &str) -> Result<(), String> {
     let (host, whole) = (address.host(), address.to_string());
     let names = ["*", host, &format!("[{host}]"), &whole].map(str::to_lowercase);
     let is_listed = |entry: &String| names.contains(&entry.trim().to_lowercase());
-    match is_loopback(address) || allowed.iter().any(is_listed) {
+    match is_loopback(host) || allowed.iter().any(is_listed) {
         true => Ok(()),
         false => Err(format!(
             "{address} is neither loopback nor in `allow.{key}` of the agent's file"

@@ -1,6 +1,11 @@
 //! Network addresses.
 
-use std::{fmt, net::SocketAddr, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +21,11 @@ pub struct Address {
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not an address: write HOST:PORT, with a port up to 65535")]
 pub struct AddressError(String);
+
+/// Whether `host` is `localhost` or a loopback IP address. No name is looked up.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
 
 impl Address {
     /// The address of `port` on `host`.

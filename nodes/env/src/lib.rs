@@ -18,7 +18,7 @@ mod network;
 pub mod real;
 mod time;
 
-pub use address::{Address, AddressError};
+pub use address::{Address, AddressError, is_loopback};
 pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent, ReadyList};
 pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};
 pub use env::Env;

@@ -63,7 +63,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
+    /// Turns a failure of the disk into one that names `path`.
+    pub fn at(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         move |cause| Self::Io {
             path: path.to_owned(),
             cause,

@@ -54,6 +54,14 @@ pub(crate) async fn sync_names(env: &Env, directory: &Path) -> io::Result<()> {
     env.disk().sync_directory(directory).await
 }
 
+/// The names in `directory`. One that does not exist has none.
+pub async fn list(env: &Env, directory: &Path) -> Result<Vec<String>, Error> {
+    match env.disk().list(directory).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        outcome => outcome.map_err(Error::at(directory)),
+    }
+}
+
 /// Reads a file that [`write()`] or [`Journal::save`](crate::Journal::save) wrote.
 pub async fn read(env: &Env, path: impl AsRef<Path>) -> Result<Stored, Error> {
     let path = path.as_ref();

@@ -1,9 +1,10 @@
 //! Empty files whose names say what a directory holds, and which start of its replica was the last
 //! to use it. A name has no content to tear or rot.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use caplab_env::Env;
+use caplab_journal::{self as journal, files};
 
 use crate::Error;
 
@@ -20,10 +21,7 @@ pub(crate) struct Marks<'a> {
 impl<'a> Marks<'a> {
     /// It changes nothing, and the directory need not exist.
     pub(crate) async fn read(env: &'a Env, directory: &'a Path) -> Result<Self, Error> {
-        let names = match env.disk().list(directory).await {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-            outcome => outcome.map_err(failure(directory))?,
-        };
+        let names = files::list(env, directory).await?;
         Ok(Self {
             env,
             directory,
@@ -84,11 +82,6 @@ impl<'a> Marks<'a> {
             }
             disk.sync_directory(self.directory).await
         };
-        change.await.map_err(failure(self.directory))
+        Ok(change.await.map_err(journal::Error::at(self.directory))?)
     }
-}
-
-fn failure(directory: &Path) -> impl FnOnce(io::Error) -> Error {
-    let path = directory.to_owned();
-    |cause| caplab_journal::Error::Io { path, cause }.into()
 }

@@ -1,9 +1,9 @@
 //! Where the console listens and who may use it: the `jettyPort` bean, and `jetty.xml`.
 
-use std::{net::IpAddr, path::Path};
+use std::path::Path;
 
 use caplab_broker::{Access, Config, Console};
-use caplab_env::Address;
+use caplab_env::{Address, is_loopback};
 
 use super::{
     Reader,
@@ -13,10 +13,6 @@ use super::{
 use crate::{Remark, Source};
 
 const USUAL_PORT: u16 = 8161;
-
-fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
 
 fn property<'d, 'a>(bean: Element<'d, 'a>, name: &str) -> Option<Element<'d, 'a>> {
     bean.descendants()

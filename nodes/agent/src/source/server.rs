@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
-use caplab_env::{Address, Env, Listener, Stream, frame::Framed};
+use caplab_env::{Address, Env, Listener, Stream, frame::Framed, is_loopback};
 use futures::{
     FutureExt, SinkExt, StreamExt,
     channel::mpsc,
@@ -19,7 +19,6 @@ use futures::{
 use super::Content;
 use crate::{
     Intake, LineSplitter, Reliability, Source,
-    allow::is_loopback,
     sink::collector::{FRAME_LIMIT, Reply, Request, is_answered},
 };
 
@@ -88,7 +87,7 @@ impl Server {
             .env
             .listen(address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
-        if is_loopback(address) {
+        if is_loopback(address.host()) {
             tracing::info!(
                 "{address} takes events from this host only; for others, name an interface in \
                  the source, as in 0.0.0.0:{}",

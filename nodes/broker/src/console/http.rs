@@ -1,9 +1,8 @@
 //! As much HTTP/1.1 as the console needs: one request on each connection, and who may make it.
 
-use std::net::IpAddr;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use caplab_env::is_loopback;
 
 use crate::config::Console;
 
@@ -152,11 +151,7 @@ fn is_own_name(host: &str, own: &str) -> bool {
         Some(bracketed) => bracketed.split(']').next(),
         None => host.split(':').next(),
     };
-    name.is_some_and(|name| {
-        name == own
-            || name.eq_ignore_ascii_case("localhost")
-            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    })
+    name.is_some_and(|name| name == own || is_loopback(name))
 }
 
 #[derive(Debug)]

@@ -1,10 +1,10 @@
 //! A node's data directory: its journal, and the empty files whose names say whose it is.
 
-use std::{io, path::Path};
+use std::path::Path;
 
 use caplab_env::Env;
 use caplab_journal::{
-    Journal, Options, Record, claim_directory,
+    Journal, Options, Record, claim_directory, files,
     identity::{self, ClusterId},
     salvage,
 };
@@ -30,20 +30,6 @@ const SALVAGED: &str = "salvaged-";
 /// There from a refill that was not sure of every write, until an operator removes it.
 pub(super) const LOSS_NOTICE: &str = "writes-may-be-missing";
 
-fn failure(directory: &Path) -> impl Fn(io::Error) -> Error + '_ {
-    move |cause| {
-        let path = directory.to_owned();
-        caplab_journal::Error::Io { path, cause }.into()
-    }
-}
-
-async fn list(env: &Env, directory: &Path) -> Result<Vec<String>, Error> {
-    match env.disk().list(directory).await {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        outcome => outcome.map_err(failure(directory)),
-    }
-}
-
 fn numbers(names: &[String], prefix: &str) -> Vec<u64> {
     let number = |name: &String| u64::from_str_radix(name.strip_prefix(prefix)?, 16).ok();
     names.iter().filter_map(number).collect()
@@ -56,9 +42,9 @@ async fn set_number(
     prefix: &str,
     number: Option<u64>,
 ) -> Result<(), Error> {
-    let (disk, failed) = (env.disk(), failure(directory));
+    let (disk, failed) = (env.disk(), caplab_journal::Error::at(directory));
     let path = |number: u64| directory.join(format!("{prefix}{number:016x}"));
-    let present = numbers(&list(env, directory).await?, prefix);
+    let present = numbers(&files::list(env, directory).await?, prefix);
     if let Some(number) = number.filter(|it| !present.contains(it)) {
         disk.create(path(number)).await.map_err(&failed)?;
         disk.sync_directory(directory).await.map_err(&failed)?;
@@ -72,7 +58,7 @@ async fn set_number(
 /// The directory's mark, and whether it last served under other `members`. It changes nothing.
 pub(super) async fn inspect(env: &Env, config: &Config) -> Result<(Mark, bool), Error> {
     let agreed = identity::read(env, &config.directory).await?;
-    let names = list(env, &config.directory).await?;
+    let names = files::list(env, &config.directory).await?;
     let is_ours = |name: &String| (1..=FORMAT).any(|it| *name == format!("{ROLE}.format-{it}"));
     let mut formats = names.iter().filter(|name| name.contains(".format-"));
     if !formats.all(is_ours) {
@@ -128,7 +114,7 @@ pub(super) async fn open(env: &Env, config: &Config) -> Result<Opened, Error> {
     .await?;
     replayed.map_err(|_| Error::Unreadable(directory.clone()))?;
 
-    let names = list(env, directory).await?;
+    let names = files::list(env, directory).await?;
     let salvaged = numbers(&names, SALVAGED).into_iter().max().unwrap_or(0);
     let mut segments = Vec::new();
     if let Some(damage) = &recovery.damage {
@@ -177,7 +163,7 @@ pub(super) async fn open(env: &Env, config: &Config) -> Result<Opened, Error> {
     }
     // It speaks for one start only, so that it cannot excuse later damage.
     if accepts_loss {
-        let (disk, failed) = (env.disk(), failure(directory));
+        let (disk, failed) = (env.disk(), caplab_journal::Error::at(directory));
         disk.remove(consent).await.map_err(&failed)?;
         disk.sync_directory(directory).await.map_err(&failed)?;
     }
