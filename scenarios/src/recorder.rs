@@ -3,7 +3,7 @@
 use std::{cell::RefCell, rc::Rc};
 
 use caplab_history::{Completion, History, Kind, Text, Ticket, Value};
-use caplab_sim::Monitor;
+use caplab_sim::{Episode, Monitor};
 
 use crate::Outcome;
 
@@ -43,6 +43,16 @@ impl Recorder {
             ticket: self.write(|history, now| history.invoke(now, self.client, f, key, value)),
             recorder: self.clone(),
         }
+    }
+
+    /// Records that a fault has started, or ended.
+    pub(crate) fn note_fault(&self, episode: &Episode) {
+        let verb = episode.end.map_or("start", |_| "stop");
+        let f = format!("{verb}-{}", episode.fault.kind());
+        let places = episode.strike.iter().map(|it| &it.places);
+        let names = places.flat_map(|it| self.monitor.topology().names(it));
+        let names: Value = names.collect();
+        self.write(|history, now| history.nemesis(now, f, names));
     }
 
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut History, u64) -> T) -> Option<T> {

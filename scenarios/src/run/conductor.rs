@@ -18,7 +18,7 @@ use std::{
 
 use caplab_env::{Env, Role};
 use caplab_faults::{Place, Start};
-use caplab_history::{Check, History, Value, Witness};
+use caplab_history::{Check, History, Witness};
 use caplab_sim::{Episode, Monitor, Nemesis, Stage};
 use futures::{
     FutureExt,
@@ -90,22 +90,8 @@ pub(crate) async fn conduct(scenario: &Scenario, seed: u64, venue: Venue) -> Rec
         duration: scenario.duration,
     };
     let seats: Vec<_> = clients.into_iter().enumerate().map(seat).collect();
-    let (pen, topology) = (recorder.clone(), monitor.topology().clone());
-    let note_fault = move |episode: &Episode| {
-        let verb = if episode.end.is_some() {
-            "stop"
-        } else {
-            "start"
-        };
-        let names = episode
-            .strike
-            .iter()
-            .flat_map(|it| topology.names(&it.places));
-        let names: Value = names.collect();
-        pen.write(|history, now| {
-            history.nemesis(now, format!("{verb}-{}", episode.fault.kind()), names)
-        });
-    };
+    let pen = recorder.clone();
+    let note_fault = move |episode: &Episode| pen.note_fault(episode);
     let mut nemesis = Nemesis::new(
         &env,
         monitor.clone(),
