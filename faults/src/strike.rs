@@ -94,6 +94,11 @@ impl Strike {
     pub fn covers(&self, sender: Place, receiver: Place) -> bool {
         self.links.binary_search(&(sender, receiver)).is_ok()
     }
+
+    /// Whether it affects the link between two places, in either direction.
+    pub fn lies_between(&self, one: Place, other: Place) -> bool {
+        self.covers(one, other) || self.covers(other, one)
+    }
 }
 
 fn with_their_hosts(places: impl IntoIterator<Item = Place>, topology: &Topology) -> Vec<Place> {

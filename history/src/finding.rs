@@ -66,6 +66,9 @@ impl From<Option<Witness>> for Finding {
 pub struct Witness {
     /// What went wrong, in a sentence or two.
     pub summary: String,
+    /// What all violations of its kind came to, such as "3 acknowledged messages were lost".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harm: Option<String>,
     /// The moment to look at, in nanoseconds since the run began.
     pub time: u64,
     /// The operations that show it, in the order of invocation.
@@ -77,6 +80,7 @@ impl Witness {
     pub fn new(time: u64, summary: impl Into<String>) -> Self {
         Self {
             summary: summary.into(),
+            harm: None,
             time,
             operations: Vec::new(),
         }

@@ -12,7 +12,7 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use crate::{
-    Availability, FORMAT, Latency, OperationCounts, Outcome, Run, Scenario, ScenarioError,
+    Availability, FORMAT, FaultCounts, Latency, OperationCounts, Outcome, Run, Scenario, ScenarioError,
     metrics::Tally, sweep::pool,
 };
 
@@ -51,6 +51,8 @@ pub struct Variant {
     pub runs: u64,
     /// How many of them violated any check, promised or not.
     pub anomalous_runs: u64,
+    /// The faults of its runs.
+    pub faults: FaultCounts,
     /// The scheduled operations.
     pub ops: OperationCounts,
     /// The share of them that succeeded.
@@ -191,6 +193,7 @@ struct Sum {
     runs: u64,
     anomalous_runs: u64,
     tally: Tally,
+    faults: FaultCounts,
     microseconds: Histogram<u64>,
     failovers_ms: Vec<f64>,
     violations: BTreeMap<Check, u64>,
@@ -203,6 +206,7 @@ impl Sum {
             runs: 0,
             anomalous_runs: 0,
             tally: Tally::default(),
+            faults: FaultCounts::default(),
             microseconds: Histogram::new(3).expect("three digits are allowed"),
             failovers_ms: Vec::new(),
             violations: BTreeMap::new(),
@@ -215,7 +219,8 @@ impl Sum {
         let mut sum = Self {
             runs: 1,
             anomalous_runs: checks.clone().any(|it| it.is_violated()).into(),
-            tally: run.tally,
+            tally: run.metrics.tally,
+            faults: run.result.fault_counts(),
             failovers_ms: run.result.failovers_ms.clone(),
             violations: checks
                 .clone()
@@ -243,6 +248,7 @@ impl Sum {
         self.runs += other.runs;
         self.anomalous_runs += other.anomalous_runs;
         self.tally += other.tally;
+        self.faults += other.faults;
         self.microseconds += other.microseconds;
         self.failovers_ms.extend(other.failovers_ms);
         for (own, more) in [
@@ -262,6 +268,7 @@ impl Sum {
             set: settings.iter().cloned().collect(),
             runs: self.runs,
             anomalous_runs: self.anomalous_runs,
+            faults: self.faults,
             ops: self.tally.ops,
             availability: self.tally.availability(),
             latency_ms: Latency {

@@ -5,21 +5,46 @@ use std::{cell::RefCell, rc::Rc};
 use caplab_history::{Completion, History, Kind, Text, Ticket, Value};
 use caplab_sim::{Episode, Monitor};
 
-use crate::Outcome;
+use crate::{Operation, Outcome, run::Sample};
 
 /// One client's pen. Cheap to clone.
 #[derive(Clone)]
 pub struct Recorder {
     /// Empty once the run has taken it.
-    history: Rc<RefCell<Option<History>>>,
+    notes: Rc<RefCell<Option<Notes>>>,
     monitor: Rc<Monitor>,
     client: u32,
+}
+
+/// All that the pens of one run have written.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub(crate) history: History,
+    pub(crate) samples: Vec<Sample>,
+    /// Why some events happened, by their index.
+    pub(crate) causes: Vec<(usize, Cause)>,
+    /// The operation whose code runs now.
+    current: Option<u64>,
+}
+
+/// The number of an operation, or of a fault.
+#[derive(Clone, Copy)]
+pub(crate) enum Cause {
+    Operation(u64),
+    Fault(usize),
+}
+
+impl Notes {
+    fn explain_next(&mut self, cause: Option<Cause>) {
+        let index = self.history.events().len();
+        self.causes.extend(cause.map(|it| (index, it)));
+    }
 }
 
 impl Recorder {
     pub(crate) fn new(monitor: Rc<Monitor>) -> Self {
         Self {
-            history: Rc::new(RefCell::new(Some(History::new()))),
+            notes: Rc::new(RefCell::new(Some(Notes::default()))),
             monitor,
             client: 0,
         }
@@ -39,10 +64,20 @@ impl Recorder {
         key: impl Into<Value>,
         value: impl Into<Value>,
     ) -> Call {
+        self.note(|it| it.explain_next(it.current.map(Cause::Operation)));
         Call {
             ticket: self.write(|history, now| history.invoke(now, self.client, f, key, value)),
             recorder: self.clone(),
         }
+    }
+
+    /// Marks what `work` invokes as part of `operation` in `history.jsonl`. The runner does so for
+    /// the future of [`Client::operation`](crate::Client::operation); a spawned task needs this.
+    pub fn within<T>(&self, operation: Operation, work: impl FnOnce() -> T) -> T {
+        let outer = self.note(|it| it.current.replace(operation.number));
+        let result = work();
+        self.note(|it| it.current = outer.flatten());
+        result
     }
 
     /// Records that a fault has started, or ended.
@@ -52,18 +87,20 @@ impl Recorder {
         let places = episode.strike.iter().map(|it| &it.places);
         let names = places.flat_map(|it| self.monitor.topology().names(it));
         let names: Value = names.collect();
+        self.note(|it| it.explain_next(Some(Cause::Fault(episode.number))));
         self.write(|history, now| history.nemesis(now, f, names));
     }
 
     pub(crate) fn write<T>(&self, write: impl FnOnce(&mut History, u64) -> T) -> Option<T> {
-        let mut history = self.history.borrow_mut();
-        history
-            .as_mut()
-            .map(|history| write(history, self.monitor.now()))
+        self.note(|it| write(&mut it.history, self.monitor.now()))
     }
 
-    pub(crate) fn take(&self) -> History {
-        self.history.take().unwrap_or_default()
+    pub(crate) fn note<T>(&self, note: impl FnOnce(&mut Notes) -> T) -> Option<T> {
+        self.notes.borrow_mut().as_mut().map(note)
+    }
+
+    pub(crate) fn take(&self) -> Notes {
+        self.notes.take().unwrap_or_default()
     }
 }
 

@@ -16,10 +16,21 @@ use crate::{Outcome, metrics::seconds};
 pub enum Verdict {
     /// Every promise held.
     Pass,
-    /// A promised check could not decide, or no operation succeeded.
+    /// A promised check could not decide, no operation succeeded, or no fault struck.
     Unknown,
     /// A promise was violated, or what the scenario demonstrates did not happen.
     Fail,
+}
+
+/// Why a run that broke no promise is still not a pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Doubt {
+    #[serde(rename = "no operation succeeded")]
+    NothingServed,
+    #[serde(rename = "a promised check could not decide")]
+    UndecidedCheck,
+    #[serde(rename = "no fault struck")]
+    NoFaultStruck,
 }
 
 /// What one run found and measured.
@@ -34,6 +45,8 @@ pub struct RunResult {
     pub seed: u64,
     /// The verdict.
     pub verdict: Verdict,
+    #[serde(rename = "reason", skip_serializing_if = "Option::is_none")]
+    pub(crate) doubt: Option<Doubt>,
     /// A hash of every message, disk operation and history entry, with their times.
     pub digest: String,
     /// Every check that fits the workload.
@@ -52,7 +65,7 @@ pub struct RunResult {
     pub availability: Availability,
     /// Of those that did, from their scheduled time.
     pub latency_ms: Latency,
-    /// For each change of leader in the service that clients use, the time without one.
+    /// For each change of leader in the service that clients use, the time from losing the old one.
     pub failovers_ms: Vec<f64>,
     /// Every fault of the plan.
     pub faults: Vec<FaultResult>,
@@ -73,6 +86,14 @@ impl RunResult {
         self.checks
             .iter()
             .any(|it| it.name == check && it.is_violated())
+    }
+
+    /// How many faults were planned, and how many struck.
+    pub fn fault_counts(&self) -> FaultCounts {
+        FaultCounts {
+            planned: self.faults.len() as u64,
+            struck: self.faults.iter().filter(|it| it.applied).count() as u64,
+        }
     }
 
     /// The promises that were violated.
@@ -162,7 +183,25 @@ impl AddAssign for OperationCounts {
     }
 }
 
-/// Shares from 0 to 1. One is `None` when no operation was scheduled under its condition.
+/// Faults by whether they did anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FaultCounts {
+    /// Those of the file, and those that chaos drew.
+    pub planned: u64,
+    /// Those that came due and had a target.
+    pub struck: u64,
+}
+
+impl AddAssign for FaultCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.planned += other.planned;
+        self.struck += other.struck;
+    }
+}
+
+/// Shares from 0 to 1. Under a condition, an operation counts as served only if its answer came
+/// while the condition lasted. A share is `None` when no operation was scheduled under it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Availability {

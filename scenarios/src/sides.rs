@@ -2,21 +2,18 @@
 
 use caplab_faults::Kind;
 
-use crate::{
-    OperationCounts, Outcome, Run,
-    metrics::{Exposure, exposures},
-    run::Sample,
-    text::listed,
-};
+use crate::{OperationCounts, Run, metrics::Reach, run::Sample, text::listed};
 
 /// With more groups of clients than this, they are told apart only by majority and minority.
 const MOST_SIDES: usize = 3;
+/// How many hosts a short name lists.
+const MOST_NAMED: usize = 2;
 
 /// Clients that share their fate, and what they did.
 pub(crate) struct Side {
     /// Such as "Clients beside host-1 (minority side)".
     pub(crate) name: String,
-    /// Such as "minority".
+    /// Such as "minority", or "host-1" where that would not tell it from another side.
     pub(crate) short_name: String,
     pub(crate) samples: Vec<Sample>,
 }
@@ -40,24 +37,19 @@ pub(crate) fn outcomes<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Ope
     counts
 }
 
-/// How many of `samples` were served, but after more than a second. Drawn like the others, they
-/// would make a side look available at a time when it only kept its requests waiting.
-pub(crate) fn served_late(samples: &[Sample]) -> u64 {
-    let late = samples
-        .iter()
-        .filter(|it| it.outcome == Outcome::Ok && it.latency > 1_000_000_000);
-    late.count() as u64
-}
-
 impl Run {
+    /// How many of `samples` were served late.
+    pub(crate) fn served_late(&self, samples: &[Sample]) -> u64 {
+        let exposures = &self.metrics.exposures;
+        samples.iter().filter(|it| exposures.was_late(it)).count() as u64
+    }
+
     /// Every scheduled operation is on exactly one side.
     pub(crate) fn sides(&self) -> Vec<Side> {
-        let (topology, samples) = (self.scenario.topology(), &self.record.samples);
-        let exposures = exposures(&topology, samples, &self.record.episodes);
-        let select = |belongs: &dyn Fn(&Sample, Exposure) -> bool| -> (Vec<_>, Vec<_>) {
-            let all = samples.iter().copied().zip(exposures.iter().copied());
-            all.filter(|(sample, exposure)| belongs(sample, *exposure))
-                .unzip()
+        let (topology, all) = (self.scenario.topology(), &self.record.samples);
+        let reach = |sample: &Sample| self.metrics.exposures.reach(sample).map(|it| it.0);
+        let select = |belongs: &dyn Fn(&Sample) -> bool| -> Vec<_> {
+            all.iter().copied().filter(belongs).collect()
         };
         let side = |name: &str, short_name: &str, samples| Side {
             name: name.to_owned(),
@@ -66,34 +58,36 @@ impl Run {
         };
         let groups = self.hosts_that_stay_together();
         if groups.len() == 1 {
-            return vec![side("All clients", "clients", samples.clone())];
+            return vec![side("All clients", "clients", all.clone())];
         }
         if groups.len() > MOST_SIDES {
             let [most, few] =
-                [false, true].map(|cut| select(&|_, it| (it == Exposure::Minority) == cut).0);
+                [false, true].map(|cut| select(&|it| (reach(it) == Some(Reach::Minority)) == cut));
             return vec![
                 side("Clients while they reach a majority", "majority", most),
                 side("Clients while they reach only a minority", "minority", few),
             ];
         }
         let of_group = |hosts: &Vec<usize>| {
-            let (samples, exposures) =
-                select(&|it, _| hosts.contains(&topology.host(topology.client(it.client))));
-            let names = listed(hosts.iter().map(|it| format!("host-{it}")));
-            let numbers: Vec<_> = hosts.iter().map(usize::to_string).collect();
-            let was = [Exposure::Majority, Exposure::Minority].map(|it| exposures.contains(&it));
-            let (remark, short_name) = match was {
-                [true, false] => (" (majority side)", "majority".to_owned()),
-                [false, true] => (" (minority side)", "minority".to_owned()),
-                _ => ("", format!("host {}", numbers.join(","))),
+            let samples = select(&|it| hosts.contains(&topology.host(topology.client(it.client))));
+            let was = |wanted| samples.iter().any(|it| reach(it) == Some(wanted));
+            let label = match (was(Reach::Majority), was(Reach::Minority)) {
+                (true, false) => Some("majority"),
+                (false, true) => Some("minority"),
+                _ => None,
             };
-            side(
-                &format!("Clients beside {names}{remark}"),
-                &short_name,
-                samples,
-            )
+            (label, samples)
         };
-        groups.iter().map(of_group).collect()
+        let (labels, samples): (Vec<_>, Vec<_>) = groups.iter().map(of_group).unzip();
+        let named = |((hosts, label), samples): ((&Vec<usize>, &Option<&str>), _)| {
+            let names = listed(hosts.iter().map(|it| format!("host-{it}")));
+            let remark = label.map_or(String::new(), |it| format!(" ({it} side)"));
+            let is_unique = labels.iter().filter(|it| *it == label).count() == 1;
+            let short_name = label.filter(|_| is_unique).map(str::to_owned);
+            let short_name = short_name.unwrap_or_else(|| briefly(hosts));
+            side(&format!("Clients beside {names}{remark}"), &short_name, samples)
+        };
+        groups.iter().zip(&labels).zip(samples).map(named).collect()
     }
 
     /// The hosts with clients, grouped by the servers that each partition took from those clients.
@@ -109,7 +103,7 @@ impl Run {
         for number in 0..topology.hosts().min(self.scenario.clients) {
             let client = topology.client(number);
             let losses = cuts.clone().flat_map(|cut| {
-                (servers.clone()).map(move |it| cut.covers(client, it) || cut.covers(it, client))
+                (servers.clone()).map(move |it| cut.lies_between(client, it))
             });
             let losses: Vec<_> = losses.collect();
             match groups.iter_mut().find(|(known, _)| *known == losses) {
@@ -118,5 +112,15 @@ impl Run {
             }
         }
         groups.into_iter().map(|(_, hosts)| hosts).collect()
+    }
+}
+
+/// Such as "host-1", "hosts 1,3" or "hosts 1,3…".
+fn briefly(hosts: &[usize]) -> String {
+    let numbers: Vec<_> = hosts.iter().map(usize::to_string).collect();
+    match numbers.len() {
+        1 => format!("host-{}", numbers[0]),
+        ..=MOST_NAMED => format!("hosts {}", numbers.join(",")),
+        _ => format!("hosts {}…", numbers[..MOST_NAMED].join(",")),
     }
 }

@@ -145,6 +145,8 @@ pub struct Evidence<'a> {
     pub history: &'a History,
     /// Whether every client completed [`Client::finish`].
     pub finished: bool,
+    /// When the load ended, in nanoseconds since it began.
+    pub load_end: u64,
     /// The index of the first event recorded after clients were asked to finish.
     pub final_phase: usize,
 }

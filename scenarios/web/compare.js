@@ -2,7 +2,7 @@
 
 import { gridUp, labelsAcross, linearScale, logScale } from "./axes.js";
 import { caption, fitted, html, svg, textWidth } from "./dom.js";
-import { count, lapse, percent } from "./format.js";
+import { count, lapse } from "./format.js";
 import { hint, omissions, section, table } from "./parts.js";
 
 /** @import { Scale } from "./axes.js" */
@@ -98,17 +98,15 @@ export function compareReport({ title, variants, omitted }) {
   const byAnomalies = scatter(variants, "runs with an anomaly", anomalous, (pixels) => linearScale([0, 100], pixels, 48), (it) => `${count(it)}%`);
   const byLatency = scatter(variants, "median latency", (it) => it.latency.p50, (pixels) => logScale(medians, pixels, 56), lapse);
   const whole = (/** @type {string} */ text) => html("div", { class: "whole" }, text);
-  const rows = variants.map(({ settings, runs, availability, latency, violations, undecided }, number) => {
+  const rows = variants.map(({ settings, runs, figures, violations, undecided }, number) => {
     const anomalies = Object.entries(violations).map(([check, times]) => whole(`${check} violated in ${count(times)} of ${count(runs)}`));
     anomalies.push(...Object.entries(undecided).map(([check, times]) => whole(`${check} undecided in ${count(times)}`)));
-    const shares = [availability.overall, availability.during_faults, availability.majority, availability.minority];
-    const figures = [...shares.map(percent), lapse(latency.p50), lapse(latency.p99)].map(whole);
-    return [whole(`#${number + 1}`), settings.map(whole), ...figures, anomalies.length > 0 ? anomalies : "none"];
+    return [whole(`#${number + 1}`), settings.map(whole), ...figures.map(whole), anomalies.length > 0 ? anomalies : "none"];
   });
-  const headings = ["", "Variant", "Served", "During faults", "Majority side", "Minority side", "Median", "99th percentile", "Anomalies"];
+  const headings = ["", "Variant", "Served", "During faults", "Majority side", "Minority side", "Median", "99th percentile", "Faults struck", "Anomalies"];
   return [
     html("h1", {}, title),
-    hint("Every variant ran the same seeds under the same faults. In both pictures, the top left is best."),
+    hint("Every variant ran the same seeds with the same fault plans. In both pictures, the top left is best."),
     html("div", { class: "pair" }, section("Availability against anomalies", byAnomalies), section("Availability against latency", byLatency)),
     section("Variants", table(headings, rows)),
     omissions(omitted),

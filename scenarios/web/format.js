@@ -5,14 +5,6 @@ export function count(number) {
   return number.toLocaleString("en-US", { maximumFractionDigits: 3 });
 }
 
-/**
- * Rounded down, so that only all is 100%.
- * @param {number | null} share
- */
-export function percent(share) {
-  return share === null ? "–" : `${(Math.floor(share * 1000 + 1e-9) / 10).toFixed(1)}%`;
-}
-
 /** @param {number | null} milliseconds */
 export function lapse(milliseconds) {
   if (milliseconds === null) return "–";

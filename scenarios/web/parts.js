@@ -24,9 +24,12 @@ export function badge(outcome) {
 /**
  * @param {Verdict} verdict
  * @param {string} headline
+ * @param {boolean} [isHarmed] Of a pass in which something went wrong. That comes first, and nothing is green.
  */
-export function verdictLine(verdict, headline) {
-  return html("p", { class: "verdict" }, badge(verdict), " ", headline[0].toUpperCase() + headline.slice(1), ".");
+export function verdictLine(verdict, headline, isHarmed) {
+  const sentence = `${headline[0].toUpperCase()}${headline.slice(1)}.`;
+  const parts = isHarmed ? [html("strong", {}, sentence), " ", html("span", { class: "badge plain" }, verdict)] : [badge(verdict), " ", sentence];
+  return html("p", { class: "verdict" }, parts);
 }
 
 /**

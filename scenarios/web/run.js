@@ -11,8 +11,8 @@ import { witnessView } from "./witness.js";
 /** @param {RunData} run */
 export function runVerdict(run) {
   const anomalies = run.checks.filter((it) => it.witness && !it.promised).map((it) => it.name);
-  const aside = anomalies.length > 0 ? `. Not promised, and violated: ${anomalies.join(", ")}` : "";
-  return verdictLine(run.verdict, run.headline + aside);
+  const aside = anomalies.length > 0 && !run.isHarmed ? `. Not promised, and violated: ${anomalies.join(", ")}` : "";
+  return verdictLine(run.verdict, run.headline + aside, run.isHarmed);
 }
 
 /**

@@ -50,7 +50,7 @@ export function sweepReport(sweep) {
   const charts = sweep.distributions.filter((it) => it.buckets.length > 0).map(histogram);
   return [
     html("h1", {}, sweep.title),
-    verdictLine(sweep.verdict, sweep.headline),
+    verdictLine(sweep.verdict, sweep.headline, sweep.isHarmed),
     tiles(sweep.figures),
     sweep.problems.length > 0 && section("Problems with the shards", html("ul", {}, sweep.problems.map((it) => html("li", {}, it)))),
     sweep.failed.length > 0 && section("Failures, by check", sweep.failed.map(failureGroup)),

@@ -147,8 +147,8 @@ function roleLanes(sheet) {
  * @param {Bar[]} bars
  */
 function outcomePlot(sheet, bars) {
-  const { duration, load } = sheet.run;
-  const length = (/** @type {number} */ number) => Math.min(load.width, duration - number * load.width);
+  const { load } = sheet.run;
+  const length = (/** @type {number} */ number) => Math.min(load.width, load.end - number * load.width);
   const fullBars = load.sides.flatMap((side) => side.bars.filter((_, number) => length(number) > load.width / 2));
   const highest = Math.max(1, ...fullBars.map(([ok, late, failed, unknown]) => ok + late + failed + unknown)) / load.width;
   const top = sheet.take(PLOT) + 6;
@@ -173,13 +173,13 @@ function outcomePlot(sheet, bars) {
  * @param {Bar[]} bars
  */
 function latencyPlot(sheet, bars) {
-  const { load, duration } = sheet.run;
+  const { load } = sheet.run;
   const all = load.sides.flatMap((side) => side.bars.flatMap(([, , , , median, slowest]) => [median ?? [], slowest ?? []].flat()));
   const top = sheet.take(PLOT + 8) + 14;
   const y = logScale(all, [top + PLOT - 12, top], 16);
   let [path, pen] = ["", "M"];
   const dots = bars.map(([, , , , median, slowest], number) => {
-    const x = sheet.x.at((number * load.width + Math.min(duration, (number + 1) * load.width)) / 2);
+    const x = sheet.x.at((number * load.width + Math.min(load.end, (number + 1) * load.width)) / 2);
     if (median !== null) path += `${pen}${x} ${y.at(median)}h0`;
     pen = median === null ? "M" : "L";
     const title = svg("title", {}, `Median ${lapse(median)}, slowest ${lapse(slowest)}`);
@@ -261,7 +261,7 @@ export function timeline(moment) {
   const entries = [...roles].sort().map((role) => [swatch(`role ${role}`), role]);
   entries.push(
     [swatch("served"), "served"],
-    [swatch("late"), "served after over 1 s"],
+    [swatch("late"), "served after 1 s, or after the fault"],
     [swatch("failed"), "failed, with no effect"],
     [swatch("unknown"), "outcome unknown"],
     [stroke("median"), "median latency"],

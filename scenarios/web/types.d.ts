@@ -43,6 +43,8 @@ interface RunData {
   description: string;
   verdict: Verdict;
   headline: string;
+  /** It passed, and violated a check that was not promised. */
+  isHarmed: boolean;
   replay: string;
   digest: string;
   figures: Figure[];
@@ -59,7 +61,7 @@ interface RunData {
   roles: [time: number, role: string, epoch: number][][];
   positions: [time: number, index: number][][];
   notes: [time: number, place: number, text: string][];
-  load: { width: number; sides: { name: string; bars: Bar[] }[] };
+  load: { end: number; width: number; sides: { name: string; bars: Bar[] }[] };
   /** Five numbers a message: microseconds since the one before, and in flight or -1; name, sender, receiver. */
   messages: { names: string[]; stretches: number[][]; complete: boolean };
   omitted: string[];
@@ -85,6 +87,7 @@ interface SweepData {
   title: string;
   verdict: Verdict;
   headline: string;
+  isHarmed: boolean;
   figures: Figure[];
   digest: string;
   failed: Failures[];
@@ -98,6 +101,8 @@ interface SweepData {
 interface Variant {
   settings: string[];
   runs: number;
+  /** The cells of its row, in the terminal's words. */
+  figures: string[];
   availability: { overall: number; during_faults: number | null; majority: number | null; minority: number | null };
   latency: { p50: number | null; p99: number | null };
   /** How many runs violated any check. */

@@ -22,6 +22,8 @@ pub trait Stage {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Episode {
+    /// Its position in the plan.
+    pub number: usize,
     /// The fault as planned.
     pub fault: Fault,
     /// When it came due. `None` if its event never came, or the load ended first.
@@ -66,7 +68,8 @@ impl Nemesis {
         plan: Vec<Fault>,
         on_change: impl Fn(&Episode) + 'static,
     ) -> Self {
-        let planned = |fault| Episode {
+        let planned = |(number, fault)| Episode {
+            number,
             fault,
             start: None,
             strike: None,
@@ -76,7 +79,7 @@ impl Nemesis {
             env: env.clone(),
             monitor,
             stage,
-            episodes: plan.into_iter().map(planned).collect(),
+            episodes: plan.into_iter().enumerate().map(planned).collect(),
             on_change: Box::new(on_change),
         }
     }

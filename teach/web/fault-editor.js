@@ -26,6 +26,18 @@ function faultName({ kind, targets, from, on }) {
 }
 
 /**
+ * Every fault heals when the load ends, and one with a cue only begins to wait for it at its time.
+ * @param {PlannedFault} fault
+ * @param {Timing} timing
+ * @param {number} duration
+ */
+function timingText({ table, isInstant }, { at, length }, duration) {
+  if (at >= duration) return `never: the load ends at ${count(duration)} s`;
+  if (table.on) return `awaited from ${count(at)} s${isInstant ? "" : `, for up to ${count(length)} s`}`;
+  return isInstant ? `at ${count(at)} s` : `${count(at)} to ${count(Math.min(at + length, duration))} s`;
+}
+
+/**
  * @param {PlannedFault} fault
  * @param {number} number
  * @param {number} duration
@@ -43,7 +55,7 @@ function faultRow(fault, number, duration, replace) {
     const left = clamp(at / duration, 0, 1);
     bar.style.left = `min(${100 * left}%, 100% - 24px)`;
     bar.style.width = `${100 * Math.min(length / duration, 1 - left)}%`;
-    when.textContent = fault.isInstant ? `at ${count(at)} s` : `${count(at)} to ${count(at + length)} s`;
+    when.textContent = timingText(fault, { at, length }, duration);
     bar.setAttribute("aria-valuenow", String(at));
     bar.setAttribute("aria-valuetext", when.textContent);
   };

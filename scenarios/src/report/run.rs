@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::{Allowance, Report, messages, witness};
 use crate::{
-    CheckResult, FaultResult, Run, RunResult,
+    CheckResult, FaultResult, Run, Verdict,
     metrics::{latency, seconds},
-    sides::{Side, outcomes, served_late},
-    text::{count, percent, round_step, time},
+    sides::{Side, outcomes},
+    text::{round_step, time},
 };
 
 const MOST_FAULTS: usize = 400;
@@ -75,7 +75,7 @@ impl Run {
                 seconds(last.time)
             ));
         }
-        let figures = figures(result).into_iter();
+        let figures = result.tiles().into_iter();
         let figures: Vec<_> = figures
             .map(|(name, value)| [name, value].map(|it| allowance.text(&it)))
             .collect();
@@ -85,7 +85,8 @@ impl Run {
             "seed": result.seed.to_string(),
             "description": allowance.text(&scenario.description),
             "verdict": result.verdict,
-            "headline": result.headline(),
+            "headline": allowance.text(&result.headline()),
+            "isHarmed": result.verdict == Verdict::Pass && result.tolerated_harm().is_some(),
             "replay": allowance.text(&scenario.command("run", result.seed)),
             "digest": result.digest,
             "figures": figures,
@@ -190,13 +191,13 @@ impl Run {
     }
 
     fn load(&self) -> Value {
-        let duration = self.scenario.duration.as_nanos() as u64;
-        let bars = (self.scenario.operations / OPERATIONS_PER_BAR).clamp(10, MOST_BARS);
+        let duration = (self.scenario.duration.as_nanos() as u64).min(self.length());
+        let bars = (self.result.ops.total() / OPERATIONS_PER_BAR).clamp(10, MOST_BARS);
         let width = round_step(duration / bars);
         let side = |side: &Side| {
             let bar = |samples| {
                 let (counts, latency) = (outcomes(samples), latency(samples));
-                let late = served_late(samples);
+                let late = self.served_late(samples);
                 json!([
                     counts.ok - late,
                     late,
@@ -211,50 +212,6 @@ impl Run {
                 .map(bar);
             json!({"name": side.name, "bars": bars.collect::<Vec<_>>()})
         };
-        json!({"width": seconds(width), "sides": self.sides().iter().map(side).collect::<Vec<_>>()})
+        json!({"end": seconds(duration), "width": seconds(width), "sides": self.sides().iter().map(side).collect::<Vec<_>>()})
     }
-}
-
-fn figures(result: &RunResult) -> Vec<(String, String)> {
-    let (shares, latency) = (result.availability, result.latency_ms);
-    let slowest_failover = result.failovers_ms.iter().copied().reduce(f64::max);
-    let failover = match result.failovers_ms.len() {
-        0 | 1 => "Failover".to_owned(),
-        many => format!("Slowest of {many} failovers"),
-    };
-    let known = [
-        ("Operations", Some(count(result.ops.total()))),
-        ("Served overall", Some(percent(shares.overall))),
-        ("Served during faults", shares.during_faults.map(percent)),
-        ("Served on the majority side", shares.majority.map(percent)),
-        ("Served on the minority side", shares.minority.map(percent)),
-        ("Median latency", latency.p50.map(time)),
-        ("99th percentile", latency.p99.map(time)),
-        (&failover, slowest_failover.map(time)),
-    ];
-    let known = known
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let measures = result
-        .measures
-        .iter()
-        .flat_map(|(name, value)| match value.as_object() {
-            Some(fields) => Vec::from_iter(
-                fields
-                    .iter()
-                    .map(|(key, it)| (format!("{name}: {key}"), it)),
-            ),
-            None => vec![(name.clone(), value)],
-        });
-    let measures = measures.filter(|(_, value)| !value.is_null()).take(24);
-    let measure = |(name, value): (String, &Value)| {
-        let (name, value) = match (name.strip_suffix("_ms"), value.as_f64(), value.as_u64()) {
-            (Some(name), Some(milliseconds), _) => (name, time(milliseconds)),
-            (_, _, Some(number)) => (&*name, count(number)),
-            _ => (&*name, value.to_string()),
-        };
-        let (initial, rest) = name.split_at(name.ceil_char_boundary(1));
-        (initial.to_uppercase() + &rest.replace('_', " "), value)
-    };
-    known.chain(measures.map(measure)).collect()
 }

@@ -24,6 +24,25 @@ impl SweepResult {
         );
         let [runs, failed, unknown] =
             [self.runs, self.failed.len() as u64, self.unknown].map(count);
+        let harm = self.tolerated_harm();
+        let headline = match &harm {
+            Some(harm) => format!("{harm}, so all {runs} runs kept their promises"),
+            None => format!("{failed} of {runs} runs failed, and {unknown} were undecided"),
+        };
+        let mut figures = vec![("Runs", runs)];
+        if let Some(faults) = self.faults {
+            figures.push(("Faults planned", count(faults.planned)));
+            figures.push(("Faults struck", count(faults.struck)));
+        }
+        if self.unstruck > 0 {
+            figures.push(("Runs that no fault struck", count(self.unstruck)));
+        }
+        figures.extend([
+            ("Operations", count(self.ops.total())),
+            ("Served", percent(self.ops.share_ok().unwrap_or(0.0))),
+            ("Simulated time", format!("{} s", count(self.simulated_s as u64))),
+            ("Real time", format!("{:.1} s", self.wall_s)),
+        ]);
         Report::fitted(&title, &self.to_string(), |allowance| {
             let violations = self
                 .violations
@@ -34,15 +53,10 @@ impl SweepResult {
                 "kind": "sweep",
                 "title": allowance.text(&title),
                 "verdict": self.verdict(),
-                "headline": format!("{failed} of {runs} runs failed, and {unknown} were undecided"),
+                "headline": headline,
+                "isHarmed": harm.is_some(),
                 "problems": problems.iter().map(|it| allowance.text(it)).collect::<Vec<_>>(),
-                "figures": [
-                    ["Runs", runs],
-                    ["Operations", count(self.ops.total())],
-                    ["Served", percent(self.ops.share_ok().unwrap_or(0.0))],
-                    ["Simulated time", format!("{} s", count(self.simulated_s as u64))],
-                    ["Real time", format!("{:.1} s", self.wall_s)],
-                ],
+                "figures": figures,
                 "digest": format!("{:016x}", self.digest),
                 "failed": by_check(&self.failed, "failed", allowance),
                 "undecided": by_check(&self.undecided, "left undecided", allowance),
@@ -54,27 +68,28 @@ impl SweepResult {
     }
 }
 
-/// A run that broke several promises is listed under each.
+/// A run that broke several promises is listed under each, with what that check found.
 fn by_check(runs: &[FailedRun], verb: &str, allowance: &mut Allowance) -> Vec<Value> {
-    let mut groups: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    let mut groups: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for run in runs {
-        let checks = run.checks.iter().map(String::as_str);
-        for check in checks.chain(run.checks.is_empty().then_some("no operation served")) {
-            groups.entry(check).or_default().push(run);
+        let findings = run.findings().map(|(check, it)| (check.to_owned(), it));
+        let otherwise = (run.checks.is_empty()).then(|| (run.heading(), &*run.summary));
+        for (heading, summary) in findings.chain(otherwise) {
+            groups.entry(heading).or_default().push((run, summary));
         }
     }
-    let group = |(check, runs): (&str, Vec<&FailedRun>)| {
+    let group = |(check, runs): (String, Vec<(&FailedRun, &str)>)| {
         let shown = allowance.first(
             &runs,
             MOST_RUNS_PER_CHECK,
             &format!("runs that {verb} {check}"),
         );
-        let run = |run: &&FailedRun| {
+        let run = |(run, summary): &(&FailedRun, &str)| {
             json!({
                 "scenario": allowance.text(&run.scenario),
                 "seed": run.seed.to_string(),
                 "checks": run.checks,
-                "summary": allowance.text(&run.summary),
+                "summary": allowance.text(summary),
                 "replay": allowance.text(&run.replay),
             })
         };
@@ -82,7 +97,7 @@ fn by_check(runs: &[FailedRun], verb: &str, allowance: &mut Allowance) -> Vec<Va
             "check": check,
             "count": runs.len(),
             "runs": shown.iter().map(run).collect::<Vec<_>>(),
-            "shrink": allowance.text(&runs[0].shrink),
+            "shrink": allowance.text(&runs[0].0.shrink),
         })
     };
     groups.into_iter().map(group).collect()

@@ -26,7 +26,7 @@ use futures::{
 };
 
 use super::load::{self, GRACE, Sample};
-use crate::{Client, Operation, Outcome, Recorder, Scenario, Seat, Service, Site};
+use crate::{Client, Operation, Outcome, Recorder, Scenario, Seat, Service, Site, recorder::Cause};
 
 /// How often the conductor looks at the servers while it waits for them.
 const GLANCE: Duration = Duration::from_millis(50);
@@ -46,6 +46,7 @@ pub(crate) struct Venue {
 pub(crate) struct Record {
     pub(crate) history: History,
     pub(crate) samples: Vec<Sample>,
+    pub(crate) causes: Vec<(usize, Cause)>,
     pub(crate) episodes: Vec<Episode>,
     pub(crate) final_phase: Option<usize>,
     pub(crate) finished: bool,
@@ -69,7 +70,7 @@ struct Conductor<'a> {
     seats: Vec<Seat>,
     clients: Vec<Rc<dyn Client>>,
     last_number: Cell<u64>,
-    record: Rc<RefCell<Record>>,
+    record: RefCell<Record>,
 }
 
 /// Runs `seed` of `scenario` to its end, or until the monitor halts it.
@@ -105,7 +106,7 @@ pub(crate) async fn conduct(scenario: &Scenario, seed: u64, venue: Venue) -> Rec
         services: scenario.workload.services(),
         clients: scenario.workload.clients(seats.clone()),
         last_number: Cell::new(scenario.operations),
-        record: Rc::default(),
+        record: RefCell::default(),
         env,
         monitor,
         recorder,
@@ -113,8 +114,11 @@ pub(crate) async fn conduct(scenario: &Scenario, seed: u64, venue: Venue) -> Rec
     };
     let halted = poll_fn(|context| conductor.monitor.poll_halted(context));
     select(pin!(halted), pin!(conductor.phases(&mut nemesis))).await;
+    let notes = conductor.recorder.take();
     Record {
-        history: conductor.recorder.take(),
+        history: notes.history,
+        samples: notes.samples,
+        causes: notes.causes,
         episodes: nemesis.episodes().to_vec(),
         ..conductor.record.take()
     }
@@ -175,12 +179,11 @@ impl Conductor<'_> {
     fn start_load(&self, number: usize) -> impl Future<Output = ()> + use<> {
         let (seat, client) = (self.seats[number].clone(), self.clients[number].clone());
         let schedule = load::schedule(self.scenario, self.seed, &seat);
-        let (env, record) = (seat.env.clone(), self.record.clone());
+        let env = seat.env.clone();
         let origin = env.now();
         let (done, end) = futures::channel::oneshot::channel::<()>();
         env.spawn(async move {
-            let report = |sample| record.borrow_mut().samples.push(sample);
-            load::apply(&seat, &*client, origin, schedule, report).await;
+            load::apply(&seat, &*client, origin, schedule).await;
             drop(done);
         });
         end.map(drop)

@@ -8,8 +8,8 @@ use rustc_hash::FxHasher;
 
 use super::conductor::Record;
 use crate::{
-    CheckResult, Evidence, FORMAT, FaultResult, RunResult, Scenario, Verdict,
-    metrics::{self, Tally},
+    CheckResult, Doubt, Evidence, FORMAT, FaultResult, RunResult, Scenario, Verdict,
+    metrics::{self, Failover, Metrics},
 };
 
 /// With `demonstrating`, the run fails unless it violates what its scenario demonstrates.
@@ -18,12 +18,13 @@ pub(super) fn result(
     seed: u64,
     record: &Record,
     trace: &Trace,
-    tally: &Tally,
+    metrics: &Metrics,
     demonstrating: bool,
 ) -> RunResult {
     let evidence = Evidence {
         history: &record.history,
         finished: record.finished,
+        load_end: trace.end.min(scenario.duration.as_nanos() as u64),
         final_phase: record.final_phase.unwrap_or(record.history.events().len()),
     };
     let check = |&name: &Check| {
@@ -38,10 +39,20 @@ pub(super) fn result(
     let undemonstrated: Vec<_> = (scenario.demonstrates.iter().copied())
         .filter(|it| demonstrating && !shown(it))
         .collect();
-    let mut promised = checks.iter().filter(|it| it.promised);
+    let promised = checks.iter().filter(|it| it.promised);
+    let undecided = promised.clone().filter(|it| it.reason.is_some());
+    let is_about_faults = scenario.is_chaos() || !record.episodes.is_empty();
+    let doubt = if metrics.tally.ops.ok == 0 {
+        Some(Doubt::NothingServed)
+    } else if undecided.count() > 0 {
+        Some(Doubt::UndecidedCheck)
+    } else {
+        let none_struck = record.episodes.iter().all(|it| it.strike.is_none());
+        (is_about_faults && none_struck).then_some(Doubt::NoFaultStruck)
+    };
     let verdict = if promised.clone().any(CheckResult::is_violated) || !undemonstrated.is_empty() {
         Verdict::Fail
-    } else if tally.ops.ok == 0 || promised.any(|it| it.reason.is_some()) {
+    } else if doubt.is_some() {
         Verdict::Unknown
     } else {
         Verdict::Pass
@@ -55,15 +66,16 @@ pub(super) fn result(
         scenario: scenario.name.clone(),
         seed,
         verdict,
+        doubt: doubt.filter(|_| verdict == Verdict::Unknown),
         digest: format!("{:016x}", digest.finish()),
         checks,
         undemonstrated,
         real: record.skipped.is_some(),
         skipped: record.skipped.clone().unwrap_or_default(),
-        ops: tally.ops,
-        availability: tally.availability(),
+        ops: metrics.tally.ops,
+        availability: metrics.tally.availability(),
         latency_ms: metrics::latency(&record.samples),
-        failovers_ms: metrics::failovers(&topology, &trace.roles, &record.episodes),
+        failovers_ms: metrics.failovers.iter().map(Failover::milliseconds).collect(),
         faults: record
             .episodes
             .iter()

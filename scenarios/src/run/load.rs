@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, future::poll_fn, task::Poll, time::Duration};
 
-use caplab_env::{Env, Instant};
+use caplab_env::Instant;
 use caplab_faults::stream;
 use futures::{
     FutureExt, StreamExt,
@@ -20,11 +20,18 @@ pub(super) const GRACE: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sample {
     pub(crate) client: usize,
+    pub(crate) number: u64,
     /// Nanoseconds since the load began.
     pub(crate) scheduled: u64,
     /// From then until it ended.
     pub(crate) latency: u64,
     pub(crate) outcome: Outcome,
+}
+
+impl Sample {
+    pub(crate) fn end(&self) -> u64 {
+        self.scheduled + self.latency
+    }
 }
 
 /// The number and the time of each of a client's operations.
@@ -48,15 +55,14 @@ pub(super) fn schedule(
     })
 }
 
-/// Runs a client's `schedule`, counted from `origin`, and reports each operation as it ends.
+/// Runs a client's `schedule`, counted from `origin`, and keeps a sample of each operation.
 pub(super) async fn apply(
     seat: &Seat,
     client: &dyn Client,
     origin: Instant,
     schedule: impl Iterator<Item = (u64, Duration)>,
-    mut report: impl FnMut(Sample),
 ) {
-    let env: &Env = &seat.env;
+    let Seat { env, recorder, .. } = seat;
     let mut schedule = schedule.peekable();
     let mut running = FuturesUnordered::new();
     let mut deadlines: VecDeque<(Instant, AbortHandle)> = VecDeque::new();
@@ -68,25 +74,40 @@ pub(super) async fn apply(
                 let deadline = origin + time + seat.timeout;
                 let (handle, registration) = AbortHandle::new_pair();
                 deadlines.push_back((deadline + GRACE, handle));
-                let operation = client.operation(Operation {
+                let operation = Operation {
                     number,
                     deadline,
                     is_probe: false,
+                };
+                // It counts from now, also in a run that halts before it ends.
+                let position = recorder.note(|it| {
+                    it.samples.push(Sample {
+                        client: seat.number,
+                        number,
+                        scheduled: time.as_nanos() as u64,
+                        latency: 0,
+                        outcome: Outcome::Unknown,
+                    });
+                    it.samples.len() - 1
                 });
-                running.push(Abortable::new(operation, registration).map(move |it| (time, it)));
+                let mut work = recorder.within(operation, || client.operation(operation));
+                let work = poll_fn(move |it| recorder.within(operation, || work.poll_unpin(it)));
+                let work = Abortable::new(work, registration);
+                running.push(work.map(move |outcome| (position, time, outcome)));
             }
             while let Some((_, handle)) = deadlines.pop_front_if(|(deadline, _)| *deadline <= now) {
                 handle.abort();
             }
-            while let Poll::Ready(Some((time, outcome))) = running.poll_next_unpin(context) {
+            while let Poll::Ready(Some(ended)) = running.poll_next_unpin(context) {
+                let (position, time, outcome) = ended;
                 let latency = env.now() - (origin + time);
                 let in_time =
                     |outcome: &Outcome| *outcome != Outcome::Ok || latency <= seat.timeout;
-                report(Sample {
-                    client: seat.number,
-                    scheduled: time.as_nanos() as u64,
-                    latency: latency.as_nanos() as u64,
-                    outcome: outcome.ok().filter(in_time).unwrap_or(Outcome::Unknown),
+                recorder.note(|notes| {
+                    let sample = &mut notes.samples[position?];
+                    sample.latency = latency.as_nanos() as u64;
+                    sample.outcome = outcome.ok().filter(in_time)?;
+                    Some(())
                 });
             }
             if running.is_empty() {

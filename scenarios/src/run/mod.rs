@@ -1,6 +1,7 @@
 //! One run of a scenario.
 
 mod conductor;
+mod history_file;
 mod judge;
 mod load;
 mod real;
@@ -9,10 +10,9 @@ mod simulated;
 use caplab_history::History;
 use caplab_sim::Trace;
 
-use self::conductor::Record;
-pub(crate) use self::load::Sample;
+pub(crate) use self::{conductor::Record, load::Sample};
 pub use self::real::{RealError, RealServers};
-use crate::{RunResult, Scenario, Verdict, metrics::Tally};
+use crate::{RunResult, Scenario, Verdict, metrics::Metrics};
 
 /// A finished run. Its `Display` is what `caplab run` prints.
 pub struct Run {
@@ -20,7 +20,7 @@ pub struct Run {
     pub(crate) result: RunResult,
     pub(crate) record: Record,
     pub(crate) trace: Trace,
-    pub(crate) tally: Tally,
+    pub(crate) metrics: Metrics,
 }
 
 impl Scenario {
@@ -47,13 +47,13 @@ impl Run {
         demonstrating: bool,
     ) -> Self {
         record.samples.sort_by_key(|it| it.scheduled);
-        let tally = Tally::new(&scenario.topology(), &record.samples, &record.episodes);
+        let metrics = Metrics::new(scenario, &record, &trace);
         Self {
-            result: judge::result(scenario, seed, &record, &trace, &tally, demonstrating),
+            result: judge::result(scenario, seed, &record, &trace, &metrics, demonstrating),
             scenario: scenario.clone(),
             record,
             trace,
-            tally,
+            metrics,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Many seeds of some scenarios.
 
+mod failed_run;
 mod merge;
 mod plan;
 pub(crate) mod pool;
@@ -16,7 +17,8 @@ use std::{
 };
 
 pub use self::{
-    result::{FailedRun, SweepResult},
+    failed_run::FailedRun,
+    result::SweepResult,
     shard::Shard,
 };
 use crate::{Scenario, Verdict};

@@ -91,8 +91,7 @@ impl Progress {
             ..
         } = saved;
         let listed = result.failed.len() + result.undecided.len();
-        let runs = passed
-            .iter()
+        let runs = (passed.iter().chain([&result.unstruck]))
             .try_fold(listed as u64, |sum, it| sum.checked_add(*it))?;
         let agrees = runs == result.runs
             && runs <= plan.runs()

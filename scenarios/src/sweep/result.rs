@@ -6,11 +6,11 @@ use caplab_history::Check;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Shard, Sweep};
-use crate::{FORMAT, OperationCounts, RunResult, Scenario, Verdict, report::Distributions};
-
-/// The name under which a seed fails when its two runs differ.
-const DETERMINISM: &str = "determinism";
+use super::{FailedRun, Shard, Sweep};
+use crate::{
+    Doubt, FORMAT, FaultCounts, OperationCounts, RunResult, Scenario, Verdict,
+    report::Distributions,
+};
 
 /// The sum of many runs. Its `Display` is what `caplab sweep` prints.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +28,13 @@ pub struct SweepResult {
     pub runs: u64,
     /// How many of them were undecided.
     pub unknown: u64,
+    /// How many runs no fault struck in, of scenarios that passed under faults in other runs.
+    /// They show nothing, and take nothing from the verdict.
+    #[serde(default)]
+    pub unstruck: u64,
+    /// The faults of all runs. A result of format 1 may lack them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub faults: Option<FaultCounts>,
     /// A hash of every run's digest, which does not depend on their order.
     #[serde(serialize_with = "hexadecimal", deserialize_with = "from_hexadecimal")]
     pub digest: u64,
@@ -58,31 +65,6 @@ pub struct SweepResult {
 pub(crate) struct ScenarioTotals {
     pub(crate) name: String,
     pub(crate) passed: u64,
-}
-
-/// A run that did not pass.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct FailedRun {
-    /// The scenario's name.
-    pub scenario: String,
-    /// The seed.
-    pub seed: u64,
-    /// The promises that it broke, or `determinism`.
-    pub checks: Vec<String>,
-    /// What went wrong first, in plain words.
-    pub summary: String,
-    /// The command that replays it.
-    pub replay: String,
-    /// Which of the sweep's scenarios it is, since two may have one name.
-    #[serde(skip)]
-    pub(super) position: usize,
-    /// The command that makes it small.
-    #[serde(skip)]
-    pub(crate) shrink: String,
-    /// Its witness and faults in full, kept for the first few only.
-    #[serde(skip)]
-    pub(crate) account: Option<String>,
 }
 
 fn hexadecimal<S: Serializer>(digest: &u64, serializer: S) -> Result<S::Ok, S::Error> {
@@ -118,6 +100,8 @@ impl SweepResult {
             problems: Vec::new(),
             runs: 0,
             unknown: 0,
+            unstruck: 0,
+            faults: Some(FaultCounts::default()),
             digest: 0,
             failed: Vec::new(),
             undecided: Vec::new(),
@@ -149,6 +133,7 @@ impl SweepResult {
             .wrapping_add(xxh3_64_with_seed(run.digest.as_bytes(), run.seed));
         self.distributions.add(run);
         self.ops += run.ops;
+        self.add_faults(Some(run.fault_counts()));
         self.messages += run.messages;
         add_seconds(&mut self.simulated_s, run.simulated_s);
         for check in run.checks.iter().filter(|it| it.is_violated()) {
@@ -157,42 +142,47 @@ impl SweepResult {
         for (probe, count) in &run.probes {
             *self.probes.entry(probe.clone()).or_default() += count;
         }
-        let entry = |mut reasons: Vec<(&str, &str)>, account| FailedRun {
-            scenario: run.scenario.clone(),
-            seed: run.seed,
-            checks: reasons.iter().map(|(name, _)| (*name).to_owned()).collect(),
-            summary: reasons
-                .drain(..)
-                .next()
-                .map_or("No operation succeeded.", |it| it.1)
-                .to_owned(),
-            replay: scenario.command("run", run.seed),
-            position,
-            shrink: scenario.command("shrink", run.seed) + " -o shrunk.toml",
-            account,
-        };
+        let entry = || FailedRun::new(position, scenario, run, repeats);
+        let has_passed = self.scenarios[position].passed > 0;
         if run.verdict == Verdict::Fail || !repeats {
-            let broken = run.broken_promises();
-            let broken =
-                broken.filter_map(|it| Some((it.name.name(), &*it.witness.as_ref()?.summary)));
-            let differed = (!repeats).then_some((DETERMINISM, "Two runs of this seed differed."));
             let account = (self.failed.len() < Self::ACCOUNTS).then(|| crate::text::account(run));
-            self.failed
-                .push(entry(differed.into_iter().chain(broken).collect(), account));
+            self.failed.push(FailedRun { account, ..entry() });
+        } else if run.doubt == Some(Doubt::NoFaultStruck) && has_passed {
+            self.unstruck += 1;
         } else if run.verdict == Verdict::Unknown {
-            let promised = run.checks.iter().filter(|it| it.promised);
-            let reasons = promised.filter_map(|it| Some((it.name.name(), it.reason.as_deref()?)));
             self.unknown += 1;
-            self.undecided.push(entry(reasons.collect(), None));
+            self.undecided.push(entry());
         } else {
             self.scenarios[position].passed += 1;
+            if !has_passed {
+                self.excuse_unstruck();
+            }
         }
+    }
+
+    fn add_faults(&mut self, more: Option<FaultCounts>) {
+        match (&mut self.faults, more) {
+            (Some(faults), Some(more)) => *faults += more,
+            _ => self.faults = None,
+        }
+    }
+
+    /// Chaos leaves some seeds alone. They are undecided only until their scenario has a pass.
+    fn excuse_unstruck(&mut self) {
+        let is_excused = |run: &mut FailedRun| {
+            let totals = self.scenarios.get(run.position);
+            run.doubt == Some(Doubt::NoFaultStruck) && totals.is_some_and(|it| it.passed > 0)
+        };
+        let excused = self.undecided.extract_if(.., is_excused).count() as u64;
+        self.unknown -= excused;
+        self.unstruck += excused;
     }
 
     /// What one sweep over the runs of all `shards` gives. The real time is the longest one's.
     pub(super) fn sum(shards: Vec<Self>) -> Option<Self> {
         let mut whole = shards.into_iter().reduce(Self::with)?;
         whole.shard = None;
+        whole.excuse_unstruck();
         for runs in [&mut whole.failed, &mut whole.undecided] {
             runs.sort_by_key(|run| (run.seed, run.position));
         }
@@ -206,6 +196,8 @@ impl SweepResult {
     fn with(mut self, other: Self) -> Self {
         self.runs += other.runs;
         self.unknown += other.unknown;
+        self.unstruck += other.unstruck;
+        self.add_faults(other.faults);
         self.digest = self.digest.wrapping_add(other.digest);
         self.failed.extend(other.failed);
         self.undecided.extend(other.undecided);

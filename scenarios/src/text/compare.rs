@@ -39,6 +39,10 @@ impl fmt::Display for CompareResult {
         column("p50", &|it| it.latency_ms.p50.map(time));
         column("p99", &|it| it.latency_ms.p99.map(time));
         column("failover", &|it| it.failover_ms.map(time));
+        column("faults struck", &|it| {
+            let [struck, planned] = [it.faults.struck, it.faults.planned].map(count);
+            (it.faults.struck < it.faults.planned).then(|| format!("{struck} of {planned}"))
+        });
         column("violated (runs)", &|it| Some(anomalies(it)));
         let width = |column: &[String]| {
             column

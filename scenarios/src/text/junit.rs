@@ -68,7 +68,7 @@ impl SweepResult {
 
 fn case(xml: &mut Writer<impl io::Write>, element: &str, run: &FailedRun) -> io::Result<()> {
     let (class, name) = (printable(&run.scenario), format!("seed {}", run.seed));
-    let (message, checks) = (printable(&run.summary), run.checks.join(", "));
+    let (message, checks) = (printable(&run.summary), run.heading());
     let body = format!(
         "{}\nReplay: {}",
         run.account.as_deref().unwrap_or(&message),

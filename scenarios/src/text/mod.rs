@@ -1,11 +1,13 @@
 //! Results in plain words, for a terminal.
 
 mod compare;
+mod figures;
 mod junit;
 mod run;
 mod story;
 mod sweep;
 mod timeline;
+mod verdict;
 
 pub(crate) use self::run::account;
 
@@ -37,6 +39,11 @@ pub fn time(milliseconds: f64) -> String {
 /// `text` without the control characters that a terminal would obey.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+pub(crate) fn capitalised(text: &str) -> String {
+    let (initial, rest) = text.split_at(text.ceil_char_boundary(1));
+    initial.to_uppercase() + rest
 }
 
 /// Such as `1 host` or `3 hosts`.

@@ -3,23 +3,12 @@
 use std::fmt::{self, Write};
 
 use caplab_faults::Effect;
-use caplab_history::Check;
 
-use super::{count, percent, printable, time};
+use super::{capitalised, count, printable};
 use crate::{CheckResult, FaultResult, Run, RunResult, Verdict};
 
 /// How many faults are listed before the rest are only counted.
 const LISTED_FAULTS: usize = 60;
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(match self {
-            Self::Pass => "PASS",
-            Self::Unknown => "UNKNOWN",
-            Self::Fail => "FAIL",
-        })
-    }
-}
 
 impl fmt::Display for Run {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -27,6 +16,9 @@ impl fmt::Display for Run {
         writeln!(out, "{}, seed {}", printable(&result.scenario), result.seed)?;
         if !scenario.description.is_empty() {
             writeln!(out, "{}", printable(&scenario.description))?;
+        }
+        if let (Verdict::Pass, Some(harm)) = (result.verdict, result.tolerated_harm()) {
+            writeln!(out, "\n{}.", capitalised(&harm))?;
         }
         write!(out, "\n{}", faults(result))?;
         write!(out, "\n{}", self.timeline())?;
@@ -54,7 +46,15 @@ impl fmt::Display for Run {
             out.write_str(&explanation(check))?;
         }
         writeln!(out)?;
-        figures(out, result)?;
+        for (name, value) in result.figure_lines() {
+            writeln!(out, "{name:<13} {value}")?;
+        }
+        let messages = count(result.messages);
+        writeln!(
+            out,
+            "Run           {:.1} s, {messages} messages, digest {}",
+            result.simulated_s, result.digest
+        )?;
         if !result.skipped.is_empty() {
             writeln!(
                 out,
@@ -69,35 +69,6 @@ impl fmt::Display for Run {
             "{verb}: {}",
             printable(&scenario.command("run", result.seed))
         )
-    }
-}
-
-impl RunResult {
-    /// Why the verdict is what it is, in one clause.
-    pub(crate) fn headline(&self) -> String {
-        let names = |checks: &mut dyn Iterator<Item = Check>| {
-            checks.map(Check::name).collect::<Vec<_>>().join(", ")
-        };
-        let broken = names(&mut self.broken_promises().map(|it| it.name));
-        let undecided = self
-            .checks
-            .iter()
-            .filter(|it| it.promised && it.reason.is_some());
-        match self.verdict {
-            Verdict::Pass => "every promise held".to_owned(),
-            Verdict::Fail if broken.is_empty() => {
-                let missing = names(&mut self.undemonstrated.iter().copied());
-                format!("the scenario demonstrates a violation of {missing}, but there was none")
-            }
-            Verdict::Fail => format!("violated {broken}"),
-            Verdict::Unknown if self.ops.ok == 0 => {
-                "no operation succeeded, so the run shows nothing".to_owned()
-            }
-            Verdict::Unknown => format!(
-                "could not decide {}",
-                names(&mut undecided.map(|it| it.name))
-            ),
-        }
     }
 }
 
@@ -127,58 +98,6 @@ fn explanation(check: &CheckResult) -> String {
     }
 }
 
-fn figures(out: &mut fmt::Formatter<'_>, result: &RunResult) -> fmt::Result {
-    let (ops, shares, latency) = (result.ops, result.availability, result.latency_ms);
-    let [ok, failed, unknown] = [ops.ok, ops.failed, ops.unknown].map(count);
-    writeln!(
-        out,
-        "Operations    {ok} ok, {failed} failed, {unknown} unknown"
-    )?;
-    write!(out, "Availability  {} overall", percent(shares.overall))?;
-    let conditions = [
-        (shares.during_faults, "during faults"),
-        (shares.majority, "on the majority side"),
-        (shares.minority, "on the minority side"),
-    ];
-    for (share, condition) in conditions {
-        share.map_or(Ok(()), |it| write!(out, ", {} {condition}", percent(it)))?;
-    }
-    writeln!(out)?;
-    if let [Some(p50), Some(p99), Some(max)] =
-        [latency.p50, latency.p99, latency.max].map(|it| it.map(time))
-    {
-        writeln!(out, "Latency       p50 {p50}, p99 {p99}, max {max}")?;
-    }
-    let failovers: Vec<_> = result.failovers_ms.iter().copied().map(time).collect();
-    writeln!(
-        out,
-        "Failover      {}",
-        if failovers.is_empty() {
-            "none".to_owned()
-        } else {
-            failovers.join(", ")
-        }
-    )?;
-    for (name, value) in &result.measures {
-        let fields = value
-            .as_object()
-            .map(|it| it.iter().map(|(key, value)| format!("{key} {value}")));
-        let text = fields.map_or(value.to_string(), |it| it.collect::<Vec<_>>().join(", "));
-        let (initial, rest) = name.split_at(name.ceil_char_boundary(1));
-        writeln!(
-            out,
-            "{:<13} {text}",
-            initial.to_uppercase() + &rest.replace('_', " ")
-        )?;
-    }
-    let messages = count(result.messages);
-    writeln!(
-        out,
-        "Run           {:.1} s, {messages} messages, digest {}",
-        result.simulated_s, result.digest
-    )
-}
-
 fn faults(result: &RunResult) -> String {
     let mut text = String::from(if result.faults.is_empty() {
         "No faults\n"
@@ -194,6 +113,7 @@ fn faults(result: &RunResult) -> String {
     for fault in faults.iter().take(LISTED_FAULTS) {
         let when = match (fault.start_s, fault.end_s) {
             (Some(start), Some(end)) if end > start => format!("{start:8.3} to {end:7.3} s"),
+            (Some(start), None) if fault.applied => format!("{start:8.3} to the halt"),
             (Some(start), _) => format!("{start:8.3} s"),
             (None, _) => "   never".to_owned(),
         };
@@ -203,6 +123,17 @@ fn faults(result: &RunResult) -> String {
         let _ = writeln!(text, "  and {more} more, which --json lists");
     }
     text
+}
+
+impl FaultResult {
+    /// Why it did not strike, if it did not.
+    pub(super) fn miss(&self) -> Option<String> {
+        (!self.applied).then(|| match (&self.fault.on, self.start_s) {
+            (_, Some(_)) => "there was no such target then".to_owned(),
+            (Some(cue), None) => format!("no {cue} came in time"),
+            (None, None) => "the load ended first".to_owned(),
+        })
+    }
 }
 
 /// What the fault did, without its times.
@@ -215,12 +146,7 @@ impl fmt::Display for FaultResult {
             .map(ToString::to_string)
             .collect::<Vec<_>>()
             .join(", ");
-        if !self.applied {
-            let cause = match (&fault.on, self.start_s) {
-                (_, Some(_)) => "there was no such target then".to_owned(),
-                (Some(cue), None) => format!("no {cue} came in time"),
-                (None, None) => "the run ended first".to_owned(),
-            };
+        if let Some(cause) = self.miss() {
             return write!(out, "{} of {aimed_at} did nothing: {cause}", fault.kind());
         }
         let hit = self.hit.join(", ");

@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{count, counted, percent, printable};
-use crate::{FailedRun, SweepResult};
+use super::{capitalised, count, counted, listed, percent, printable, verdict::NOT_PROMISED};
+use crate::{FailedRun, SweepResult, Verdict};
 
 /// How many seeds are listed for one kind of failure.
 const LISTED_SEEDS: usize = 12;
 
 impl fmt::Display for SweepResult {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(harm) = self.tolerated_harm() {
+            writeln!(out, "{}.\n", capitalised(&harm))?;
+        }
         if let Some(first) = self.failed.first() {
             writeln!(
                 out,
@@ -43,6 +46,14 @@ impl fmt::Display for SweepResult {
                 "Violations    {} runs, promised or not",
                 each.collect::<Vec<_>>().join(", ")
             )?;
+        }
+        if let Some(faults) = self.faults {
+            let [planned, struck] = [faults.planned, faults.struck].map(count);
+            write!(out, "Faults        {planned} planned, {struck} struck")?;
+            if self.unstruck > 0 {
+                write!(out, ", none in {}", counted(self.unstruck, "run"))?;
+            }
+            writeln!(out)?;
         }
         let available = percent(self.ops.share_ok().unwrap_or(0.0));
         writeln!(
@@ -86,16 +97,26 @@ impl fmt::Display for SweepResult {
     }
 }
 
+impl SweepResult {
+    /// Of a pass, the violations that were not promised against, if there were any.
+    pub(crate) fn tolerated_harm(&self) -> Option<String> {
+        let each = (self.violations.iter())
+            .map(|(check, runs)| format!("{} violated {check}", counted(*runs, "run")));
+        (self.verdict() == Verdict::Pass && !self.violations.is_empty())
+            .then(|| format!("{}. {NOT_PROMISED}", listed(each)))
+    }
+}
+
 /// Lists `runs` by scenario and checks, with the first of each as an example.
 fn groups(out: &mut fmt::Formatter<'_>, title: &str, runs: &[FailedRun]) -> fmt::Result {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for run in runs {
         groups
-            .entry((&run.scenario, &run.checks))
+            .entry((&run.scenario, run.heading()))
             .or_default()
             .push(run);
     }
-    for ((scenario, checks), runs) in groups {
+    for ((scenario, heading), runs) in groups {
         let seeds: Vec<_> = runs
             .iter()
             .take(LISTED_SEEDS)
@@ -103,20 +124,20 @@ fn groups(out: &mut fmt::Formatter<'_>, title: &str, runs: &[FailedRun]) -> fmt:
             .collect();
         write!(
             out,
-            "{title}: {} [{}], seeds {}",
+            "{title}: {} [{heading}], seeds {}",
             printable(scenario),
-            checks.join(", "),
             seeds.join(", ")
         )?;
         if runs.len() > LISTED_SEEDS {
             write!(out, " and {} more", runs.len() - LISTED_SEEDS)?;
         }
-        writeln!(
-            out,
-            "\n  {}\n  {}\n",
-            printable(&runs[0].summary),
-            printable(&runs[0].replay)
-        )?;
+        let first = runs[0];
+        match first.checks.len() {
+            0 | 1 => write!(out, "\n  {}", printable(&first.summary))?,
+            _ => (first.findings())
+                .try_for_each(|(check, it)| write!(out, "\n  {check}: {}", printable(it)))?,
+        }
+        writeln!(out, "\n  {}\n", printable(&first.replay))?;
     }
     Ok(())
 }

@@ -6,11 +6,7 @@ use caplab_env::Role;
 use caplab_faults::{Kind, Place};
 
 use super::round_step;
-use crate::{
-    Run,
-    metrics::seconds,
-    sides::{outcomes, served_late},
-};
+use crate::{Run, metrics::seconds, run::Sample, sides::outcomes};
 
 const COLUMNS: u64 = 60;
 const MOST_PROCESSES: usize = 15;
@@ -66,13 +62,8 @@ impl Run {
             rows.push((topology.name(place), states));
         }
         for side in self.sides() {
-            let level = |samples| match outcomes(samples).share_ok() {
-                None => ' ',
-                _ if 2 * served_late(samples) > samples.len() as u64 => 'w',
-                Some(1.0) => LEVELS[8],
-                Some(share) => LEVELS[(share * 7.0).ceil() as usize],
-            };
-            let levels = side.spans(width, COLUMNS as usize).map(level).collect();
+            let spans = side.spans(width, COLUMNS as usize);
+            let levels = spans.map(|it| self.level(it)).collect();
             rows.push((format!("{} ok", side.short_name), levels));
         }
         for check in &self.result.checks {
@@ -97,9 +88,21 @@ impl Run {
             .map(|(symbol, name)| format!("{symbol} {name}"))
             .collect();
         text + &format!(
-            "  {}\n  █ all operations served  ▄ half  . none  w most served, but after over 1 s\n",
+            "  {}\n  █ all operations served  ▄ half  . none  w served after 1 s, or after the fault\n",
             key.join("  ")
         )
+    }
+
+    /// The share of `samples` that were served promptly, unless more of them had to wait.
+    fn level(&self, samples: &[Sample]) -> char {
+        let late = self.served_late(samples);
+        let prompt = outcomes(samples).ok - late;
+        match samples.len() as u64 {
+            0 => ' ',
+            _ if late > prompt => 'w',
+            all if all == prompt => LEVELS[8],
+            all => LEVELS[(7 * prompt).div_ceil(all) as usize],
+        }
     }
 
     fn axis(&self, width: u64) -> String {

@@ -169,7 +169,8 @@ impl Contender {
         let (env, recorder) = (&self.seat.env, &self.seat.recorder);
         let prefix = format!("{LOCK}/{}-", operation.number);
         let mut node = Err(Failure::Unknown);
-        let call = recorder.invoke("acquire", LOCK, ());
+        let invoke = |f, value| recorder.within(operation, || recorder.invoke(f, LOCK, value));
+        let call = invoke("acquire", None);
         let acquired = env
             .timeout(
                 operation.deadline - env.now(),
@@ -183,9 +184,7 @@ impl Contender {
                 if (env.random() as f64) < self.habits.pause_share * u64::MAX as f64 {
                     self.session.freeze(self.habits.pause).await;
                 }
-                recorder
-                    .invoke("write", LOCK, token)
-                    .complete(self.resource.write(token))
+                invoke("write", Some(token)).complete(self.resource.write(token))
             }
             Err(reason) => call.complete(Completion::fail(reason)),
         };

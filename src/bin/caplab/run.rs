@@ -55,7 +55,7 @@ impl Arguments {
         };
         self.output.deliver(run.result(), &run)?;
         self.output
-            .save("history.jsonl", |file| run.history().write_json_lines(file))?;
+            .save("history.jsonl", |file| run.write_history(file))?;
         self.output.save("scenario.toml", |file| {
             file.write_all(run.replay_file().as_bytes())
         })?;

@@ -92,6 +92,7 @@ mod tests {
             let evidence = Evidence {
                 history: &history,
                 finished: true,
+                load_end: 0,
                 final_phase: 0,
             };
             assert_eq!(no_remnant(&evidence).is_violated(), violated);

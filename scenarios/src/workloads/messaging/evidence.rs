@@ -112,6 +112,7 @@ mod tests {
             let evidence = Evidence {
                 history: &history,
                 finished: true,
+                load_end: 0,
                 final_phase: 0,
             };
             assert_eq!(

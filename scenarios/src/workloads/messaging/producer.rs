@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use caplab_broker::client::{self, Failure, Outgoing, Receipt};
 use caplab_env::{Address, Instant};
-use caplab_history::Completion;
+use caplab_history::{Completion, Kind};
 use futures::future::LocalBoxFuture;
 
 use super::{
@@ -110,13 +110,17 @@ impl Producer {
                 .env
                 .timeout(operation.deadline - seat.env.now(), sending);
             (outcome.await).map_or_else(|_| Completion::info("timed out"), |it| self.completion(it))
+        } else if shared.settings.async_send && !is_transaction && !operation.is_probe {
+            let receipt = connection.send_async(self.message(first));
+            match self.confirm(receipt, operation.deadline).await {
+                // It was only written to a socket, so no broker is named.
+                written if written.kind() == Kind::Ok => Completion::ok(),
+                other => other,
+            }
         } else {
-            let receipt = if is_transaction {
-                connection.send_all(values.map(|value| self.message(value)).collect())
-            } else if shared.settings.async_send && !operation.is_probe {
-                connection.send_async(self.message(first))
-            } else {
-                connection.send(self.message(first))
+            let receipt = match is_transaction {
+                true => connection.send_all(values.map(|value| self.message(value)).collect()),
+                false => connection.send(self.message(first)),
             };
             self.confirm(receipt, operation.deadline).await
         };

@@ -11,7 +11,7 @@ use futures::{
 };
 
 use super::{Sending, Shared, TOPIC, broker_at, connect, consumer, encode};
-use crate::{Client, Operation, Outcome, Seat};
+use crate::{Call, Client, Operation, Outcome, Seat};
 
 pub(super) struct Producer {
     seat: Seat,
@@ -59,7 +59,8 @@ impl Producer {
             (Sending::Synchronous, None) => {
                 let time = operation.deadline - seat.env.now();
                 let Ok(turn) = seat.env.timeout(time, self.turn.lock()).await else {
-                    return Outcome::Failed;
+                    let (_, call) = self.invoke(operation);
+                    return call.complete(Completion::fail("an earlier send was still waiting"));
                 };
                 Some(turn)
             }
@@ -67,22 +68,33 @@ impl Producer {
         let producer = (self.prober.get().filter(|_| operation.is_probe))
             .or(self.producer.get())
             .expect("the client is prepared");
-        let partition = seat.env.random_below(shared.positions.len() as u64) as i32;
+        let (partition, call) = self.invoke(operation);
         let value = encode(operation.number, shared.settings.message_bytes);
         let mut record = Outgoing::new(&value);
         record.partition = Some(partition);
-        let call = seat.recorder.invoke("send", partition, operation.number);
         // Sends that waited for room would not keep their order.
         let Some(delivery) = producer.send(record).now_or_never() else {
             return call.complete(Completion::fail("the producer's buffer is full"));
         };
         call.complete(match delivery.await {
-            Ok(stored) => Completion::ok()
-                .value(Value::pair(stored.offset, operation.number))
-                .node(broker_at(seat, &stored.broker)),
+            Ok(stored) => {
+                let sent = Completion::ok().value(Value::pair(stored.offset, operation.number));
+                match stored.offset {
+                    Some(_) => sent.node(broker_at(seat, &stored.broker)),
+                    // With `acks = "none"`, no broker answers.
+                    None => sent,
+                }
+            }
             Err(SendError::Failed(cause)) => Completion::fail(cause.to_string()),
             Err(SendError::Unknown(cause)) => Completion::info(cause.to_string()),
         })
+    }
+
+    /// Draws a partition, and records the send to it.
+    fn invoke(&self, operation: Operation) -> (i32, Call) {
+        let Seat { env, recorder, .. } = &self.seat;
+        let partition = env.random_below(self.shared.positions.len() as u64) as i32;
+        (partition, recorder.invoke("send", partition, operation.number))
     }
 
     fn partitions(&self) -> impl Iterator<Item = i32> + use<> {

@@ -1,18 +1,15 @@
 //! A run told in plain sentences. Every one is derived from the trace or the history.
 
+mod faults;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use caplab_env::Role;
-use caplab_faults::{Effect, Kind, Place, Strike, Topology};
+use caplab_faults::{Kind, Place, Strike, Topology};
 use caplab_sim::{Episode, Note, RoleChange};
 
 use super::{count, counted, listed, percent, time};
-use crate::{
-    CheckResult, OperationCounts, Run, Verdict,
-    metrics::{Exposure, changes_of_leader, exposures, milliseconds, seconds},
-    report::keep_least,
-    sides::{between, outcomes},
-};
+use crate::{CheckResult, Run, Verdict, metrics::seconds, report::keep_least};
 
 /// How many events are told, between the opening and the closing sentence.
 const MOST_EVENTS: usize = 24;
@@ -20,6 +17,7 @@ const MOST_EVENTS: usize = 24;
 const RARE: usize = 3;
 /// Events within so many nanoseconds may share a sentence.
 const AT_ONCE: u64 = 50_000_000;
+const SHORTEST_AXIS: u64 = 1_000_000;
 
 pub(crate) struct Sentence {
     pub(crate) time: u64,
@@ -41,21 +39,24 @@ enum Event<'a> {
 impl Event<'_> {
     /// Takes in `next`, if one sentence tells both.
     fn absorb(&mut self, next: &Self) -> bool {
-        match (&mut *self, next) {
-            (Self::Strike(one, strike), Self::Strike(other, more))
-            | (Self::Heal(one, strike), Self::Heal(other, more))
-                if one.fault.kind() == other.fault.kind()
-                    && matches!(
-                        one.fault.kind(),
-                        Kind::Crash | Kind::Pause | Kind::PowerLoss
-                    ) =>
+        let (one, strike, other, more) = match (self, next) {
+            (Self::Strike(one, strike), Self::Strike(other, more)) => (one, strike, other, more),
+            // Its sentence counts the operations of one stretch of time.
+            (Self::Heal(one, strike), Self::Heal(other, more))
+                if (one.start, one.end) == (other.start, other.end) =>
             {
-                let places = BTreeSet::from_iter(strike.places.iter().chain(&more.places).copied());
-                strike.places = Vec::from_iter(places);
-                true
+                (one, strike, other, more)
             }
-            _ => false,
+            _ => return false,
+        };
+        let kind = one.fault.kind();
+        let is_alike = kind == other.fault.kind()
+            && matches!(kind, Kind::Crash | Kind::Pause | Kind::PowerLoss);
+        if is_alike {
+            let places = BTreeSet::from_iter(strike.places.iter().chain(&more.places).copied());
+            strike.places = Vec::from_iter(places);
         }
+        is_alike
     }
 }
 
@@ -77,9 +78,9 @@ impl Run {
         first.unwrap_or(self.length() / 2).min(self.length())
     }
 
-    /// The length of the time axis, which is never 0.
+    /// The length of the time axis. It ends where the run did, and is never 0.
     pub(crate) fn length(&self) -> u64 {
-        self.trace.end.max(self.scenario.duration.as_nanos() as u64)
+        self.trace.end.max(SHORTEST_AXIS)
     }
 
     pub(crate) fn narrate(&self) -> Vec<Sentence> {
@@ -108,7 +109,7 @@ impl Run {
         [opening]
             .into_iter()
             .chain(told)
-            .chain(narrator.closing())
+            .chain([narrator.closing()])
             .collect()
     }
 }
@@ -227,11 +228,11 @@ impl<'a> Narrator<'a> {
     }
 
     fn opening(&self) -> Sentence {
-        let scenario = &self.run.scenario;
+        let (scenario, services) = (&self.run.scenario, self.topology.services());
         let mut text = format!(
-            "The cluster has {}, each with a {} process. Its {} scheduled {} over {} s.",
+            "The cluster has {}, each with {}. Its {} had {} to do over {} s.",
             counted(scenario.hosts as u64, "host"),
-            self.topology.services().join(" process and a "),
+            listed(services.iter().map(|it| format!("one {it} process"))),
             counted(scenario.clients as u64, "client"),
             counted(scenario.operations, "operation"),
             scenario.duration.as_secs_f64(),
@@ -247,18 +248,18 @@ impl<'a> Narrator<'a> {
         }
     }
 
-    fn closing(&self) -> Option<Sentence> {
-        let (ops, time) = (self.run.result.ops, self.run.trace.end);
-        let text = format!(
-            "By {} the run was over. In all, clients had {}.",
-            moment(time),
-            served(ops)?
-        );
-        Some(Sentence {
-            time,
-            tone: "plain",
-            text,
-        })
+    fn closing(&self) -> Sentence {
+        let Run { result, trace, .. } = self.run;
+        let (tone, when) = match trace.halt {
+            Some(_) => ("alarm", format!("At {} the run halted", moment(trace.end))),
+            None => ("plain", format!("By {} the run was over", moment(trace.end))),
+        };
+        let text = match served(result.ops.ok, result.ops.total()) {
+            Some(share) => format!("{when}. In all, clients had {share}."),
+            None => format!("{when}, before any operation began."),
+        };
+        let time = trace.end;
+        Sentence { time, tone, text }
     }
 
     /// The names of those of `places` that led just before `time`.
@@ -276,170 +277,11 @@ impl<'a> Narrator<'a> {
         leaders.map(|it| self.topology.name(*it)).collect()
     }
 
-    fn strike(&self, episode: &Episode, strike: &Strike, start: u64) -> String {
-        let fault = &episode.fault;
-        let names = self.topology.names(&strike.places);
-        let (who, was) = (
-            listed(&names),
-            if names.len() == 1 { "was" } else { "were" },
-        );
-        let others = match (fault.from.is_empty(), strike.others == strike.places) {
-            (_, true) => "each other".to_owned(),
-            (true, _) => "the rest".to_owned(),
-            (false, _) => listed(self.topology.names(&strike.others)),
-        };
-        let time = humantime::format_duration;
-        let mut text = match fault.effect {
-            Effect::Partition { one_way: true } => {
-                format!("messages from {who} stopped reaching {others}.")
-            }
-            Effect::Partition { one_way: false } => format!("{who} {was} cut off from {others}."),
-            Effect::Latency { delay } => {
-                format!("the links of {who} to {others} slowed by {}.", time(delay))
-            }
-            Effect::PacketLoss { share } => format!(
-                "the links of {who} to {others} began to lose {:.0}% of their packets.",
-                share * 100.0
-            ),
-            Effect::ConnectionReset => format!("the connections of {who} to {others} were reset."),
-            Effect::Crash => format!("{who} crashed."),
-            Effect::Stop => format!("{who} {was} shut down."),
-            Effect::Pause => format!("{who} {was} paused."),
-            Effect::PowerLoss => format!("{who} lost power."),
-            Effect::SlowDisk { delay } => {
-                format!("each disk operation on {who} slowed by {}.", time(delay))
-            }
-            Effect::DiskFull => format!("{who} ran out of disk space."),
-            Effect::DiskError => format!("disk operations on {who} began to fail."),
-            Effect::ClockSkew { offset, drift: 0.0 } => {
-                format!("the time on {who} jumped by {offset}.")
-            }
-            Effect::ClockSkew { offset, drift } => format!(
-                "the time on {who} jumped by {offset} and changed speed by {:+.0}%.",
-                drift * 100.0
-            ),
-            Effect::DiskWipe => format!("{who} lost power and everything on disk."),
-            Effect::BitRot => format!("a stored bit flipped on {who}."),
-            Effect::FileTruncate => format!("a synced file lost its tail on {who}."),
-            Effect::ForeignDisk => format!("{who} restarted with another cluster's disk."),
-            Effect::DescriptorLimit { .. } => {
-                format!("idle clients crowded {who}, with few descriptors to spare.")
-            }
-        };
-        let leaders = self.leaders_among(&strike.places, start);
-        if !leaders.is_empty() && strike.places.len() < self.topology.places().len() {
-            let leader = if leaders.len() == 1 {
-                "leader"
-            } else {
-                "leaders"
-            };
-            text += &format!(" That hit the {leader} {}.", listed(leaders));
-        }
-        if fault.kind() == Kind::Partition {
-            text += &self
-                .answers(strike, start, episode.end.unwrap_or(u64::MAX))
-                .unwrap_or_default();
-        }
-        text
-    }
-
-    /// What the servers that were cut off did for requests that began after the cut.
-    fn answers(&self, strike: &Strike, start: u64, end: u64) -> Option<String> {
-        let names: Vec<_> = strike
-            .places
-            .iter()
-            .map(|it| self.topology.name(*it))
-            .collect();
-        let (mut servers, mut last) = (Vec::new(), 0);
-        let mut counts: BTreeMap<(&str, &str), u64> = BTreeMap::new();
-        for operation in self.run.history().operations() {
-            if let Some(answer) = operation.acknowledgement()
-                && (operation.invocation.time >= start && answer.time < end)
-                && let Some(server) = names.iter().find(|it| answer.node.as_deref() == Some(it))
-            {
-                let deed = match operation.f() {
-                    "enqueue" | "send" => ("acknowledged", "more message"),
-                    "dequeue" | "poll" => ("delivered", "message"),
-                    "read" | "get" => ("answered", "read"),
-                    "write" | "cas" | "add" => ("acknowledged", "more write"),
-                    _ => ("answered", "other request"),
-                };
-                *counts.entry(deed).or_default() += 1;
-                servers.push(server);
-                last = last.max(answer.time);
-            }
-        }
-        servers.sort();
-        servers.dedup();
-        let deeds = counts
-            .iter()
-            .map(|((verb, noun), number)| format!("{verb} {}", counted(*number, noun)));
-        (!servers.is_empty()).then(|| {
-            format!(
-                " While cut off, {} {}, the last at {}.",
-                listed(&servers),
-                listed(deeds),
-                moment(last)
-            )
-        })
-    }
-
-    fn heal(&self, episode: &Episode, strike: &Strike, end: u64) -> String {
-        let who = listed(self.topology.names(&strike.places));
-        let text = match episode.fault.kind() {
-            Kind::Partition => format!("the partition of {who} healed."),
-            Kind::ForeignDisk => format!("{who} restarted with the right disk."),
-            kind if kind.ends_processes() => format!("{who} started again."),
-            Kind::Pause => format!("{who} resumed."),
-            kind => format!("the {} on {who} ended.", kind.name().replace('-', " ")),
-        };
-        let samples = between(&self.run.record.samples, episode.start.unwrap_or(end), end);
-        let exposures = exposures(&self.topology, samples, &self.run.record.episodes);
-        let on = |side| {
-            let exposed = samples
-                .iter()
-                .zip(&exposures)
-                .filter(|(_, it)| **it == side);
-            served(outcomes(exposed.map(|(sample, _)| sample)))
-        };
-        match (
-            on(Exposure::Minority),
-            on(Exposure::Majority),
-            served(outcomes(samples)),
-        ) {
-            (Some(few), Some(most), _) if episode.fault.kind() == Kind::Partition => {
-                let text = format!(
-                    "{text} While it lasted, clients on the minority side had {few}, and those on the majority side {most}."
-                );
-                match exposures
-                    .iter()
-                    .filter(|it| **it == Exposure::WaitedOut)
-                    .count()
-                {
-                    0 => text,
-                    waited => format!(
-                        "{text} Another {} from the minority side got through only afterwards.",
-                        count(waited as u64)
-                    ),
-                }
-            }
-            (_, _, Some(all)) => format!("{text} Meanwhile clients had {all}."),
-            _ => text,
-        }
-    }
-
     fn take_over(&self, change: &RoleChange) -> String {
-        let Run { trace, record, .. } = self.run;
-        let failovers = changes_of_leader(&self.topology, &trace.roles, &record.episodes);
-        let gap = failovers
-            .iter()
-            .find(|it| it.successor == *change && it.start < change.time);
-        let gap = gap.map(|it| {
-            format!(
-                ": the failover took {}",
-                time(milliseconds(change.time - it.start))
-            )
-        });
+        let mut failovers = self.run.metrics.failovers.iter();
+        let gap = failovers.find(|it| it.successor == *change);
+        let gap = gap.map(|it| it.milliseconds()).filter(|it| *it > 0.0);
+        let gap = gap.map(|it| format!(": the failover took {}", time(it)));
         let name = self.topology.name(change.place);
         format!(
             "{name} became leader, in epoch {}{}.",
@@ -467,10 +309,10 @@ impl<'a> Narrator<'a> {
 }
 
 /// Such as "40 of 50 operations served (80.0%)".
-fn served(counts: OperationCounts) -> Option<String> {
-    let (share, all) = (
-        percent(counts.share_ok()?),
-        counted(counts.total(), "operation"),
-    );
-    Some(format!("{} of {all} served ({share})", count(counts.ok)))
+fn served(served: u64, scheduled: u64) -> Option<String> {
+    (scheduled > 0).then(|| {
+        let share = percent(served as f64 / scheduled as f64);
+        let all = counted(scheduled, "operation");
+        format!("{} of {all} served ({share})", count(served))
+    })
 }
