@@ -12,8 +12,8 @@ use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use crate::{
-    Availability, FORMAT, FaultCounts, Latency, OperationCounts, Outcome, Run, Scenario, ScenarioError,
-    metrics::Tally, sweep::pool,
+    Availability, FORMAT, FaultCounts, Latency, OperationCounts, Outcome, Run, Scenario,
+    ScenarioError, metrics::Tally, sweep::pool,
 };
 
 const MOST_VARIANTS: usize = 1_000;

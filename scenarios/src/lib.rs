@@ -27,7 +27,8 @@ pub use recorder::{Call, Recorder};
 pub use report::Report;
 use result::Doubt;
 pub use result::{
-    Availability, CheckResult, FaultCounts, FaultResult, Latency, OperationCounts, RunResult, Verdict,
+    Availability, CheckResult, FaultCounts, FaultResult, Latency, OperationCounts, RunResult,
+    Verdict,
 };
 pub use run::{RealError, RealServers, Run};
 pub use scenario::{Scenario, ScenarioError, Setting, Table};

@@ -85,7 +85,11 @@ impl Run {
             let is_unique = labels.iter().filter(|it| *it == label).count() == 1;
             let short_name = label.filter(|_| is_unique).map(str::to_owned);
             let short_name = short_name.unwrap_or_else(|| briefly(hosts));
-            side(&format!("Clients beside {names}{remark}"), &short_name, samples)
+            side(
+                &format!("Clients beside {names}{remark}"),
+                &short_name,
+                samples,
+            )
         };
         groups.iter().zip(&labels).zip(samples).map(named).collect()
     }
@@ -102,9 +106,9 @@ impl Run {
         let mut groups: Vec<(Vec<bool>, Vec<usize>)> = Vec::new();
         for number in 0..topology.hosts().min(self.scenario.clients) {
             let client = topology.client(number);
-            let losses = cuts.clone().flat_map(|cut| {
-                (servers.clone()).map(move |it| cut.lies_between(client, it))
-            });
+            let losses = cuts
+                .clone()
+                .flat_map(|cut| (servers.clone()).map(move |it| cut.lies_between(client, it)));
             let losses: Vec<_> = losses.collect();
             match groups.iter_mut().find(|(known, _)| *known == losses) {
                 Some((_, hosts)) => hosts.push(number + 1),

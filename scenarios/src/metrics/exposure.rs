@@ -88,7 +88,8 @@ impl Period {
         let reach = |number| {
             let client = topology.client(number);
             let servers = topology.processes(topology.services().len() - 1);
-            let reached = servers.filter(|it| !cuts.iter().any(|cut| cut.lies_between(client, *it)));
+            let reached =
+                servers.filter(|it| !cuts.iter().any(|cut| cut.lies_between(client, *it)));
             match 2 * reached.count() > topology.hosts() {
                 true => (Reach::Majority, u64::MAX),
                 false => (Reach::Minority, u64::MAX),
@@ -98,7 +99,11 @@ impl Period {
         Self {
             start,
             calm_at: (!in_force.is_empty()).then_some(u64::MAX),
-            first_heal: in_force.iter().flat_map(|it| it.end).min().unwrap_or(u64::MAX),
+            first_heal: in_force
+                .iter()
+                .flat_map(|it| it.end)
+                .min()
+                .unwrap_or(u64::MAX),
             reaches: (0..hosts).map(reach).collect(),
         }
     }

@@ -107,7 +107,11 @@ impl<'a> Term<'a> {
             .clone()
             .filter(|(it, _)| it.fault.kind() == Kind::Partition);
         let lacks = |service| {
-            let is_reached = |it: &Place| !cuts.clone().any(|(_, cut)| cut.lies_between(self.leader, *it));
+            let is_reached = |it: &Place| {
+                !cuts
+                    .clone()
+                    .any(|(_, cut)| cut.lies_between(self.leader, *it))
+            };
             let reached = self.topology.processes(service).filter(is_reached).count();
             match self.topology.service(self.leader) == Some(service) {
                 true => 2 * reached <= self.topology.hosts(),

@@ -40,7 +40,12 @@ impl CompareResult {
 
 fn figures(variant: &Variant) -> Vec<String> {
     let (shares, latency, faults) = (variant.availability, variant.latency_ms, variant.faults);
-    let shares = [Some(shares.overall), shares.during_faults, shares.majority, shares.minority];
+    let shares = [
+        Some(shares.overall),
+        shares.during_faults,
+        shares.majority,
+        shares.minority,
+    ];
     let times = [latency.p50, latency.p99].map(|it| it.map(time));
     let struck = format!("{} of {}", count(faults.struck), count(faults.planned));
     let all = shares.map(|it| it.map(percent)).into_iter().chain(times);

@@ -40,7 +40,10 @@ impl SweepResult {
         figures.extend([
             ("Operations", count(self.ops.total())),
             ("Served", percent(self.ops.share_ok().unwrap_or(0.0))),
-            ("Simulated time", format!("{} s", count(self.simulated_s as u64))),
+            (
+                "Simulated time",
+                format!("{} s", count(self.simulated_s as u64)),
+            ),
             ("Real time", format!("{:.1} s", self.wall_s)),
         ]);
         Report::fitted(&title, &self.to_string(), |allowance| {

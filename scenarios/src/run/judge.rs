@@ -75,7 +75,11 @@ pub(super) fn result(
         ops: metrics.tally.ops,
         availability: metrics.tally.availability(),
         latency_ms: metrics::latency(&record.samples),
-        failovers_ms: metrics.failovers.iter().map(Failover::milliseconds).collect(),
+        failovers_ms: metrics
+            .failovers
+            .iter()
+            .map(Failover::milliseconds)
+            .collect(),
         faults: record
             .episodes
             .iter()

@@ -10,8 +10,8 @@ mod simulated;
 use caplab_history::History;
 use caplab_sim::Trace;
 
-pub(crate) use self::{conductor::Record, load::Sample};
 pub use self::real::{RealError, RealServers};
+pub(crate) use self::{conductor::Record, load::Sample};
 use crate::{RunResult, Scenario, Verdict, metrics::Metrics};
 
 /// A finished run. Its `Display` is what `caplab run` prints.

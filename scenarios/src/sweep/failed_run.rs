@@ -41,7 +41,12 @@ pub struct FailedRun {
 
 impl FailedRun {
     /// `repeats` is false if a second run of the seed differed.
-    pub(super) fn new(position: usize, scenario: &Scenario, run: &RunResult, repeats: bool) -> Self {
+    pub(super) fn new(
+        position: usize,
+        scenario: &Scenario,
+        run: &RunResult,
+        repeats: bool,
+    ) -> Self {
         let is_failure = run.verdict == Verdict::Fail || !repeats;
         let findings = run.checks.iter().filter(|it| it.promised).filter_map(|it| {
             let sentence = match is_failure {

@@ -16,11 +16,7 @@ use std::{
     time::Instant,
 };
 
-pub use self::{
-    failed_run::FailedRun,
-    result::SweepResult,
-    shard::Shard,
-};
+pub use self::{failed_run::FailedRun, result::SweepResult, shard::Shard};
 use crate::{Scenario, Verdict};
 
 /// A shard that cannot be, or a sweep's folder that cannot be used.

@@ -16,7 +16,11 @@ impl RunResult {
         let [ok, failed, unknown] = [self.ops.ok, self.ops.failed, self.ops.unknown].map(count);
         let shares = self.shares().map(|(when, share)| format!("{share} {when}"));
         let latency = self.latency_ms;
-        let latencies = [("p50", latency.p50), ("p99", latency.p99), ("max", latency.max)];
+        let latencies = [
+            ("p50", latency.p50),
+            ("p99", latency.p99),
+            ("max", latency.max),
+        ];
         let latencies =
             (latencies.into_iter()).filter_map(|(name, it)| Some(format!("{name} {}", time(it?))));
         let mut failovers: Vec<_> = self.failovers_ms.iter().copied().map(time).collect();
@@ -25,7 +29,10 @@ impl RunResult {
         }
         let line = |name: &str, parts: Vec<String>| (name.to_owned(), parts.join(", "));
         let mut lines = vec![
-            line("Operations", vec![format!("{ok} ok, {failed} failed, {unknown} unknown")]),
+            line(
+                "Operations",
+                vec![format!("{ok} ok, {failed} failed, {unknown} unknown")],
+            ),
             line("Availability", shares.collect()),
             line("Latency", latencies.collect()),
             line("Failover", failovers),
@@ -40,7 +47,10 @@ impl RunResult {
 
     pub(crate) fn tiles(&self) -> Vec<Figure> {
         let mut tiles = vec![("Operations".to_owned(), count(self.ops.total()))];
-        tiles.extend(self.shares().map(|(when, it)| (format!("Served {when}"), it)));
+        tiles.extend(
+            self.shares()
+                .map(|(when, it)| (format!("Served {when}"), it)),
+        );
         let failover = match self.failovers_ms.len() {
             0 | 1 => "Failover".to_owned(),
             many => format!("Slowest of {many} failovers"),

@@ -47,7 +47,8 @@ impl RunResult {
                 "no operation succeeded, so the run shows nothing".to_owned()
             }
             (Doubt::UndecidedCheck, _) => {
-                let undecided = (self.checks.iter()).filter(|it| it.promised && it.reason.is_some());
+                let undecided =
+                    (self.checks.iter()).filter(|it| it.promised && it.reason.is_some());
                 format!("could not decide {}", names(undecided.map(|it| it.name)))
             }
             (Doubt::NoFaultStruck, 0) => "no fault struck, since chaos drew none that fits \
@@ -72,7 +73,6 @@ impl RunResult {
         let others = Some(listed(others.map(|(name, _)| name))).filter(|it| !it.is_empty());
         let others = others.map(|it| format!("the run violated {it}"));
         let harms: Vec<_> = counted.chain(others).collect();
-        (!harms.is_empty())
-            .then(|| format!("{}. {NOT_PROMISED}", harms.join("; ")))
+        (!harms.is_empty()).then(|| format!("{}. {NOT_PROMISED}", harms.join("; ")))
     }
 }

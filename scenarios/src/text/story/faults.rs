@@ -128,7 +128,10 @@ impl Narrator<'_> {
     }
 
     pub(super) fn heal(&self, episode: &Episode, strike: &Strike, end: u64) -> String {
-        let (kind, who) = (episode.fault.kind(), listed(self.topology.names(&strike.places)));
+        let (kind, who) = (
+            episode.fault.kind(),
+            listed(self.topology.names(&strike.places)),
+        );
         let name = kind.name().replace('-', " ");
         let text = match kind {
             _ if self.is_prolonged(kind, strike, end) => {
@@ -184,7 +187,10 @@ impl Narrator<'_> {
         };
         Some(match waited {
             0 => text,
-            _ => format!("{text} Another {} got through only afterwards.", count(waited)),
+            _ => format!(
+                "{text} Another {} got through only afterwards.",
+                count(waited)
+            ),
         })
     }
 }

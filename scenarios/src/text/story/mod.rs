@@ -252,7 +252,10 @@ impl<'a> Narrator<'a> {
         let Run { result, trace, .. } = self.run;
         let (tone, when) = match trace.halt {
             Some(_) => ("alarm", format!("At {} the run halted", moment(trace.end))),
-            None => ("plain", format!("By {} the run was over", moment(trace.end))),
+            None => (
+                "plain",
+                format!("By {} the run was over", moment(trace.end)),
+            ),
         };
         let text = match served(result.ops.ok, result.ops.total()) {
             Some(share) => format!("{when}. In all, clients had {share}."),

@@ -94,7 +94,10 @@ impl Producer {
     fn invoke(&self, operation: Operation) -> (i32, Call) {
         let Seat { env, recorder, .. } = &self.seat;
         let partition = env.random_below(self.shared.positions.len() as u64) as i32;
-        (partition, recorder.invoke("send", partition, operation.number))
+        (
+            partition,
+            recorder.invoke("send", partition, operation.number),
+        )
     }
 
     fn partitions(&self) -> impl Iterator<Item = i32> + use<> {
