@@ -9,6 +9,10 @@ use rustc_hash::FxHashMap;
 use crate::finding::{Moment, On, first_of};
 use crate::{Finding, History, Operation, Witness};
 
+/// The `f` with which a holder records that it stands still, with its token as the value. It is
+/// not judged, and only explains a late write.
+pub const PAUSE: &str = "pause";
+
 /// No token was granted twice, and the resource took no write from a holder after one from a later
 /// holder.
 pub fn mutual_exclusion(history: &History) -> Finding {
@@ -46,7 +50,7 @@ pub fn mutual_exclusion(history: &History) -> Finding {
             (write.argument() < successor.argument()).then_some([write, successor])
         });
         first_of(late, |writes @ [write, successor]| {
-            let summary = format!(
+            let mut summary = format!(
                 "Client {} used the resource{} with token {} at {}, after client {} had taken over and used it with token {}.",
                 write.client(),
                 On(write.key()),
@@ -55,8 +59,13 @@ pub fn mutual_exclusion(history: &History) -> Finding {
                 successor.client(),
                 successor.argument()
             );
+            let pause = succeeded(PAUSE).find(|it| (it.key(), it.argument()) == (write.key(), write.argument()));
+            if let Some(pause) = pause {
+                let [start, end] = [pause.invocation, pause.last_event()].map(Moment::of);
+                summary += &format!(" Client {} had been paused from {start} to {end}.", write.client());
+            }
             let acquires = writes.iter().filter_map(|write| grants.get(&(write.key(), write.argument())).copied());
-            Witness::new(write.last_event().time, summary).with(acquires).with(writes)
+            Witness::new(write.last_event().time, summary).with(acquires).with(pause).with(writes)
         })
     })
 }

@@ -253,7 +253,7 @@ pub fn staleness(history: &History) -> Staleness {
     Staleness {
         reads: reads(history).count(),
         stale: ages.len(),
-        p50_ms: milliseconds(ages.get(ages.len() / 2)),
+        p50_ms: milliseconds(ages.get(ages.len().saturating_sub(1) / 2)),
         max_ms: milliseconds(ages.last()),
     }
 }

@@ -85,6 +85,14 @@ test("faults are made and moved by pointer and keyboard, and the download replay
   assert.deepEqual([caplab("run", file).result.digest], await digests(page));
 });
 
+test("a fault that outlasts the load is listed up to its real end", async (t) => {
+  const file = join(scratch, "late.toml");
+  writeFileSync(file, `duration = "20s"\nworkload.kind = "znode"\nfault = [{ kind = "partition", at = "15s", for = "10s", targets = ["host-1"] }]`);
+  const page = await play(t, file);
+  assert.match(await region(page, "Faults").first().innerText(), /15 to 20 s/);
+  assert.match(await told(page), /At 20\.0 s the partition/);
+});
+
 test("a chaos scenario's faults can be edited", async (t) => {
   const page = await play(t, "stale-read");
   await page.getByLabel("Scenario").selectOption("zookeeper-chaos");

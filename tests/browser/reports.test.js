@@ -49,6 +49,15 @@ for (const [name, ...words] of [
   });
 }
 
+test("a pass that lost messages opens with the loss, and is not green", async (t) => {
+  const colour = (page) => page.locator(".verdict .badge").evaluate((it) => getComputedStyle(it).backgroundColor);
+  const { report, result } = caplab("run", "async-replication-loss");
+  const page = await open(t, report);
+  assert.match(await page.locator(".verdict").innerText(), new RegExp(`^${result.deliveries.lost} acknowledged messages were lost[^]*do not promise otherwise`));
+  const clean = await open(t, caplab("run", "zookeeper-failover").report);
+  assert.notEqual(await colour(page), await colour(clean));
+});
+
 test("the report of 100,000 operations is under 3 MB, and says what it left out", async (t) => {
   const { folder, report, result } = caplab("run", "activemq-failover", "--set", "duration=100s", "--set", "workload.rate=1000");
   assert.equal(result.ops.ok + result.ops.failed + result.ops.unknown, 100_000);

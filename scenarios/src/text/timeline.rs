@@ -49,6 +49,20 @@ impl Run {
                 starts.clone().map(mark).collect::<String>(),
             ));
         }
+        let pauses: Vec<_> = self.pauses().collect();
+        let mark = |start| {
+            let mut begun = pauses
+                .iter()
+                .filter(|it| it.invocation.time < start + width);
+            match begun.any(|it| it.completion.is_none_or(|it| it.time > start)) {
+                true => '#',
+                false => ' ',
+            }
+        };
+        rows.push((
+            "holder paused".to_owned(),
+            starts.clone().map(mark).collect(),
+        ));
         let topology = self.scenario.topology();
         let services = (0..topology.services().len()).rev();
         let processes: Vec<_> = services.flat_map(|it| topology.processes(it)).collect();
@@ -88,20 +102,19 @@ impl Run {
             .map(|(symbol, name)| format!("{symbol} {name}"))
             .collect();
         text + &format!(
-            "  {}\n  █ all operations served  ▄ half  . none  w served after 1 s, or after the fault\n",
+            "  {}\n  █ all operations served  ▄ half  . none  w most were served late\n",
             key.join("  ")
         )
     }
 
-    /// The share of `samples` that were served promptly, unless more of them had to wait.
+    /// The share of `samples` that were served, unless most of those had to wait.
     fn level(&self, samples: &[Sample]) -> char {
-        let late = self.served_late(samples);
-        let prompt = outcomes(samples).ok - late;
+        let served = outcomes(samples).ok;
         match samples.len() as u64 {
             0 => ' ',
-            _ if late > prompt => 'w',
-            all if all == prompt => LEVELS[8],
-            all => LEVELS[(7 * prompt).div_ceil(all) as usize],
+            _ if 2 * self.served_late(samples) > served => 'w',
+            all if all == served => LEVELS[8],
+            all => LEVELS[(7 * served).div_ceil(all) as usize],
         }
     }
 

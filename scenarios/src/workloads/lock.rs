@@ -18,7 +18,10 @@ use caplab_coordinator::{
     wire::{ANY_VERSION, CreateMode, ErrorCode, Request, Response},
 };
 use caplab_faults::Kind;
-use caplab_history::{Check, Completion, Finding, lock::mutual_exclusion};
+use caplab_history::{
+    Check, Completion, Finding,
+    lock::{PAUSE, mutual_exclusion},
+};
 use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
 
 use super::session::{self, Reply, Session};
@@ -182,7 +185,9 @@ impl Contender {
                 call.complete(grant.value(token));
                 env.sleep(self.habits.hold).await;
                 if (env.random() as f64) < self.habits.pause_share * u64::MAX as f64 {
+                    let pause = invoke(PAUSE, Some(token));
                     self.session.freeze(self.habits.pause).await;
+                    pause.complete(Completion::ok());
                 }
                 invoke("write", Some(token)).complete(self.resource.write(token))
             }

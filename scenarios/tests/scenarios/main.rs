@@ -7,3 +7,4 @@ mod kv;
 mod mistakes;
 mod pipeline;
 mod stream;
+mod verdicts;

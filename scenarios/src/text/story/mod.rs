@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use caplab_env::Role;
 use caplab_faults::{Kind, Place, Strike, Topology};
+use caplab_history::{Operation, lock::PAUSE};
 use caplab_sim::{Episode, Note, RoleChange};
 
 use super::{count, counted, listed, percent, time};
@@ -33,6 +34,8 @@ enum Event<'a> {
     TakeOver(&'a RoleChange, Vec<&'a RoleChange>),
     StandDown(&'a RoleChange),
     Note(&'a Note),
+    /// A client stands still while it holds a lock.
+    Pause(Operation<'a>),
     Violation(&'a CheckResult),
 }
 
@@ -76,6 +79,11 @@ impl Run {
         let first = violations.min().map(|(_, time)| time);
         let first = first.or_else(|| faults.filter_map(|it| it.start).min());
         first.unwrap_or(self.length() / 2).min(self.length())
+    }
+
+    /// The times that a client stood still, which the workload chooses and no fault.
+    pub(super) fn pauses(&self) -> impl Iterator<Item = Operation<'_>> {
+        self.history().operations().filter(|it| it.f() == PAUSE)
     }
 
     /// The length of the time axis. It ends where the run did, and is never 0.
@@ -173,6 +181,11 @@ impl<'a> Narrator<'a> {
         }
         let rare = notes.into_values().filter(|it| it.len() <= RARE).flatten();
         events.extend(rare.map(|it| (it.time, Event::Note(it))));
+        events.extend(
+            self.run
+                .pauses()
+                .map(|it| (it.invocation.time, Event::Pause(it))),
+        );
         for check in &result.checks {
             events.extend(
                 check
@@ -207,6 +220,16 @@ impl<'a> Narrator<'a> {
                 "plain",
                 format!("{} {}.", name(note.place), note.text.trim_end_matches('.')),
             ),
+            Event::Pause(pause) => {
+                let until = pause
+                    .completion
+                    .map_or("the end".to_owned(), |it| moment(it.time));
+                let client = pause.client();
+                (
+                    "fault",
+                    format!("client {client} was paused until {until}, while it held the lock."),
+                )
+            }
             Event::Violation(check) => {
                 let standing = if check.promised {
                     "was promised"
