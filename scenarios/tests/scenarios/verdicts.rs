@@ -55,8 +55,8 @@ fn a_failover_is_the_same_whichever_end_names_the_leader() {
     for one_way in [false, true] {
         for (near, far) in [(leader, others), (others, leader)] {
             let times = failovers(near, far, one_way);
-            // A silent peer is given up after four seconds.
-            let is_a_timeout = matches!(times[..], [3_500.0..=9_000.0]);
+            // A silent peer is given up after about four seconds.
+            let is_a_timeout = matches!(times[..], [3_500.0..=5_000.0]);
             assert!(is_a_timeout, "{near} from {far}, {one_way}: {times:?}");
         }
     }
@@ -133,6 +133,23 @@ fn a_short_cut_is_not_served_by_waiting_it_out() {
     let run = scenario("register", fault).run(1);
     assert_eq!(run.result().availability.minority, Some(0.0));
     assert_told(&run, "on the minority side had 0 of ");
+}
+
+#[test]
+fn a_fault_is_not_told_as_over_while_another_keeps_it_up() {
+    for kind in ["partition", "crash", "pause", "foreign-disk", "slow-disk"] {
+        let fault =
+            |at| format!("{{ kind = '{kind}', at = '{at}s', for = '4s', targets = ['host-1'] }}");
+        let story = scenario("znode", &format!("fault = [{}, {}]", fault(5), fault(7)))
+            .run(1)
+            .story();
+        let mut overlaps = story.iter().filter(|it| it.contains("overlapped"));
+        assert!(
+            overlaps.next().is_some_and(|it| it.starts_with("At 9.0 s")),
+            "{story:#?}"
+        );
+        assert_eq!(overlaps.next(), None);
+    }
 }
 
 #[test]

@@ -146,7 +146,7 @@ impl Narrator<'_> {
         text + &self.service(episode, end).unwrap_or_default()
     }
 
-    /// Whether some of what `strike` cut, stopped or paused stays so after `end`.
+    /// Whether another fault keeps up some of what `strike` did, after `end`.
     fn is_prolonged(&self, kind: Kind, strike: &Strike, end: u64) -> bool {
         let keeps_down = |it: Kind| it.ends_processes() && it != Kind::ForeignDisk;
         self.run.record.episodes.iter().any(|episode| {
@@ -158,7 +158,7 @@ impl Narrator<'_> {
                 (Kind::Partition, Kind::Partition) => {
                     (strike.links.iter()).any(|(from, to)| other.covers(*from, *to))
                 }
-                (Kind::Pause, Kind::Pause) => shares_a_place,
+                (_, other) if other == kind => shares_a_place,
                 (_, other) => {
                     (kind == Kind::Pause || kind.ends_processes())
                         && keeps_down(other)

@@ -227,7 +227,9 @@ impl<'a> Narrator<'a> {
                 let client = pause.client();
                 (
                     "fault",
-                    format!("client {client} was paused until {until}, while it held the lock."),
+                    format!(
+                        "client {client} was paused while it held the lock. It stood still until {until}."
+                    ),
                 )
             }
             Event::Violation(check) => {
