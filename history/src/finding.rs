@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Kind, Operation, Process, Text, Value};
+use crate::{Event, Kind, Operation, Process, Text, Value, count};
 
 /// The conclusion of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +39,15 @@ impl Finding {
             Self::Violated(witness) => Some(witness),
             _ => None,
         }
+    }
+
+    /// Sets [`Witness::harm`], if the property is broken.
+    #[must_use]
+    pub fn with_harm(mut self, harm: impl FnOnce() -> Option<String>) -> Self {
+        if let Self::Violated(witness) = &mut self {
+            witness.harm = harm();
+        }
+        self
     }
 
     /// The worse of this finding and the next, which is not computed after a violation.
@@ -219,17 +228,53 @@ impl fmt::Display for On<'_> {
     }
 }
 
-/// "acknowledged at TIME by NODE".
+/// What a client was told when its operation succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Assurance {
+    /// A server answered. Histories that name no clients name no servers either, and are taken so.
+    Acknowledged,
+    /// The client's library took the message, and no server is known to have answered.
+    Sent,
+    /// A consumer was handed the record.
+    Polled,
+}
+
+impl Assurance {
+    /// What the success of `operation` amounts to.
+    pub fn of(operation: Operation<'_>) -> Self {
+        let is_unanswered =
+            operation.invocation.client.is_some() && operation.last_event().node.is_none();
+        match operation.f() {
+            "poll" => Self::Polled,
+            _ if is_unanswered => Self::Sent,
+            _ => Self::Acknowledged,
+        }
+    }
+
+    /// The words that follow "was", such as `acknowledged` or `reported as sent`.
+    pub fn participle(self) -> &'static str {
+        match self {
+            Self::Acknowledged => "acknowledged",
+            Self::Sent => "reported as sent",
+            Self::Polled => "polled",
+        }
+    }
+}
+
+/// "acknowledged at TIME by NODE", or the lesser [`Assurance`] that the client had, and when.
 pub(crate) struct Acknowledged<'a>(pub(crate) Operation<'a>);
 
 impl fmt::Display for Acknowledged<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let event = self.0.last_event();
-        write!(out, "acknowledged at {}", Moment::of(event))?;
-        event
-            .node
-            .iter()
-            .try_for_each(|node| write!(out, " by {}", node.escape_debug()))
+        let (assurance, event) = (Assurance::of(self.0), self.0.last_event());
+        write!(out, "{} at {}", assurance.participle(), Moment::of(event))?;
+        match &event.node {
+            Some(node) if assurance == Assurance::Acknowledged => {
+                write!(out, " by {}", node.escape_debug())
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -244,7 +289,7 @@ pub(crate) fn first_of<T>(
     let mut witness = explain(first);
     match offences.count() {
         0 => {}
-        more => witness.summary += &format!(" The same happened to {more} more."),
+        more => witness.summary += &format!(" The same happened to {} more.", count(more as u64)),
     }
     Finding::Violated(witness)
 }

@@ -17,6 +17,7 @@
 mod check;
 mod event;
 mod finding;
+mod harm;
 mod history;
 mod linearizable;
 pub mod lock;
@@ -32,7 +33,8 @@ mod value;
 
 pub use check::{Check, UnknownName};
 pub use event::{Completion, Event, Kind, Process};
-pub use finding::{Finding, Span, Witness};
+pub use finding::{Assurance, Finding, Span, Witness};
+pub use harm::{Harm, count, counted};
 pub use history::{History, Operation, PairingError, Ticket};
 pub use linearizable::{Limits, linearizable};
 pub use model::Model;

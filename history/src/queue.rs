@@ -7,7 +7,8 @@
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::finding::{Acknowledged, Moment, On, first_of};
-use crate::{Finding, History, Kind, Operation, Value, Witness};
+use crate::harm::vouched_for;
+use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
 type Message<'a> = (&'a Value, &'a Value);
 
@@ -42,11 +43,8 @@ fn receipts(history: &History, outcome: Kind) -> Vec<(Message<'_>, Operation<'_>
     receipts
 }
 
-/// Every acknowledged message was delivered.
-///
-/// `drained` says that consumers emptied the queues at the end. Without that, a message that is
-/// missing may still be waiting, and the finding is unknown.
-pub fn no_loss(history: &History, drained: bool) -> Finding {
+/// The successful sends whose messages did not arrive.
+fn missing(history: &History) -> Vec<Operation<'_>> {
     let mut delivered = by_message::<usize>(history);
     for (message, _) in receipts(history, Kind::Ok)
         .into_iter()
@@ -54,7 +52,7 @@ pub fn no_loss(history: &History, drained: bool) -> Finding {
     {
         *delivered.entry(message).or_default() += 1;
     }
-    let lost = sends(history)
+    let missing = sends(history)
         .filter(|(_, send)| send.is_ok())
         .filter(|(message, _)| {
             match delivered.get_mut(message) {
@@ -63,22 +61,50 @@ pub fn no_loss(history: &History, drained: bool) -> Finding {
             }
             false
         });
-    if !drained {
-        return match lost.count() {
-            0 => Finding::Held,
-            count => Finding::Unknown(format!(
-                "the final drain did not finish, and {count} acknowledged messages had not arrived"
-            )),
-        };
+    missing.map(|(_, send)| send).collect()
+}
+
+/// Each delivery of a message but its first, after the one before it.
+fn repeats(history: &History) -> Vec<(Message<'_>, Operation<'_>, Operation<'_>)> {
+    let mut deliveries = by_message(history);
+    let repeats = receipts(history, Kind::Ok)
+        .into_iter()
+        .filter_map(|(message, delivery)| {
+            let earlier = deliveries.insert(message, delivery)?;
+            Some((message, earlier, delivery))
+        });
+    repeats.collect()
+}
+
+/// The messages that [`no_loss`] finds lost, and the deliveries that [`no_duplicates`] finds
+/// repeated: a message that arrives three times counts as two.
+pub fn harm(history: &History, drained: bool) -> Harm {
+    let lost = Some(missing(history).len()).filter(|&lost| drained || lost == 0);
+    Harm::new(lost, repeats(history).len())
+}
+
+/// Every acknowledged message was delivered.
+///
+/// `drained` says that consumers emptied the queues at the end. Without that, a message that is
+/// missing may still be waiting, and the finding is unknown.
+pub fn no_loss(history: &History, drained: bool) -> Finding {
+    let lost = missing(history);
+    if !drained && !lost.is_empty() {
+        let messages = vouched_for("message", lost, ["has", "have"]);
+        return Finding::Unknown(format!(
+            "the final drain did not finish, and {messages} not arrived"
+        ));
     }
-    first_of(lost, |((key, value), send)| {
+    first_of(lost.iter(), |&send| {
         let summary = format!(
-            "Message {value}{} was {}, and never delivered.",
-            On(key),
+            "Message {}{} was {}, and never delivered.",
+            send.argument(),
+            On(send.key()),
             Acknowledged(send)
         );
         Witness::new(send.last_event().time, summary).with([send])
     })
+    .with_harm(|| Some(Harm::describe_loss("message", lost)))
 }
 
 /// Every delivered message had been sent, by a send that did not certainly fail.
@@ -119,26 +145,30 @@ pub fn no_phantom(history: &History) -> Finding {
 
 /// No message was delivered twice.
 pub fn no_duplicates(history: &History) -> Finding {
-    let mut first_deliveries = by_message(history);
-    let repeats = receipts(history, Kind::Ok)
-        .into_iter()
-        .filter_map(|(message, delivery)| {
-            let earlier = first_deliveries.insert(message, delivery)?;
-            Some((message, earlier, delivery))
-        });
-    first_of(repeats, |(message @ (key, value), earlier, again)| {
-        let summary = format!(
-            "Message {value}{} was delivered at {} and again at {}.",
-            On(key),
-            Moment::of(earlier.last_event()),
-            Moment::of(again.last_event())
-        );
-        let send = sends(history)
-            .find(|(sent, _)| *sent == message)
-            .map(|(_, send)| send);
-        Witness::new(again.last_event().time, summary)
-            .with(send)
-            .with([earlier, again])
+    let repeats = repeats(history);
+    first_of(
+        repeats.iter(),
+        |&(message @ (key, value), earlier, again)| {
+            let summary = format!(
+                "Message {value}{} was delivered at {} and again at {}.",
+                On(key),
+                Moment::of(earlier.last_event()),
+                Moment::of(again.last_event())
+            );
+            let send = sends(history)
+                .find(|(sent, _)| *sent == message)
+                .map(|(_, send)| send);
+            Witness::new(again.last_event().time, summary)
+                .with(send)
+                .with([earlier, again])
+        },
+    )
+    .with_harm(|| {
+        Some(Harm::describe(
+            repeats.len(),
+            "duplicate message",
+            "delivered",
+        ))
     })
 }
 
@@ -197,6 +227,70 @@ mod tests {
              The same happened to 1 more."
         );
         assert_eq!(no_loss(&history, false).name(), "unknown");
+    }
+
+    /// Sends that all succeed, each answered by the node given, and of which nothing arrives.
+    fn sent(nodes: impl IntoIterator<Item = Option<&'static str>>) -> History {
+        let mut history = History::new();
+        for (value, node) in nodes.into_iter().enumerate() {
+            let send = history.invoke(1, 0, "enqueue", (), value);
+            let completion = node.into_iter().fold(Completion::ok(), Completion::node);
+            history.complete(send, 2_000_000_000, completion);
+        }
+        history
+    }
+
+    fn clause(finding: &Finding) -> &str {
+        finding.witness().unwrap().harm.as_deref().unwrap()
+    }
+
+    #[test]
+    fn the_harm_counts_every_lost_message_and_is_true_of_each() {
+        let answered = Some("broker-1");
+        for (history, expected) in [
+            (sent([answered]), "1 acknowledged message was lost"),
+            (
+                sent([answered; 1200]),
+                "1,200 acknowledged messages were lost",
+            ),
+            (
+                sent([None]),
+                "1 message that had been reported as sent was lost",
+            ),
+            (
+                sent([None, answered]),
+                "2 messages that had been acknowledged or reported as sent were lost",
+            ),
+            (
+                script("0 does enqueue 1"),
+                "1 acknowledged message was lost",
+            ),
+        ] {
+            assert_eq!(clause(&no_loss(&history, true)), expected);
+            assert_eq!(harm(&history, true).lost, Some(history.operations().len()));
+            assert_eq!(harm(&history, false).lost, None);
+        }
+    }
+
+    #[test]
+    fn a_send_that_no_server_answered_is_not_called_acknowledged() {
+        let history = sent([None]);
+        assert_eq!(
+            summary(no_loss(&history, true)),
+            "Message 0 was reported as sent at 2.0000 s, and never delivered."
+        );
+        assert!(!format!("{:?}", no_loss(&history, false)).contains("acknowledged"));
+    }
+
+    #[test]
+    fn every_delivery_after_the_first_is_counted() {
+        let history =
+            script("0 does enqueue 1; 1 does dequeue 1; 1 does dequeue 1; 1 does drain [1]");
+        assert_eq!(harm(&history, false), Harm::new(Some(0), 2));
+        assert_eq!(
+            clause(&no_duplicates(&history)),
+            "2 duplicate messages were delivered"
+        );
     }
 
     #[test]

@@ -3,7 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::finding::{Acknowledged, Moment, On, first_of};
-use crate::{Finding, History, Kind, Operation, Value, Witness};
+use crate::harm::vouched_for;
+use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
 fn adds(history: &History) -> impl Iterator<Item = Operation<'_>> {
     history
@@ -30,17 +31,19 @@ pub fn no_loss(history: &History) -> Finding {
         .iter()
         .flat_map(|(&key, &read)| elements(read).iter().map(move |element| (key, element)))
         .collect();
-    let mut unread = 0;
-    let missing =
-        adds(history).filter(|add| add.is_ok() && !present.contains(&(add.key(), add.argument())));
-    let lost = missing.filter_map(|add| {
-        let read = last_reads
-            .get(add.key())
-            .filter(|read| add.end() < read.start());
-        unread += usize::from(read.is_none());
-        Some((add, *read?))
-    });
-    let finding = first_of(lost, |(add, read)| {
+    let (mut lost, mut unread) = (Vec::new(), Vec::new());
+    let mut counted = FxHashSet::default();
+    for add in adds(history).filter(Operation::is_ok) {
+        let element = (add.key(), add.argument());
+        match last_reads.get(add.key()) {
+            _ if present.contains(&element) => {}
+            Some(&read) if add.end() < read.start() => {
+                lost.extend(counted.insert(element).then_some((add, read)));
+            }
+            _ => unread.push(add),
+        }
+    }
+    first_of(lost.iter(), |&(add, read)| {
         let summary = format!(
             "Element {}{} was {}, and is missing from the last read.",
             add.argument(),
@@ -48,11 +51,13 @@ pub fn no_loss(history: &History) -> Finding {
             Acknowledged(add)
         );
         Witness::new(add.last_event().time, summary).with([add, read])
-    });
-    finding.and_then(|| match unread {
+    })
+    .with_harm(|| Some(Harm::describe_loss("element", lost.iter().map(|it| it.0))))
+    .and_then(|| match unread.len() {
         0 => Finding::Held,
         _ => Finding::Unknown(format!(
-            "no read succeeded after {unread} of the acknowledged adds"
+            "{} not followed by a successful read",
+            vouched_for("add", unread, ["was", "were"])
         )),
     })
 }
@@ -116,6 +121,15 @@ mod tests {
         ] {
             assert_eq!(no_loss(&script(text)).name(), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn the_harm_counts_each_lost_element_once() {
+        let history = script("0 does add 1; 0 does add 1; 0 does add 2; 0 does read []");
+        assert_eq!(
+            no_loss(&history).witness().unwrap().harm.as_deref(),
+            Some("2 acknowledged elements were lost")
+        );
     }
 
     #[test]

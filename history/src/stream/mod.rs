@@ -9,14 +9,16 @@
 //! | `read` | The partition's first offset | All its records, at the end of the run |
 
 mod group;
+mod losses;
 #[cfg(test)]
 mod tests;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::group::{monotonic_reads, mutual_exclusion};
-use crate::finding::{Acknowledged, Moment, first_of};
-use crate::{Finding, History, Kind, Operation, Value, Witness};
+use self::losses::Losses;
+use crate::finding::first_of;
+use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
 /// A value, and where one operation found or put it.
 #[derive(Clone, Copy)]
@@ -79,35 +81,18 @@ pub fn no_loss(history: &History, drained: bool) -> Finding {
         let reason = "the final read did not finish";
         return one_value_at_each_offset(history).and_then(|| Finding::Unknown(reason.into()));
     }
-    all_are_kept(history)
+    let losses = Losses::of(history);
+    (losses.all_are_kept())
         .and_then(|| one_value_at_each_offset(history))
-        .and_then(|| all_are_polled(history))
+        .and_then(|| losses.all_are_polled())
+        .with_harm(|| losses.describe())
 }
 
-fn seen_by<'a>(history: &'a History, f: &'static str) -> FxHashSet<(&'a Value, &'a Value)> {
-    let seen = called(history, f).flat_map(records);
-    seen.map(|it| it.record()).collect()
-}
-
-fn all_are_kept(history: &History) -> Finding {
-    let kept = seen_by(history, "read");
-    let sent = acknowledged(history).map(|it| (it, it.argument()));
-    let polled = called(history, "poll").flat_map(records);
-    let mut reported = FxHashSet::default();
-    let lost = (sent.chain(polled.map(|it| (it.by, it.value)))).filter(|&(by, value)| {
-        let record = (by.key(), value);
-        !kept.contains(&record) && reported.insert(record)
-    });
-    first_of(lost, |(by, value)| {
-        let how = match by.f() {
-            "send" => Acknowledged(by).to_string(),
-            _ => format!("polled at {}", Moment::of(by.last_event())),
-        };
-        let partition = by.key();
-        let summary =
-            format!("Record {value} was {how}, and is not in partition {partition} at the end.");
-        Witness::new(by.last_event().time, summary).with([by])
-    })
+/// The records that [`no_loss`] finds gone from the log or never seen by the group, and those that
+/// [`no_duplicates`] finds at more than one offset.
+pub fn harm(history: &History, drained: bool) -> Harm {
+    let lost = drained.then(|| Losses::of(history).vouchers().count());
+    Harm::new(lost, repeats(history).len())
 }
 
 fn one_value_at_each_offset(history: &History) -> Finding {
@@ -123,20 +108,6 @@ fn one_value_at_each_offset(history: &History) -> Finding {
             earlier.value, later.value
         );
         Witness::new(later.time(), summary).with([earlier.by, later.by])
-    })
-}
-
-fn all_are_polled(history: &History) -> Finding {
-    let polled = seen_by(history, "poll");
-    let unseen = acknowledged(history).filter(|it| !polled.contains(&(it.key(), it.argument())));
-    first_of(unseen, |send| {
-        let summary = format!(
-            "Record {} of partition {} was {}, and the group never saw it.",
-            send.argument(),
-            send.key(),
-            Acknowledged(send)
-        );
-        Witness::new(send.last_event().time, summary).with([send])
     })
 }
 
@@ -171,15 +142,21 @@ pub fn no_phantom(history: &History) -> Finding {
     })
 }
 
-/// No value is at two offsets. To poll one offset twice, as after a rebalance, is no duplicate.
-pub fn no_duplicates(history: &History) -> Finding {
+/// The first two places of each value that has more than one.
+fn repeats(history: &History) -> Vec<(Sighting<'_>, Sighting<'_>)> {
     let (mut first, mut reported) = (FxHashMap::default(), FxHashSet::default());
     let repeats = sightings(history).filter_map(|again| {
         let earlier = *first.entry(again.record()).or_insert(again);
         (earlier.offset != again.offset && reported.insert(again.record()))
             .then_some((earlier, again))
     });
-    first_of(repeats, |(earlier, again)| {
+    repeats.collect()
+}
+
+/// No value is at two offsets. To poll one offset twice, as after a rebalance, is no duplicate.
+pub fn no_duplicates(history: &History) -> Finding {
+    let repeats = repeats(history);
+    first_of(repeats.iter(), |(earlier, again)| {
         let summary = format!(
             "Record {} is in partition {} twice, at offsets {} and {}.",
             again.value,
@@ -188,6 +165,13 @@ pub fn no_duplicates(history: &History) -> Finding {
             earlier.offset.max(again.offset)
         );
         Witness::new(earlier.time(), summary).with([earlier.by, again.by])
+    })
+    .with_harm(|| {
+        Some(Harm::describe(
+            repeats.len(),
+            "record",
+            "stored more than once",
+        ))
     })
 }
 

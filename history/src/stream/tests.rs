@@ -217,3 +217,43 @@ fn a_generation_has_one_owner_for_each_partition_and_fences_off_the_last() {
         &[first, second, "1 invoke commit [1,5]; 1 fail commit [1,5]"],
     );
 }
+
+#[test]
+fn the_harm_counts_every_record_that_the_log_or_the_group_lost() {
+    let send = |it: u8| format!("0 invoke send {it} 0; 0 ok send [{it},{it}] 0");
+    let sends = [send(0), send(1), send(2)].join(";");
+    for (polled, kept, lost, expected) in [
+        ("[[0,0]]", "[[0,0]]", 2, "2 acknowledged records were lost"),
+        (
+            "[[0,0],[1,1]]",
+            "[[0,0],[1,1],[2,2]]",
+            1,
+            "1 acknowledged record was lost between the log and the group",
+        ),
+        (
+            "[[0,0],[3,3]]",
+            "[[0,0],[1,1]]",
+            3,
+            "3 records that had been acknowledged or polled were lost, \
+             1 of them between the log and the group",
+        ),
+    ] {
+        let history = script(&format!(
+            "{sends}; 1 does poll {polled} 0; 2 does read {kept} 0"
+        ));
+        let finding = no_loss(&history, true);
+        assert_eq!(finding.witness().unwrap().harm.as_deref(), Some(expected));
+        assert_eq!(harm(&history, true), Harm::new(Some(lost), 0));
+        assert_eq!(harm(&history, false).lost, None);
+    }
+}
+
+#[test]
+fn the_harm_counts_each_duplicated_record_once() {
+    let history = script("2 does read [[0,7],[1,7],[2,7],[3,8],[4,8]] 0");
+    assert_eq!(harm(&history, true).duplicated, 2);
+    assert_eq!(
+        no_duplicates(&history).witness().unwrap().harm.as_deref(),
+        Some("2 records were stored more than once")
+    );
+}

@@ -11,16 +11,8 @@ mod verdict;
 
 pub(crate) use self::run::account;
 
-/// Such as `12,345`.
-pub fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let groups = digits
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
-}
+pub use caplab_history::count;
+pub(crate) use caplab_history::counted;
 
 /// Rounded down, so that only all is 100%.
 pub fn percent(share: f64) -> String {
@@ -44,15 +36,6 @@ pub(crate) fn printable(text: &str) -> String {
 pub(crate) fn capitalised(text: &str) -> String {
     let (initial, rest) = text.split_at(text.ceil_char_boundary(1));
     initial.to_uppercase() + rest
-}
-
-/// Such as `1 host` or `3 hosts`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        count(number),
-        if number == 1 { "" } else { "s" }
-    )
 }
 
 /// Such as `a, b and c`. The end of a long list is only counted.

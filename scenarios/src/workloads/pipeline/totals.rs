@@ -19,7 +19,7 @@ use std::{
 };
 
 use caplab_analytics::{Config, FIELDS, Keys};
-use caplab_history::{Check, Finding, History, Kind, Operation, Value, Witness};
+use caplab_history::{Assurance, Check, Finding, Harm, History, Kind, Operation, Value, Witness};
 use caplab_kv::Transaction;
 
 use super::sample::Sample;
@@ -107,17 +107,27 @@ impl<'a> Flow<'a> {
         Witness::new(time, format!("Event {record} {summary}.")).with(send)
     }
 
+    /// The successful sends whose events never reached the workers.
+    fn missing(&self) -> impl Iterator<Item = Operation<'a>> {
+        (self.sent.values().copied())
+            .filter(|it| it.is_ok() && !self.arrived.contains(it.argument()))
+    }
+
+    /// The bad events that reached the workers and are not among the dead letters, with their flaws.
+    fn unfiled(&self) -> impl Iterator<Item = (&'a Value, &'static str)> {
+        let bad = (self.arrived.iter()).filter_map(|&it| Some((it, self.event(it).err()?)));
+        bad.filter(|it| !self.dead_letters.contains(it))
+    }
+
     fn lost(&self, end: u64) -> Option<Witness> {
-        let mut acknowledged = self.sent.values().filter(|it| it.is_ok());
-        if let Some(send) = acknowledged.find(|it| !self.arrived.contains(it.argument())) {
-            return Some(self.witness(send.argument(), end, "was acknowledged, and never counted"));
+        if let Some(send) = self.missing().next() {
+            let assurance = Assurance::of(send).participle();
+            let summary = format!("was {assurance}, and never counted");
+            return Some(self.witness(send.argument(), end, &summary));
         }
-        self.arrived.iter().find_map(|&record| {
-            let flaw = self.event(record).err()?;
-            let summary = format!("is not among the dead letters as {flaw}");
-            (!self.dead_letters.contains(&(record, flaw)))
-                .then(|| self.witness(record, end, &summary))
-        })
+        let (record, flaw) = self.unfiled().next()?;
+        let summary = format!("is not among the dead letters as {flaw}");
+        Some(self.witness(record, end, &summary))
     }
 
     fn phantom(&self, end: u64) -> Option<Witness> {
@@ -267,9 +277,44 @@ pub(super) fn judge(check: Check, history: &History, config: &Config) -> Finding
         Check::NoPhantom => flow.phantom(end),
         _ => None,
     };
-    misplaced
-        .or_else(|| miscount(check, history, &flow, config))
-        .into()
+    let witness = misplaced.or_else(|| miscount(check, history, &flow, config));
+    Finding::from(witness).with_harm(|| {
+        let Harm {
+            lost, duplicated, ..
+        } = harm(history, config);
+        match (check, lost?, duplicated) {
+            (Check::NoLoss, lost @ 1.., _) if lost == flow.missing().count() => {
+                Some(Harm::describe_loss("event", flow.missing()))
+            }
+            (Check::NoLoss, lost @ 1.., _) => Some(Harm::describe(lost, "event", "lost")),
+            (Check::NoDuplicates, _, 1..) => {
+                Some(Harm::describe(duplicated, "duplicate event", "counted"))
+            }
+            _ => None,
+        }
+    })
+}
+
+/// Lost events never reached the workers, are missing from the dead letters, or are missing from
+/// the stored total of events. Duplicated ones are what that total has too many.
+pub(super) fn harm(history: &History, config: &Config) -> Harm {
+    let key = Keys::new(&config.name).totals();
+    let is_total = |it: &Operation<'_>| it.f() == "read" && it.key().as_text() == Some(&key);
+    let Some(read) = history.operations().find(is_total) else {
+        return Harm::new(None, 0);
+    };
+    let flow = Flow::read(history);
+    let wanted = flow.tallies(config).remove(&key).unwrap_or_default();
+    let [stored, wanted] =
+        [stored(read), wanted].map(|it| it.get("events").map_or(0, |it| *it as usize));
+    let lost = flow.missing().count() + flow.unfiled().count() + wanted.saturating_sub(stored);
+    // With nothing to count, whatever was counted is a phantom.
+    let duplicated = if wanted > 0 {
+        stored.saturating_sub(wanted)
+    } else {
+        0
+    };
+    Harm::new(Some(lost), duplicated)
 }
 
 #[cfg(test)]
@@ -278,8 +323,8 @@ mod tests {
 
     use super::*;
 
-    /// The checks that fail once 1 and a bad event were acknowledged and 2 has failed.
-    fn violated(polled: &[i64], reason: Option<&str>, totals: &[(&str, i64)]) -> Vec<Check> {
+    /// A run in which 1 and a bad event were acknowledged and 2 has failed.
+    fn run(polled: &[i64], reason: Option<&str>, totals: &[(&str, i64)]) -> History {
         let bad = (3..)
             .find(|it| Sample::new(*it, None).flaw == Some("bad-time"))
             .unwrap() as i64;
@@ -289,7 +334,7 @@ mod tests {
             history.complete(ticket, 0, completion);
         };
         for (number, end) in [
-            (1, Completion::ok()),
+            (1, Completion::ok().node("agent-1")),
             (2, Completion::fail("")),
             (bad, Completion::ok()),
         ] {
@@ -314,6 +359,11 @@ mod tests {
         ] {
             record(f, key, Value::Nil, Completion::ok().value(value));
         }
+        history
+    }
+
+    fn violated(polled: &[i64], reason: Option<&str>, totals: &[(&str, i64)]) -> Vec<Check> {
+        let history = run(polled, reason, totals);
         let config = Config::new(Vec::new(), Vec::new());
         let checks = [Check::NoLoss, Check::NoDuplicates, Check::NoPhantom].into_iter();
         checks
@@ -336,6 +386,32 @@ mod tests {
         assert_eq!(violated(&[1], right, &[("events", 2)]), [NoDuplicates]);
         assert_eq!(violated(&[1], right, &[one, ("late", 1)]), [NoPhantom]);
         assert_eq!(violated(&[1, 2], right, &[("events", 2)]), [NoPhantom]);
+    }
+
+    #[test]
+    fn the_harm_counts_events_wherever_they_went_astray() {
+        use Check::{NoDuplicates, NoLoss};
+        let (config, right) = (Config::new(Vec::new(), Vec::new()), Some("bad-time"));
+        for (history, check, (lost, duplicated), clause) in [
+            (
+                run(&[], right, &[]),
+                NoLoss,
+                (1, 0),
+                "1 acknowledged event was lost",
+            ),
+            (run(&[1], None, &[]), NoLoss, (2, 0), "2 events were lost"),
+            (
+                run(&[1], right, &[("events", 3)]),
+                NoDuplicates,
+                (0, 2),
+                "2 duplicate events were counted",
+            ),
+        ] {
+            assert_eq!(harm(&history, &config), Harm::new(Some(lost), duplicated));
+            let finding = judge(check, &history, &config);
+            assert_eq!(finding.witness().unwrap().harm.as_deref(), Some(clause));
+        }
+        assert_eq!(harm(&History::new(), &config).lost, None);
     }
 
     #[test]
