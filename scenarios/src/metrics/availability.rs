@@ -48,17 +48,16 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// Every window closes at `end` at the latest, so that one fault can be counted by itself.
-    pub(crate) fn new(samples: &[Sample], exposures: &Exposures, end: u64) -> Self {
+    pub(crate) fn new(samples: &[Sample], exposures: &Exposures) -> Self {
         let mut tally = Self::default();
         for sample in samples {
             tally.ops.count(sample.outcome);
             if let Some(calm) = exposures.calm_at(sample) {
-                tally.during_faults.count(sample, calm.min(end));
+                tally.during_faults.count(sample, calm);
             }
             match exposures.reach(sample) {
-                Some((Reach::Majority, until)) => tally.majority.count(sample, until.min(end)),
-                Some((Reach::Minority, until)) => tally.minority.count(sample, until.min(end)),
+                Some((Reach::Majority, until)) => tally.majority.count(sample, until),
+                Some((Reach::Minority, until)) => tally.minority.count(sample, until),
                 None => {}
             }
         }

@@ -27,7 +27,7 @@ impl Metrics {
         let topology = scenario.topology();
         let exposures = Exposures::new(&topology, &record.episodes);
         Self {
-            tally: Tally::new(&record.samples, &exposures, u64::MAX),
+            tally: Tally::new(&record.samples, &exposures),
             failovers: failover::all(&topology, &trace.roles, record),
             exposures,
         }

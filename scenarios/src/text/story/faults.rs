@@ -8,7 +8,7 @@ use caplab_sim::Episode;
 
 use super::{Narrator, moment, served};
 use crate::{
-    metrics::{Tally, Window},
+    metrics::{Exposures, Tally, Window},
     sides::between,
     text::{count, counted, listed},
 };
@@ -168,10 +168,11 @@ impl Narrator<'_> {
         })
     }
 
-    /// How the operations fared that were scheduled during `episode`.
+    /// How the operations fared that were scheduled during `episode`, on the sides that it made.
     fn service(&self, episode: &Episode, end: u64) -> Option<String> {
         let samples = between(&self.run.record.samples, episode.start?, end);
-        let tally = Tally::new(samples, &self.run.metrics.exposures, end);
+        let alone = Exposures::new(&self.topology, std::slice::from_ref(episode));
+        let tally = Tally::new(samples, &alone);
         let share = |window: Window| served(window.served, window.scheduled);
         let (text, waited) = match (share(tally.minority), share(tally.majority)) {
             (Some(few), Some(most)) if episode.fault.kind() == Kind::Partition => (

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use caplab_faults::Kind;
-use caplab_history::{Finding, Operation, Witness};
-use rustc_hash::FxHashSet;
+use caplab_history::{Finding, Operation, Witness, queue};
 use serde_json::{Value, json};
 
 use crate::Evidence;
@@ -43,15 +42,9 @@ pub(super) fn no_remnant(evidence: &Evidence<'_>) -> Finding {
 
 /// Acknowledged events that never came, second deliveries, and copies known by their identity.
 pub(super) fn deliveries(evidence: &Evidence<'_>) -> Value {
-    let mut delivered = FxHashSet::default();
-    let duplicated = succeeded(evidence, "dequeue")
-        .filter(|it| !delivered.insert(&it.last_event().value))
-        .count();
-    let lost = succeeded(evidence, "enqueue")
-        .filter(|it| !delivered.contains(it.argument()))
-        .count();
-    let repeated = succeeded(evidence, "repeat").count();
-    json!({ "lost": evidence.finished.then_some(lost), "duplicated": duplicated, "repeated": repeated })
+    let mut deliveries = json!(queue::harm(evidence.history, evidence.finished));
+    deliveries["repeated"] = succeeded(evidence, "repeat").count().into();
+    deliveries
 }
 
 /// What the operator's table showed.

@@ -1,6 +1,6 @@
 //! What the messaging workloads read from a history, beyond the checks of any queue.
 
-use caplab_history::{Finding, Kind, Operation, Value, Witness};
+use caplab_history::{Finding, Kind, Operation, Value, Witness, queue};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
@@ -57,33 +57,21 @@ pub(super) fn whole_transactions(evidence: &Evidence<'_>) -> Finding {
     witness.into()
 }
 
-/// Messages a second between the first send and the last, and what became of the messages. On a
-/// topic, each subscriber's copy counts as a delivery.
+/// Messages a second while the load ran, and what became of the messages. On a topic, a send is in
+/// the history once for each subscriber: it counts once, and each copy counts as a delivery.
 pub(super) fn measures(evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
-    let end = operations(evidence, "enqueue")
-        .last()
-        .map_or(0, |it| it.invocation.time);
+    let end = evidence.load_end;
+    let done = |f| operations(evidence, f).filter(|it| it.is_ok() && it.last_event().time < end);
     let per_second = |count: usize| (count as f64 * 1e10 / end.max(1) as f64).round() / 10.0;
-    let (mut arrivals, mut delivered) = (FxHashMap::<_, usize>::default(), 0);
-    for delivery in operations(evidence, "dequeue") {
-        *arrivals.entry(message(&delivery)).or_default() += usize::from(delivery.is_ok());
-        delivered += usize::from(delivery.is_ok() && delivery.last_event().time <= end);
-    }
-    let (mut sent, mut lost, mut first_key) = (0, 0, None);
-    for send in operations(evidence, "enqueue").filter(Operation::is_ok) {
-        sent += usize::from(*first_key.get_or_insert(send.key()) == send.key());
-        lost += usize::from(!arrivals.contains_key(&message(&send)));
-    }
-    let duplicated: usize = arrivals.values().map(|count| count.saturating_sub(1)).sum();
+    let sent = FxHashSet::from_iter(done("enqueue").map(|it| it.argument())).len();
+    let [sent, delivered] = [sent, done("dequeue").count()].map(per_second);
+    let harm = queue::harm(evidence.history, evidence.finished);
     vec![
         (
             "throughput",
-            json!({ "sent_per_s": per_second(sent), "delivered_per_s": per_second(delivered) }),
+            json!({ "sent_per_s": sent, "delivered_per_s": delivered }),
         ),
-        (
-            "deliveries",
-            json!({ "lost": lost, "duplicated": duplicated }),
-        ),
+        ("deliveries", json!(harm)),
     ]
 }
 
