@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Text, Value};
 
@@ -42,12 +42,6 @@ pub enum Process {
     Nemesis,
 }
 
-impl From<&Value> for Process {
-    fn from(value: &Value) -> Self {
-        value.as_int().map_or(Self::Nemesis, Self::Number)
-    }
-}
-
 impl fmt::Display for Process {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -68,7 +62,13 @@ impl Serialize for Process {
 
 impl<'de> Deserialize<'de> for Process {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self::from(&Value::deserialize(deserializer)?))
+        match Value::deserialize(deserializer)? {
+            Value::Int(number) => Ok(Self::Number(number)),
+            Value::Text(name) if name == "nemesis" => Ok(Self::Nemesis),
+            other => Err(de::Error::custom(format_args!(
+                "a process is a number or \"nemesis\", not {other}"
+            ))),
+        }
     }
 }
 
@@ -84,6 +84,9 @@ pub struct Event {
     pub time: u64,
     /// Pairs a completion with its invocation.
     pub process: Process,
+    /// What a history from elsewhere calls the process, if not by a number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process_name: Option<Text>,
     /// Whether it begins or ends an operation, and how.
     #[serde(rename = "type")]
     pub kind: Kind,
@@ -113,6 +116,7 @@ impl Event {
             index: 0,
             time,
             process,
+            process_name: None,
             kind,
             f: f.into(),
             key: Value::Nil,

@@ -130,6 +130,9 @@ pub struct Span {
     pub end: Option<u64>,
     /// The process that issued it.
     pub process: Process,
+    /// The name of that process, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process_name: Option<Text>,
     /// The client behind that process, if the history says.
     pub client: Option<u32>,
     /// How it ended.
@@ -157,6 +160,7 @@ impl From<Operation<'_>> for Span {
             start: invocation.time,
             end: completion.map(|event| event.time),
             process: invocation.process,
+            process_name: invocation.process_name.clone(),
             client: invocation.client,
             outcome: operation.outcome(),
             f: invocation.f.clone(),
@@ -171,7 +175,7 @@ impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.client {
             Some(client) => write!(out, "client {client}")?,
-            None => write!(out, "process {}", self.process)?,
+            None => Named(self.process, &self.process_name).fmt(out)?,
         }
         write!(out, ": {}", self.f.escape_debug())?;
         if !self.value.is_nil() || matches!(&*self.f, "read" | "get" | "write") {
@@ -194,6 +198,18 @@ impl fmt::Display for Span {
         self.node
             .iter()
             .try_for_each(|node| write!(out, " ({})", node.escape_debug()))
+    }
+}
+
+/// "process NAME", or "process NUMBER" for one without a name.
+pub(crate) struct Named<'a>(pub(crate) Process, pub(crate) &'a Option<Text>);
+
+impl fmt::Display for Named<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.1 {
+            Some(name) => write!(out, "process {}", name.escape_debug()),
+            None => write!(out, "process {}", self.0),
+        }
     }
 }
 

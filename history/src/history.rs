@@ -131,8 +131,16 @@ impl History {
         self.events.push(event);
     }
 
-    pub(crate) fn events_mut(&mut self) -> &mut [Event] {
-        &mut self.events
+    /// Lets `change` rewrite each invocation with its completion.
+    pub(crate) fn try_for_each_operation<E>(
+        &mut self,
+        mut change: impl FnMut(&mut Event, Option<&mut Event>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.pairs.iter().try_for_each(|&(invoked, completed)| {
+            let (earlier, later) = self.events.split_at_mut(invoked + 1);
+            let completion = completed.map(|it| &mut later[it - earlier.len()]);
+            change(&mut earlier[invoked], completion)
+        })
     }
 
     /// Every event, faults included.

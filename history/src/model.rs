@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::check::find_by_name;
-use crate::{Finding, History, Limits, UnknownName, linearizable, queue, set};
+use crate::linearizable::linearizable_from;
+use crate::{Finding, History, Kind, Limits, UnknownName, Value, queue, set};
 
 /// The kind of object that a history operates on, one for each key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +15,7 @@ pub enum Model {
     CasRegister,
     /// A string that starts empty: `get` (or `read`), `put` (or `write`), `append` and `cas`.
     Kv,
-    /// A set that only grows: `add` and `read`.
+    /// A set that only grows: `add` (or `broadcast`) and `read`.
     Set,
     /// A queue that delivers at least once: `enqueue`, `dequeue` and `drain`.
     Queue,
@@ -48,7 +49,7 @@ impl Model {
         match self {
             Self::CasRegister => &["read", "write", "cas"],
             Self::Kv => &["get", "put", "append", "read", "write", "cas"],
-            Self::Set => &["add", "read"],
+            Self::Set => &["add", "broadcast", "read"],
             Self::Queue => &["enqueue", "dequeue", "drain"],
             Self::Mutex => &["acquire", "release"],
         }
@@ -58,13 +59,44 @@ impl Model {
         self.operations().contains(&f)
     }
 
+    /// Whether its objects hold one value, which need not be nil at first.
+    pub fn has_initial_value(self) -> bool {
+        matches!(self, Self::CasRegister | Self::Kv)
+    }
+
     /// Judges a whole history: sets and queues by `no-loss` and `no-phantom`, the rest by
-    /// `linearizable`. A queue is taken to have been drained.
+    /// `linearizable`. The finding is unknown if the history has nothing to judge.
     pub fn check(self, history: &History, limits: Limits) -> Finding {
+        self.check_from(history, &Value::Nil, limits)
+    }
+
+    /// The same, where each key starts as `initial` if the model [has such a
+    /// value](Self::has_initial_value).
+    pub fn check_from(self, history: &History, initial: &Value, limits: Limits) -> Finding {
+        if let Some(lack) = self.lack(history) {
+            return Finding::Unknown(format!("there is nothing to judge, since {lack}"));
+        }
         match self {
             Self::Set => set::no_loss(history).and_then(|| set::no_phantom(history)),
-            Self::Queue => queue::no_loss(history, true).and_then(|| queue::no_phantom(history)),
-            Self::CasRegister | Self::Kv | Self::Mutex => linearizable(history, self, limits),
+            Self::Queue => {
+                queue::no_loss_by_drains(history).and_then(|| queue::no_phantom(history))
+            }
+            Self::CasRegister | Self::Kv => linearizable_from(history, self, initial, limits),
+            Self::Mutex => linearizable_from(history, self, &Value::Nil, limits),
+        }
+    }
+
+    /// Why no finding would say anything about the history.
+    fn lack(self, history: &History) -> Option<&'static str> {
+        let outcomes = (history.operations().filter(|it| self.has(it.f()))).map(|it| it.outcome());
+        let has = |outcome| outcomes.clone().any(|it| it == outcome);
+        match self {
+            _ if has(Kind::Ok) => None,
+            _ if outcomes.clone().next().is_none() => Some("no client invoked an operation"),
+            Self::Set | Self::Queue => Some("no operation succeeded"),
+            // Failures alone are linearizable, and Knossos publishes such histories as valid.
+            _ if has(Kind::Fail) => None,
+            _ => Some("no operation has a known outcome"),
         }
     }
 }

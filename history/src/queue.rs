@@ -4,7 +4,7 @@
 //! ends `info` with a value may have consumed it: that excuses its absence and proves nothing else.
 //! Jepsen's `drain`, which returns a list, counts as one delivery for each element.
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::finding::{Acknowledged, Moment, On, first_of};
 use crate::harm::vouched_for;
@@ -88,13 +88,52 @@ pub fn harm(history: &History, drained: bool) -> Harm {
 /// `drained` says that consumers emptied the queues at the end. Without that, a message that is
 /// missing may still be waiting, and the finding is unknown.
 pub fn no_loss(history: &History, drained: bool) -> Finding {
-    let lost = missing(history);
-    if !drained && !lost.is_empty() {
-        let messages = vouched_for("message", lost, ["has", "have"]);
-        return Finding::Unknown(format!(
-            "the final drain did not finish, and {messages} not arrived"
-        ));
+    let missing = missing(history);
+    match drained {
+        true => lost(missing),
+        false => waiting(missing, "the final drain did not finish"),
     }
+}
+
+/// [`no_loss`] for a history that has only its own word on whether its queues were drained.
+///
+/// With `drain` operations, a missing message is lost if one began after its send and succeeded,
+/// and none may have taken it unreported. Without them, the `dequeue`s are taken for the drain.
+pub(crate) fn no_loss_by_drains(history: &History) -> Finding {
+    let called = |f| history.operations().filter(move |it| it.f() == f);
+    if called("drain").next().is_none() {
+        return match called("dequeue").any(|it| it.is_ok()) {
+            true => no_loss(history, true),
+            false => waiting(missing(history), "the queue was never drained"),
+        };
+    }
+    let (mut last_starts, mut in_doubt) = (FxHashMap::default(), FxHashSet::default());
+    for drain in called("drain") {
+        match drain.outcome() {
+            Kind::Ok => _ = last_starts.insert(drain.key(), drain.start()),
+            Kind::Info if drain.last_event().value.as_list().is_none() => {
+                in_doubt.insert(drain.key());
+            }
+            _ => {}
+        }
+    }
+    let (drained, undrained): (Vec<_>, Vec<_>) = (missing(history).into_iter())
+        .partition(|send| last_starts.get(send.key()) > Some(&send.end()));
+    let (unreported, gone) = (drained.into_iter()).partition(|send| in_doubt.contains(send.key()));
+    lost(gone)
+        .and_then(|| waiting(unreported, "a drain did not say what it had taken"))
+        .and_then(|| waiting(undrained, "the queue was never drained to the end"))
+}
+
+fn waiting(sends: Vec<Operation<'_>>, cause: &str) -> Finding {
+    if sends.is_empty() {
+        return Finding::Held;
+    }
+    let messages = vouched_for("message", sends, ["has", "have"]);
+    Finding::Unknown(format!("{cause}, and {messages} not arrived"))
+}
+
+fn lost(lost: Vec<Operation<'_>>) -> Finding {
     first_of(lost.iter(), |&send| {
         let summary = format!(
             "Message {}{} was {}, and never delivered.",
@@ -305,6 +344,31 @@ mod tests {
             )
             .is_violated()
         );
+    }
+
+    #[test]
+    fn a_missing_message_is_lost_only_if_its_queue_was_drained() {
+        for (ending, expected) in [
+            ("1 does drain []", "violated"),
+            ("1 does dequeue", "violated"),
+            ("1 invoke drain; 1 fail drain; 1 does drain []", "violated"),
+            (
+                "1 invoke drain; 1 info drain [5]; 2 does drain []",
+                "violated",
+            ),
+            ("1 invoke drain; 1 info drain [1]", "held"),
+            ("1 does drain [1]; 0 does enqueue 2", "unknown"),
+            ("0 does enqueue 2", "unknown"),
+            ("1 invoke drain", "unknown"),
+            ("1 invoke drain; 1 fail drain", "unknown"),
+            ("1 invoke drain; 1 info drain [5]", "unknown"),
+            ("1 invoke drain; 1 info drain; 2 does drain []", "unknown"),
+            ("1 does drain [] 8", "unknown"),
+            ("1 invoke drain null 8; 2 does drain []", "violated"),
+        ] {
+            let history = script(&format!("0 does enqueue 1; {ending}"));
+            assert_eq!(no_loss_by_drains(&history).name(), expected, "{ending}");
+        }
     }
 
     #[test]

@@ -19,7 +19,12 @@ pub(crate) fn script(text: &str) -> History {
         };
         for kind in kinds {
             let time = (history.events().len() as u64 + 1) * 1_000_000;
-            let event = Event::new(time, Process::from(&json(0)), kind, words[2]);
+            let event = Event::new(
+                time,
+                Process::Number(words[0].parse().unwrap()),
+                kind,
+                words[2],
+            );
             history
                 .push(Event {
                     value: json(3),

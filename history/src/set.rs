@@ -1,4 +1,6 @@
 //! Checks for sets that only grow: `add` with an element, and `read`, which returns a list.
+//!
+//! Maelstrom's `broadcast` is an `add`.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -9,7 +11,7 @@ use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 fn adds(history: &History) -> impl Iterator<Item = Operation<'_>> {
     history
         .operations()
-        .filter(|operation| operation.f() == "add")
+        .filter(|operation| matches!(operation.f(), "add" | "broadcast"))
 }
 
 fn reads(history: &History) -> impl Iterator<Item = Operation<'_>> {

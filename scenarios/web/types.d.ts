@@ -122,6 +122,6 @@ interface CheckData {
   kind: "check";
   verdict: Verdict;
   headline: string;
-  files: { file: string; result: string; remark: string | null; witness: Witness | null }[];
+  files: { file: string; result: string; operations: string | null; remark: string | null; witness: Witness | null }[];
   omitted: string[];
 }

@@ -1,10 +1,10 @@
 //! `caplab check`.
 
-use std::fs;
+use std::{fs, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Finished, Folder};
+use crate::{Finished, Folder, command};
 
 const VALID: &str = "0 :invoke :write 1\n0 :ok :write 1\n0 :invoke :write 2\n0 :ok :write 2\n\
                      0 :invoke :write 1\n0 :ok :write 1\n1 :invoke :read nil\n1 :ok :read 1\n";
@@ -57,6 +57,96 @@ fn a_malformed_file_is_named_and_the_others_are_still_checked() {
     assert_eq!(lines[2]["witness"]["operations"][0]["value"], 7);
     let saved = folder.read("results/result.json");
     assert_eq!(saved.parse::<Value>().unwrap(), Value::from(lines));
+}
+
+/// `caplab check` on a file of `tests/histories`.
+fn check_sample(arguments: &str) -> Finished {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/histories");
+    let mut check = command(&samples, &format!("check {arguments}"));
+    check.output().unwrap().into()
+}
+
+#[test]
+fn each_sample_has_its_right_answer() {
+    let register = "cas-register";
+    for (file, model, result, operations) in [
+        ("tuples.edn", register, "invalid", 2),
+        ("named-processes.jsonl", register, "invalid", 2),
+        ("empty.edn", register, "unknown", 0),
+        ("starts-at-zero.edn", register, "invalid", 2),
+        ("starts-at-zero.edn --initial 0", register, "valid", 2),
+        ("starts-at-zero.edn --initial -1", register, "invalid", 2),
+        ("whole-log.log", register, "valid", 2),
+        ("print-logger.log", register, "valid", 1),
+        ("multiline-error.txt", register, "valid", 3),
+        ("number-forms.edn", register, "valid", 1),
+        ("var-in-exception.edn", register, "valid", 2),
+        ("string-escapes.edn", register, "valid", 2),
+        ("broadcast.edn", "set", "valid", 2),
+        ("drain-timed-out.edn", "queue", "unknown", 2),
+        ("drain-in-doubt.edn", "queue", "valid", 2),
+    ] {
+        let json = check_sample(&format!("{file} --model {model} --json")).json();
+        assert_eq!(
+            json!([json["result"], json["model"], json["operations"]]),
+            json!([result, model, operations]),
+            "{json}"
+        );
+    }
+    let Finished { status, stderr, .. } = check_sample("no-value-field.jsonl --model cas-register");
+    assert!(
+        status == 2 && stderr.contains(":1: this entry has no `value`"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn an_initial_value_is_suggested_only_where_it_may_help() {
+    let hint = |file: &str| {
+        let printed = check_sample(&format!("{file} --model cas-register")).stdout;
+        Some(printed.split('`').nth(1)?.to_owned())
+    };
+    assert_eq!(hint("starts-at-zero.edn").as_deref(), Some("--initial 0"));
+    assert_eq!(hint("starts-at-zero.edn --initial 1"), None);
+    assert_eq!(hint("tuples.edn"), None);
+}
+
+#[test]
+fn every_key_starts_with_the_initial_value() {
+    let folder = folder();
+    folder.write(
+        "strings",
+        "0 :invoke :append [1 \"b\"]\n0 :ok :append [1 \"b\"]\n0 :invoke :get [1 nil]\n\
+         0 :ok :get [1 \"ab\"]\n0 :invoke :get [2 nil]\n0 :ok :get [2 \"a\"]",
+    );
+    for (arguments, status) in [
+        ("kv", 1),
+        ("kv --initial a", 0),
+        ("kv --initial \"a\"", 0),
+        ("kv --initial b", 1),
+        ("kv --initial [1", 2),
+    ] {
+        let outcome = folder.caplab(&format!("check strings --model {arguments}"));
+        assert_eq!(outcome.status, status, "{arguments}: {}", outcome.stderr);
+    }
+    let refused = folder.caplab("check valid --model set --initial 0");
+    assert!(refused.status == 2 && refused.stderr.contains("a set has no initial value"));
+}
+
+#[test]
+fn the_text_and_the_report_say_what_judged_how_much() {
+    let folder = folder();
+    let printed = folder
+        .caplab("check valid invalid --model kv --out results")
+        .stdout;
+    let report = folder.read("results/report.html");
+    for line in [
+        "valid: valid (4 operations, judged as kv)",
+        "invalid: invalid (1 operation, judged as kv)",
+    ] {
+        assert!(printed.contains(line) && report.contains(line), "{printed}");
+    }
+    assert!(report.contains("1 invalid and 1 valid (5 operations, judged as kv)"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::blocks::{Block, Conflict};
 use super::steps::{Action, NEVER, Problem, Step};
-use crate::finding::{Moment, On};
+use crate::finding::{Moment, Named, On};
 use crate::{Model, Operation, Value, Witness};
 
 /// The most overlapping operations that a witness shows.
@@ -205,7 +205,8 @@ fn name(operation: Operation) -> String {
     match (f, value.as_pair()) {
         ("cas", Some((old, new))) => format!("the cas from {old} to {new}"),
         ("acquire" | "release", _) => {
-            format!("the {f} by process {}", operation.invocation.process)
+            let event = operation.invocation;
+            format!("the {f} by {}", Named(event.process, &event.process_name))
         }
         ("write", _) if *value == Value::Nil => "the delete".to_owned(),
         _ => format!("the {f} of {value}"),

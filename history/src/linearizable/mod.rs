@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 use self::search::{Order, Progress, Search};
 use self::steps::Problem;
 use crate::finding::On;
-use crate::{Finding, History, Kind, Model, Operation};
+use crate::{Finding, History, Kind, Model, Operation, Value};
 
 /// The steps that one key searches before the next has its turn.
 const TURN: u64 = 50_000;
@@ -62,15 +62,26 @@ impl Limits {
 /// Operations that the model does not have are skipped. Sets and queues are not judged by
 /// linearizability, and give an unknown finding: see [`Model::check`].
 pub fn linearizable(history: &History, model: Model, limits: Limits) -> Finding {
+    linearizable_from(history, model, &Value::Nil, limits)
+}
+
+/// The same, where each key starts as `initial`.
+pub(crate) fn linearizable_from(
+    history: &History,
+    model: Model,
+    initial: &Value,
+    limits: Limits,
+) -> Finding {
     if matches!(model, Model::Set | Model::Queue) {
         return Finding::Unknown(format!("the {model} model has no linearizability check"));
     }
-    decide(history, model, limits, true, Order::Eager)
+    decide(history, model, initial, limits, true, Order::Eager)
 }
 
 fn decide(
     history: &History,
     model: Model,
+    initial: &Value,
     limits: Limits,
     use_blocks: bool,
     order: Order,
@@ -80,7 +91,7 @@ fn decide(
         .and_then(|time| Instant::now().checked_add(time));
     let mut searches = VecDeque::new();
     for operations in by_key(history, model) {
-        let problem = Problem::new(operations, model);
+        let problem = Problem::new(operations, model, initial);
         let steps = if use_blocks && problem.prefixes.is_none() {
             match blocks::reduce(&problem) {
                 Ok(steps) => steps,

@@ -72,7 +72,7 @@ pub(super) struct Problem<'a> {
 }
 
 impl<'a> Problem<'a> {
-    pub(super) fn new(operations: Vec<Operation<'a>>, model: Model) -> Self {
+    pub(super) fn new(operations: Vec<Operation<'a>>, model: Model, initial: &'a Value) -> Self {
         let mut numbers = FxHashMap::default();
         numbers.reserve(operations.len() / 2);
         let mut values = vec![&NIL];
@@ -84,7 +84,7 @@ impl<'a> Problem<'a> {
                 values.len() as State - 1
             })
         };
-        let initial = number(&NIL);
+        let initial = number(initial);
         let mut steps = Vec::with_capacity(operations.len());
         let mut appends = false;
         for (place, operation) in operations.iter().enumerate() {

@@ -153,10 +153,14 @@ proptest! {
         let history = simulate(values, clients, honesty, &choices);
         let effective = |operation: &Operation| operation.is_ok() || operation.outcome() == Kind::Info && operation.f() != "read";
         let operations: Vec<_> = history.operations().filter(effective).collect();
-        let initial = if matches!(values, Values::Strings) { "".into() } else { Value::Nil };
+        let mut initial = if matches!(values, Values::Strings) { "".into() } else { Value::Nil };
+        // Now and then it starts with a value that is also written.
+        if let Some(write) = operations.iter().rfind(|it| it.f() == "write" && choices[0][0] % 4 == 0) {
+            initial = write.argument().clone();
+        }
         let expected = if brute_force(&initial, &operations) { "held" } else { "violated" };
         for (use_blocks, order) in PATHS {
-            prop_assert_eq!(decide(&history, model(values), Limits::default(), use_blocks, order).name(), expected);
+            prop_assert_eq!(decide(&history, model(values), &initial, Limits::default(), use_blocks, order).name(), expected);
         }
     }
 }
@@ -172,7 +176,7 @@ proptest! {
     ) {
         let history = simulate(values, clients, 0, &choices);
         for (use_blocks, order) in PATHS {
-            prop_assert_eq!(decide(&history, model(values), Limits::steps(10_000_000), use_blocks, order), Finding::Held);
+            prop_assert_eq!(decide(&history, model(values), &Value::Nil, Limits::steps(10_000_000), use_blocks, order), Finding::Held);
         }
         if model(values) == Model::CasRegister {
             prop_assert_eq!(register::monotonic_reads(&history), Finding::Held);

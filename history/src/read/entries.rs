@@ -1,115 +1,65 @@
-//! Splits a file into entries, and each entry into its fields.
+//! Tells a file's format, and splits EDN and JSON into entries.
 
 use std::collections::BTreeMap;
 
-use clojure_reader::edn::{self, Edn};
-use clojure_reader::error::Code;
+use serde::de::DeserializeOwned;
 
-use super::Mistake;
+use super::clojure::{Reader, is_blank, skip_blanks};
+use super::fields::Fields;
+use super::{Mistake, Sink, log};
 use crate::{Text, Value};
 
-/// How deeply the values in an EDN entry may nest. JSON has the same limit.
-const MAX_DEPTH: usize = 128;
-
-#[derive(Default)]
-pub(super) struct Fields {
-    pub(super) process: Option<Value>,
-    pub(super) kind: Option<Value>,
-    pub(super) f: Option<Value>,
-    pub(super) key: Option<Value>,
-    pub(super) value: Option<Value>,
-    pub(super) time: Option<Value>,
-    pub(super) client: Option<Value>,
-    pub(super) node: Option<Value>,
-    pub(super) error: Option<Value>,
+/// Hands each entry of `text` to `sink`, with its offset.
+pub(super) fn for_each(text: &str, sink: &mut Sink) -> Result<(), Mistake> {
+    let start = skip_blanks(text);
+    let within = start.strip_prefix(['[', '(']).map(skip_blanks);
+    // A bracket may also open the first of many tuples, or a line of a log.
+    let within =
+        within.filter(|it| it.is_empty() || it.starts_with(['{', '[', '(', '#', ']', ')']));
+    let first = within.unwrap_or(start);
+    let entry = match first.chars().next() {
+        Some('{') if first[1..].trim_start().starts_with('"') => json_entry,
+        None | Some('{' | '#' | ']' | ')') => edn_entry,
+        Some('[' | '(') => match first[1..]
+            .split(is_blank)
+            .filter(|it| !it.is_empty())
+            .nth(1)
+        {
+            Some(kind) if kind.starts_with('"') => json_entry,
+            Some(kind) if kind.starts_with(':') => edn_entry,
+            _ if within.is_some() => edn_entry,
+            _ => return log::for_each(text, sink),
+        },
+        Some(_) => return log::for_each(text, sink),
+    };
+    let closer = within.map(|_| if start.starts_with('[') { ']' } else { ')' });
+    sequence(text, first, closer, entry, sink)
 }
 
-impl Fields {
-    fn named(&mut self, name: &str) -> Option<&mut Option<Value>> {
-        let name = name.trim().trim_start_matches(':');
-        let fields = [
-            ("process", &mut self.process),
-            ("type", &mut self.kind),
-            ("f", &mut self.f),
-            ("key", &mut self.key),
-            ("value", &mut self.value),
-            ("time", &mut self.time),
-            ("client", &mut self.client),
-            ("node", &mut self.node),
-            ("error", &mut self.error),
-        ];
-        fields
-            .into_iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(name))
-            .map(|(_, field)| field)
-    }
-}
+/// The fields of the entry that begins a text, and what follows it. Offsets count from the entry.
+/// A message of a JSON log that is not an operation has no fields.
+type Entry<'a> = Result<(Option<Fields>, &'a str), Mistake>;
 
-type Sink<'a> = dyn FnMut(usize, Fields) -> Result<(), Mistake> + 'a;
-
-#[derive(Clone, Copy)]
-pub(super) enum Format {
-    Edn,
-    Json,
-    Log,
-}
-
-impl Format {
-    pub(super) fn of(text: &str) -> Self {
-        let start = skip_blanks(text);
-        let entry = skip_blanks(start.strip_prefix(['[', '(']).unwrap_or(start));
-        match entry.strip_prefix('{').map(str::trim_start) {
-            Some(fields) if fields.starts_with('"') => Self::Json,
-            Some(_) => Self::Edn,
-            None if entry.is_empty() || entry.starts_with(['#', ']', ')']) => Self::Edn,
-            None => Self::Log,
-        }
-    }
-
-    pub(super) fn for_each_entry(self, text: &str, sink: &mut Sink) -> Result<(), Mistake> {
-        match self {
-            Self::Edn => sequence(text, edn_entry, sink),
-            Self::Json => sequence(text, json_entry, sink),
-            Self::Log => log(text, sink),
-        }
-    }
-}
-
-/// Skips white space, commas and EDN's comments.
-fn skip_blanks(mut text: &str) -> &str {
-    loop {
-        text = text
-            .trim_start_matches(|character: char| character.is_whitespace() || character == ',');
-        match text.strip_prefix(';') {
-            Some(comment) => {
-                text = comment.trim_start_matches(|character| !matches!(character, '\n' | '\r'))
-            }
-            None => return text,
-        }
-    }
-}
-
-/// The fields of the entry that begins a text, and its length. Offsets count from the entry.
-type Entry = Result<(Fields, usize), Mistake>;
-
-/// Entries one after another, bare or within one pair of brackets.
-fn sequence(text: &str, entry: fn(&str) -> Entry, sink: &mut Sink) -> Result<(), Mistake> {
-    let mut rest = skip_blanks(text);
-    let closer = [('[', ']'), ('(', ')')]
-        .into_iter()
-        .find_map(|(opener, closer)| {
-            rest = rest.strip_prefix(opener)?;
-            Some(closer)
-        });
+/// The entries of `text` from `rest` on, up to `closer` if they are in brackets.
+fn sequence<'a>(
+    text: &str,
+    mut rest: &'a str,
+    closer: Option<char>,
+    entry: fn(&'a str) -> Entry<'a>,
+    sink: &mut Sink,
+) -> Result<(), Mistake> {
+    let offset = |rest: &str| text.len() - rest.len();
     loop {
         rest = skip_blanks(rest);
-        let offset = text.len() - rest.len();
+        let mut blanks = Reader::new(rest);
+        blanks.skip().map_err(|it| it.after(offset(rest)))?;
+        rest = blanks.rest();
         if let Some(after) = closer.and_then(|closer| rest.strip_prefix(closer)) {
-            return match skip_blanks(after).len() {
-                0 => Ok(()),
-                left => Err(Mistake(
-                    text.len() - left,
-                    "there is more after the end of the history".to_owned(),
+            return match skip_blanks(after) {
+                "" => Ok(()),
+                more => Err(Mistake::new(
+                    offset(more),
+                    "there is more after the end of the history",
                 )),
             };
         }
@@ -121,24 +71,35 @@ fn sequence(text: &str, entry: fn(&str) -> Entry, sink: &mut Sink) -> Result<(),
                 ))
             });
         }
-        if let Some(discarded) = rest.strip_prefix("#_") {
-            rest = read_edn(discarded)
-                .map_err(|Mistake(_, cause)| Mistake(offset, cause))?
-                .1;
-            continue;
-        }
-        let (fields, length) =
-            entry(rest).map_err(|Mistake(at, cause)| Mistake(offset + at, cause))?;
-        sink(offset, fields)?;
-        rest = &rest[length..];
+        let (fields, after) = entry(rest).map_err(|it| it.after(offset(rest)))?;
+        fields.map_or(Ok(()), |fields| sink(offset(rest), fields))?;
+        rest = after;
     }
 }
 
-fn json_entry(text: &str) -> Entry {
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<BTreeMap<Text, Value>>();
-    let object = stream.next().transpose().map_err(|error| {
+fn json_entry(text: &str) -> Entry<'_> {
+    let (fields, rest) = if text.starts_with('[') {
+        let (items, rest) = json(text)?;
+        (Fields::of_tuple(items), rest)
+    } else {
+        let (object, rest) = json::<BTreeMap<Text, Value>>(text)?;
+        // With `--logging-json`, each line of `jepsen.log` is such an object.
+        let text_of = |name| object.get(name).and_then(Value::as_text);
+        if let Some((logger, message)) = text_of("logger_name").zip(text_of("message")) {
+            let fields = log::message(logger, message).map_err(|cause| Mistake(0, cause))?;
+            return Ok((fields, rest));
+        }
+        (Fields::of_map(object.into_iter()), rest)
+    };
+    Ok((Some(fields.map_err(|cause| Mistake(0, cause))?), rest))
+}
+
+/// The value that begins `text`, and what follows it.
+fn json<T: DeserializeOwned + Default>(text: &str) -> Result<(T, &str), Mistake> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<T>();
+    let value = stream.next().transpose().map_err(|error| {
         if error.is_eof() {
-            return Mistake(0, "the file ends inside this entry".to_owned());
+            return Mistake::new(0, "the file ends inside this entry");
         }
         let lines_before = text
             .split_inclusive('\n')
@@ -152,161 +113,28 @@ fn json_entry(text: &str) -> Entry {
             format!("invalid JSON: {cause}"),
         )
     })?;
-    let mut fields = Fields::default();
-    for (name, value) in object.unwrap_or_default() {
-        if let Some(field) = fields.named(&name) {
-            *field = Some(value);
-        }
-    }
-    Ok((fields, stream.byte_offset()))
+    Ok((value.unwrap_or_default(), &text[stream.byte_offset()..]))
 }
 
-fn read_edn(text: &str) -> Result<(Edn<'_>, &str), Mistake> {
-    edn::read(text).map_err(|error| {
-        let cause = match error.code {
-            // The parser is by now at the end of the file, far from the mistake.
-            Code::UnexpectedEOF => {
-                return Mistake(
-                    0,
-                    "this entry is cut short: a bracket or a string is never closed".to_owned(),
-                );
-            }
-            Code::UnmatchedDelimiter(bracket) => format!("`{bracket}` has no partner"),
-            Code::HashMapDuplicateKey => "a map has the same key twice".to_owned(),
-            Code::SetDuplicateKey => "a set has the same element twice".to_owned(),
-            Code::InvalidNumber | Code::InvalidRadix(_) => {
-                "a number is malformed or too large".to_owned()
-            }
-            Code::InvalidEscape => "a string has an unknown escape".to_owned(),
-            _ => "a keyword, tag or character is malformed".to_owned(),
-        };
-        Mistake(
-            error.ptr.unwrap_or(0).min(text.trim_end().len()),
-            format!("invalid EDN: {cause}"),
-        )
-    })
-}
-
-fn edn_entry(text: &str) -> Entry {
-    let (entry, rest) = read_edn(text)?;
-    let record = match &entry {
-        Edn::Tagged(_, record) => record,
-        other => other,
+fn edn_entry(text: &str) -> Entry<'_> {
+    let mut reader = Reader::new(text);
+    reader.skip_tag();
+    let fields = match reader.rest().chars().next() {
+        Some('{') => edn_map(&reader.items('}')?),
+        Some('[') => Fields::of_tuple(reader.items(']')?),
+        Some('(') => Fields::of_tuple(reader.items(')')?),
+        _ => Err(
+            "expected an entry such as {:process 0, :type :invoke, :f :read, :value nil}".into(),
+        ),
     };
-    let Edn::Map(entries) = record else {
-        return Err(Mistake(
-            0,
-            "expected an entry such as {:process 0, :type :invoke, :f :read, :value nil}"
-                .to_owned(),
-        ));
+    let fields = fields.map_err(|cause| Mistake(0, cause))?;
+    Ok((Some(fields), reader.rest()))
+}
+
+fn edn_map(items: &[Value]) -> Result<Fields, String> {
+    let (entries, []) = items.as_chunks() else {
+        return Err("invalid EDN: a key of this entry has no value".to_owned());
     };
-    let mut fields = Fields::default();
-    for (name, value) in entries {
-        if let Edn::Key(name) = name
-            && let Some(field) = fields.named(name)
-        {
-            *field = Some(edn_value(value, 0)?);
-        }
-    }
-    Ok((fields, text.len() - rest.len()))
-}
-
-fn edn_value(edn: &Edn, depth: usize) -> Result<Value, Mistake> {
-    if depth > MAX_DEPTH {
-        return Err(Mistake(
-            0,
-            format!("a value is nested more than {MAX_DEPTH} deep"),
-        ));
-    }
-    let inner = |edn| edn_value(edn, depth + 1);
-    Ok(match edn {
-        Edn::Nil => Value::Nil,
-        Edn::Bool(flag) => (*flag).into(),
-        Edn::Int(number) => (*number).into(),
-        Edn::Str(text) | Edn::Key(text) | Edn::Symbol(text) => (**text).into(),
-        Edn::Vector(items) | Edn::List(items) => {
-            items.iter().map(inner).collect::<Result<_, _>>()?
-        }
-        Edn::Set(items) => items.iter().map(inner).collect::<Result<_, _>>()?,
-        Edn::Map(entries) => entries
-            .iter()
-            .map(|(key, value)| Ok(Value::pair(inner(key)?, inner(value)?)))
-            .collect::<Result<_, _>>()?,
-        Edn::Tagged(_, value) => inner(value)?,
-        other => other.to_string().into(),
-    })
-}
-
-/// `PROCESS TYPE F VALUE`, alone on a line or logged by `jepsen.util`. Other log messages are skipped.
-fn log(text: &str, sink: &mut Sink) -> Result<(), Mistake> {
-    let mut next = 0;
-    let mut is_empty = true;
-    for line in text.split_inclusive(['\n', '\r']) {
-        let offset = next;
-        next += line.len();
-        let entry = match line.split_once("jepsen.util") {
-            Some((_, message)) if !line.trim_start().starts_with("at ") => message
-                .trim_start_matches([' ', '\t', '-'])
-                .trim_start_matches(": "),
-            _ if word(word(line).1).0.starts_with(':') => line,
-            _ if is_other_message(line) => continue,
-            _ => {
-                return Err(Mistake(
-                    offset,
-                    "this is not EDN, JSON or a line of a Jepsen log".to_owned(),
-                ));
-            }
-        };
-        sink(
-            offset,
-            log_entry(entry).map_err(|Mistake(_, cause)| Mistake(offset, cause))?,
-        )?;
-        is_empty = false;
-    }
-    if is_empty {
-        Err(Mistake(0, "no line of this log is an operation".to_owned()))
-    } else {
-        Ok(())
-    }
-}
-
-fn is_other_message(line: &str) -> bool {
-    let is_level = |word| matches!(word, "TRACE" | "DEBUG" | "INFO" | "WARN" | "ERROR");
-    let is_operation = line
-        .split_whitespace()
-        .any(|word| matches!(word, ":invoke" | ":ok" | ":fail" | ":info"));
-    !is_operation
-        && (line.starts_with(char::is_whitespace)
-            || line.split(|c: char| !c.is_alphabetic()).any(is_level))
-}
-
-fn word(text: &str) -> (&str, &str) {
-    let text = text.trim_start();
-    text.split_at(text.find(char::is_whitespace).unwrap_or(text.len()))
-}
-
-fn log_entry(entry: &str) -> Result<Fields, Mistake> {
-    let (process, rest) = word(entry);
-    let (kind, rest) = word(rest);
-    let (f, rest) = word(rest);
-    let is_client = process.parse::<i64>().is_ok();
-    if !kind.starts_with(':') || is_client && rest.trim().is_empty() {
-        return Err(Mistake(
-            0,
-            "expected PROCESS TYPE F VALUE, such as `3 :ok :read 1`".to_owned(),
-        ));
-    }
-    let value = if is_client {
-        Some(edn_value(&read_edn(rest)?.0, 0)?)
-    } else {
-        None
-    };
-    Ok(Fields {
-        process: Some(process.into()),
-        kind: Some(kind.into()),
-        f: Some(f.into()),
-        // It stands in place of a value, and says that there is none.
-        value: value.filter(|value| value.as_text() != Some("timed-out")),
-        ..Fields::default()
-    })
+    let named = (entries.iter()).filter_map(|[name, value]| Some((name.as_text()?, value.clone())));
+    Fields::of_map(named)
 }

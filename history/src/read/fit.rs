@@ -1,31 +1,66 @@
 //! Makes sure that a history has the shape its model expects. A checker skips what it does not
 //! know, so without this the wrong model would find every file valid.
 
-use crate::{Event, History, Kind, Model, Process, Value};
+use crate::{Event, History, Kind, Model, Value};
 
 /// On a mismatch, returns the index of the event and the cause.
 pub(super) fn fit(history: &mut History, model: Model) -> Result<(), (usize, String)> {
-    let is_independent = history.events().iter().any(names_key_in_value);
-    for event in history.events_mut() {
-        // What a failure or a timeout carries is never used.
-        if event.process == Process::Nemesis || matches!(event.kind, Kind::Fail | Kind::Info) {
-            continue;
-        }
-        if is_independent {
-            split_key(event).map_err(|cause| (event.index, cause))?;
-        }
-        check_shape(event, model).map_err(|cause| (event.index, cause))?;
+    let is_independent = (history.operations()).any(|it| names_key_in_value(it.invocation));
+    history.try_for_each_operation(|invocation, completion| {
+        fit_invocation(invocation, is_independent, model).map_err(|it| (invocation.index, it))?;
+        completion.map_or(Ok(()), |completion| {
+            fit_completion(completion, invocation, is_independent, model)
+                .map_err(|it| (completion.index, it))
+        })
+    })
+}
+
+fn fit_invocation(event: &mut Event, is_independent: bool, model: Model) -> Result<(), String> {
+    if is_independent {
+        split_key(event)?;
     }
-    Ok(())
+    check_shape(event, model)
+}
+
+fn fit_completion(
+    event: &mut Event,
+    invocation: &mut Event,
+    is_independent: bool,
+    model: Model,
+) -> Result<(), String> {
+    let has_result = event.kind == Kind::Ok && returns_value(&event.f);
+    // Where the result does not matter, anything may stand in place of the pair.
+    let repeats_key = (event.value.as_pair()).is_some_and(|(key, _)| *key == invocation.key);
+    if is_independent && (has_result || repeats_key) {
+        split_key(event)?;
+    }
+    if event.key.is_nil() {
+        event.key = invocation.key.clone();
+    } else if invocation.key.is_nil() {
+        invocation.key = event.key.clone();
+    } else if event.key != invocation.key {
+        return Err(format!(
+            "this {} was invoked on the key {}, but ends on {}",
+            event.f, invocation.key, event.key
+        ));
+    }
+    if event.value.is_nil() && !returns_value(&event.f) {
+        event.value = invocation.value.clone();
+    }
+    check_shape(event, model)
+}
+
+/// Whether the value that matters is that of the completion.
+pub(super) fn returns_value(f: &str) -> bool {
+    matches!(f, "read" | "get" | "dequeue" | "drain")
 }
 
 /// Whether this can only be `[key value]`: a read of `[key nil]`, or a cas of `[key [old new]]`.
 fn names_key_in_value(event: &Event) -> bool {
-    let is_candidate = event.kind == Kind::Invoke && event.key.is_nil();
     event
         .value
         .as_pair()
-        .filter(|_| is_candidate)
+        .filter(|_| event.key.is_nil())
         .is_some_and(|(key, value)| match &*event.f {
             "read" | "get" | "dequeue" | "drain" | "acquire" | "release" => value.is_nil(),
             "cas" => value.as_pair().is_some() && !matches!(key, Value::Nil | Value::List(_)),

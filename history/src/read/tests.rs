@@ -1,9 +1,11 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use serde_json::json;
+
 use super::*;
-use crate::Limits;
 use crate::script::script;
+use crate::{Finding, Limits};
 
 const EDN: &str = "{:process 0, :type :invoke, :f :cas, :value [nil 2]}
 {:process :nemesis, :type :info, :f :start}
@@ -13,6 +15,10 @@ const JSON: &str = r#"{"process":0,"type":"invoke","f":"cas","value":[null,2]}
 {"process":"nemesis","type":"info","f":"start"}
 {"process":0,"type":"ok","f":"cas","value":[null,2]}
 "#;
+const TUPLES: &str = "[0 :invoke :cas [nil 2]]
+[:nemesis :info :start nil]
+[0 :ok :cas [nil 2]]
+";
 const LOG: &str = "INFO  jepsen.core - Worker 0 starting
 INFO  jepsen.util - 0\t:invoke\t:cas\t[nil 2]
 INFO  jepsen.util - :nemesis\t:info\t:start\tnil
@@ -40,6 +46,23 @@ fn every_format_and_spelling_gives_the_same_events() {
             .replace("\"type\"", "\"Type\"")
             .replace(":0", ":\"0\"")
             .replace('2', "2.0"),
+        JSON.replace(
+            "}\n",
+            r#","request":1,"scheduled":5,"served":true,"fault":0,"from":["a"],"one_way":true}"#,
+        ),
+        JSON.replace("\"nemesis\"", "\"chaos\""),
+        TUPLES.to_owned(),
+        format!("[{TUPLES}]"),
+        format!("({})", TUPLES.replace("\n", ",")),
+        r#"[[0,"invoke","cas",[null,2]], ["nemesis","info","start"], [0,"ok","cas",[null,2]]]"#
+            .to_owned(),
+        LOG.replace("jepsen.util - ", "[jepsen worker 0] jepsen.print: "),
+        LOG.replace("jepsen.util - ", "jepsen.util: [ 1350999542 ] "),
+        LOG.replace("INFO  jepsen.util - ", "[worker] INFO [jepsen.util] "),
+        LOG.replace("INFO  ", "[main] INFO "),
+        (LOG.lines().map(|it| it[6..].split_once(" - ").unwrap()))
+            .map(|(logger, message)| json!({"logger_name": logger, "message": message}).to_string())
+            .collect(),
         LOG.to_owned(),
         LOG.replace("INFO  jepsen.util - ", ""),
         LOG.replace(
@@ -92,6 +115,89 @@ fn a_set_may_be_read_as_an_edn_set() {
     assert!(finding.witness().unwrap().summary.starts_with("Element 2"));
 }
 
+fn judged(text: &str, model: Model) -> Finding {
+    let history = read(text.as_bytes(), model).unwrap_or_else(|it| panic!("{it} in {text}"));
+    model.check(&history, Limits::default())
+}
+
+#[test]
+fn only_operations_are_taken_from_a_whole_log() {
+    let noise = "INFO\t[jepsen test runner] jepsen.core: Running test:
+{:generator ({:type :invoke,
+              :type :invoke :f :read}),
+ :db #object[jepsen.util.Forgettable 0x1 \"x\"]}
+WARN\t[jepsen worker 1] jepsen.util: Retrying after :timeout
+java.net.SocketTimeoutException: Read timed out
+\tat jepsen.util$real_pmap$launcher__1.invoke(util.clj:48)
+INFO\t[n1 stderr] maelstrom.process: 5 :ok :read 9
+Linearizable prefix was:
+0\t:ok\t:cas\t[nil 2]
+";
+    let text = format!(
+        "{noise}{LOG}{}Everything looks good!",
+        noise.replace("Running", "Ran")
+    );
+    assert_eq!(
+        register(&text).unwrap().events(),
+        register(EDN).unwrap().events()
+    );
+}
+
+#[test]
+fn an_error_may_go_on_for_lines() {
+    for ending in [
+        "5\t\nnothing on the first line",
+        "5\t{:type :timeout,\n :type :info :f :x,\n:sent :ok}\n[\"",
+        "5\tit said:\n\n503 Service Unavailable\n404\nGot :fail from n1",
+        "#error {\n :cause \"x\"}",
+    ] {
+        let text = format!(
+            "0 :invoke :write 5\n0 :info :write {ending}\n1 :invoke :read nil\n1 :ok :read "
+        );
+        let verdicts = ["5", "6"].map(|it| judged(&(text.clone() + it), Model::CasRegister).name());
+        assert_eq!(verdicts, ["held", "violated"], "{ending}");
+    }
+}
+
+#[test]
+fn named_processes_are_kept_apart_and_called_by_their_names() {
+    let text = "alice :invoke :acquire nil\n-1 :invoke :acquire nil\n0 :invoke :acquire nil\n\
+                0 :fail :acquire nil\n-1 :ok :acquire nil\nalice :ok :acquire nil";
+    let witness = judged(text, Model::Mutex).witness().unwrap().to_string();
+    for words in [
+        "by process alice",
+        "process alice: acquire",
+        "process -1: acquire",
+    ] {
+        assert!(witness.contains(words), "{witness}");
+    }
+}
+
+#[test]
+fn a_completion_need_not_repeat_its_key() {
+    let text = "{:process 0 :type :invoke :f :enqueue :key :q :value 1} {:process 0 :type :ok :f :enqueue}
+                {:process 0 :type :invoke :f :dequeue :key :q} {:process 0 :type :ok :f :dequeue :value 1}";
+    assert_eq!(judged(text, Model::Queue), Finding::Held);
+}
+
+#[test]
+fn a_history_with_nothing_to_judge_is_unknown() {
+    let failed = "0 :invoke :read nil\n0 :fail :read nil";
+    for (text, model) in [
+        ("[]", Model::Kv),
+        ("; nothing", Model::Queue),
+        (":nemesis :info :start nil", Model::Mutex),
+        (
+            "0 :invoke :write 1\n0 :info :write 1\n1 :invoke :read nil",
+            Model::CasRegister,
+        ),
+        (failed, Model::Set),
+    ] {
+        assert_eq!(judged(text, model).name(), "unknown", "{text}");
+    }
+    assert_eq!(judged(failed, Model::CasRegister), Finding::Held);
+}
+
 #[test]
 fn mistakes_give_the_line_and_the_cause() {
     for (text, line, cause) in [
@@ -119,6 +225,65 @@ fn mistakes_give_the_line_and_the_cause() {
             LOG.replace("    [nil 2]", ""),
             4,
             "expected PROCESS TYPE F VALUE",
+        ),
+        (EDN.replace(":value", ":val"), 1, "no `value`"),
+        (
+            EDN.replace(":cas", ":read").replace(":value", ":val"),
+            3,
+            "no `value`",
+        ),
+        (EDN.replace(":start", ":start :f :stop"), 2, "`f` twice"),
+        (EDN.replace(" :start", ""), 2, "has no value"),
+        (EDN.replace(":nemesis", "nil"), 2, "a number or a name"),
+        (
+            EDN.replace(":nemesis", ":c1").replace(":start", ":read"),
+            2,
+            "process c1 completes",
+        ),
+        (
+            EDN.replace(":nemesis, :type :info", ":c1, :type :invoke"),
+            2,
+            "no operation `start`",
+        ),
+        (
+            EDN.replace(":ok,", ":ok :key 1")
+                .replace(":invoke,", ":invoke :key 2"),
+            3,
+            "but ends on 1",
+        ),
+        (format!("{EDN}7"), 4, "expected an entry"),
+        (
+            TUPLES.replace(":info :start nil", ""),
+            2,
+            "expected [process type f value]",
+        ),
+        (TUPLES.replace(" [nil 2]", ""), 1, "no `value`"),
+        (LOG.replace(":ok ", ":okay "), 4, "\":okay\" is not one of"),
+        (LOG.replace("0   :ok", ":ok"), 4, "is not one of"),
+        (
+            LOG.replace("    [nil 2]", " [nil 2] 1 :ok :read 3"),
+            4,
+            "more after the value",
+        ),
+        (
+            format!("{LOG}INFO  jepsen.util - 1"),
+            5,
+            "expected PROCESS TYPE F VALUE",
+        ),
+        (
+            format!("{LOG}INFO  jepsen.core - Running test:\n{LOG}"),
+            5,
+            "a second test",
+        ),
+        (
+            "0 :invoke :read nil\n0 ok read 1".to_owned(),
+            2,
+            "not EDN, JSON or",
+        ),
+        (
+            "0 :invoke :read nil\n0 :fail :read nil why\n0 :invok :read nil".to_owned(),
+            3,
+            "is not one of",
         ),
         ("process,type\n0,ok\n".to_owned(), 1, "not EDN, JSON or"),
         ("INFO starting\n".to_owned(), 1, "no line of this log"),
@@ -174,7 +339,7 @@ proptest! {
 
     #[test]
     fn a_damaged_file_is_read_or_refused_at_one_of_its_lines(
-        sample in prop::sample::select(&[EDN, JSON, LOG][..]),
+        sample in prop::sample::select(&[EDN, JSON, LOG, TUPLES][..]),
         edits in prop::collection::vec((any::<prop::sample::Index>(), "[\\[\\]{}()\"#_\\\\:;é/0-9 .-]{0,3}"), 1..4),
     ) {
         let mut text: Vec<_> = sample.chars().map(String::from).collect();
@@ -182,7 +347,10 @@ proptest! {
             *place.get_mut(&mut text) = replacement;
         }
         match register(&text.concat()) {
-            Ok(history) => prop_assert_ne!(Model::CasRegister.check(&history, Limits::default()).name(), "unknown"),
+            Ok(history) => {
+                let is_unknown = Model::CasRegister.check(&history, Limits::default()).name() == "unknown";
+                prop_assert_eq!(is_unknown, history.operations().all(|it| !it.is_ok()));
+            }
             Err(error) => prop_assert!((1..=5).contains(&error.line)),
         }
     }

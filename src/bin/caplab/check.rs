@@ -10,7 +10,9 @@ use std::{
 };
 
 use caplab::Report;
-use caplab_history::{Finding, Limits, Model, Witness};
+use caplab_history::{
+    Finding, History, Limits, Model, Value, Witness, apparent_initial, counted, read_value,
+};
 use clap::Args;
 use serde::Serialize;
 
@@ -22,6 +24,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 const AFTER_HELP: &str = "\
 Examples:
   caplab check results/history.jsonl --model cas-register
+  caplab check store/latest/jepsen.log --model cas-register --initial 0
   caplab check store/*/history.edn --model kv --time-limit 10s --json
 
 Exit status: 0 all are valid, 1 one is invalid, 2 one cannot be read, 3 one is undecided.";
@@ -35,6 +38,9 @@ pub(crate) struct Arguments {
     /// What they operate on: cas-register, kv, set, queue or mutex
     #[arg(long)]
     model: Model,
+    /// What each key of a cas-register or kv holds at first, such as 0 [default: nothing]
+    #[arg(long, value_name = "VALUE", allow_negative_numbers = true, value_parser = read_value)]
+    initial: Option<Value>,
     /// How long the search may take for each file
     #[arg(long, value_name = "D", default_value = "1m", value_parser = time_limit)]
     time_limit: Duration,
@@ -66,10 +72,14 @@ enum Conclusion {
 #[derive(Default, Serialize)]
 struct Checked {
     file: String,
+    model: &'static str,
     result: Conclusion,
     witness: Option<Witness>,
     #[serde(skip_serializing_if = "Option::is_none")]
     operations: Option<usize>,
+    /// How many of the operations ended `ok`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    succeeded: Option<usize>,
     /// Why it is unknown, or cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
@@ -79,7 +89,7 @@ struct Checked {
 }
 
 impl Checked {
-    fn finding(&self) -> (String, Result<Finding, String>) {
+    fn finding(&self) -> (String, Result<(usize, Finding), String>) {
         let reason = self.reason.clone().unwrap_or_default();
         let finding = match (self.result, self.line) {
             (Conclusion::Error, Some(line)) => Err(format!("line {line}: {reason}")),
@@ -87,12 +97,20 @@ impl Checked {
             (Conclusion::Unknown, _) => Ok(Finding::Unknown(reason)),
             (Conclusion::Valid | Conclusion::Invalid, _) => Ok(self.witness.clone().into()),
         };
-        (self.file.clone(), finding)
+        let operations = self.operations.unwrap_or_default();
+        (self.file.clone(), finding.map(|it| (operations, it)))
     }
 }
 
 impl Arguments {
     pub(crate) fn execute(&self) -> Result<ExitCode, Error> {
+        if self.initial.is_some() && !self.model.has_initial_value() {
+            let model = self.model;
+            return Err(format!(
+                "--initial is for cas-register and kv; a {model} has no initial value"
+            )
+            .into());
+        }
         self.output.prepare()?;
         let mut results = Vec::new();
         for path in &self.files {
@@ -107,7 +125,7 @@ impl Arguments {
         }
         self.output.save_result(&results)?;
         self.output
-            .report(|| Report::of_histories(results.iter().map(Checked::finding)))?;
+            .report(|| Report::of_histories(self.model, results.iter().map(Checked::finding)))?;
         Ok(ExitCode::from(
             match results.iter().map(|it| it.result).max() {
                 Some(Conclusion::Valid) | None => 0,
@@ -121,6 +139,7 @@ impl Arguments {
     fn check(&self, path: &Path) -> Checked {
         let mut checked = Checked {
             file: path.display().to_string(),
+            model: self.model.name(),
             ..Checked::default()
         };
         let bytes = read_bounded(path).map_err(|error| (None, error.to_string()));
@@ -134,9 +153,15 @@ impl Arguments {
             }
             Ok(history) => {
                 checked.operations = Some(history.operations().len());
-                match self.model.check(&history, Limits::time(self.time_limit)) {
+                checked.succeeded = Some(history.operations().filter(|it| it.is_ok()).count());
+                let initial = self.initial.clone().unwrap_or_default();
+                match self
+                    .model
+                    .check_from(&history, &initial, Limits::time(self.time_limit))
+                {
                     Finding::Held => {}
-                    Finding::Violated(witness) => {
+                    Finding::Violated(mut witness) => {
+                        witness.summary.extend(self.hint(&history, &witness));
                         (checked.result, checked.witness) = (Conclusion::Invalid, Some(witness));
                     }
                     Finding::Unknown(reason) => {
@@ -146,6 +171,18 @@ impl Arguments {
             }
         }
         checked
+    }
+
+    /// A sentence about `--initial`, if the lack of it may be what `witness` shows.
+    fn hint(&self, history: &History, witness: &Witness) -> Option<String> {
+        if self.initial.is_some() || !self.model.has_initial_value() {
+            return None;
+        }
+        let value = apparent_initial(history, &witness.operations.first()?.key)?;
+        let argument = shell_escape::escape(serde_json::to_string(value).ok()?.into());
+        Some(format!(
+            " The value {value} was there before anything wrote it. If each key starts so, add `--initial {argument}`."
+        ))
     }
 }
 
@@ -166,10 +203,11 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 impl fmt::Display for Checked {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (file, reason) = (&self.file, self.reason.as_deref().unwrap_or_default());
-        let operations = match self.operations {
-            Some(1) => "1 operation".to_owned(),
-            count => format!("{} operations", count.unwrap_or(0)),
-        };
+        let mut operations = counted(self.operations.unwrap_or(0) as u64, "operation");
+        operations += &format!(", judged as {}", self.model);
+        if self.result == Conclusion::Valid && self.succeeded == Some(0) {
+            operations += "; none succeeded";
+        }
         match (self.result, self.line) {
             (Conclusion::Error, Some(line)) => writeln!(out, "{file}:{line}: {reason}"),
             (Conclusion::Error, None) => writeln!(out, "{file}: {reason}"),
