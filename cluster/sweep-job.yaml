@@ -18,7 +18,9 @@ spec:
   completionMode: Indexed
   completions: 8
   parallelism: 8
-  backoffLimitPerIndex: 3
+  # A shard that is killed, or exits with 75 for a locked folder or a full disk, is retried. The
+  # pauses double from 10 s, so six outlast the lock that a lost node leaves on a shared volume.
+  backoffLimitPerIndex: 6
   # Two pods must not work in one shard's folder at once.
   podReplacementPolicy: Failed
   podFailurePolicy:

@@ -24,8 +24,8 @@ fi
 status=$?
 
 # Slurm itself requeues a task that is preempted or loses its node, but not one whose process is
-# killed. The next attempt goes on from the shard's folder.
-if ((status == 128 + 9 && ${SLURM_RESTART_COUNT:-0} < 3)); then
+# killed or meets a passing trouble (75). The next attempt goes on from the shard's folder.
+if (((status == 128 + 9 || status == 75) && ${SLURM_RESTART_COUNT:-0} < 6)); then
     scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
 fi
 exit "$status"

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod check;
+mod cluster;
 mod help;
 mod plants;
 mod real;
@@ -60,6 +61,15 @@ impl Folder {
 
     fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         std::fs::write(self.0.path().join(name), bytes).unwrap();
+    }
+
+    /// Makes the folder `name`, and holds it as a running sweep would.
+    fn lock(&self, name: &str) -> std::fs::File {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(&path).unwrap();
+        let handle = std::fs::File::open(path).unwrap();
+        handle.lock().unwrap();
+        handle
     }
 
     fn read(&self, name: &str) -> String {

@@ -1,12 +1,12 @@
 //! Sweeps in shards, their merge, and sweeps that go on after an interruption.
 
-use std::{fs, process::Stdio, thread, time::Duration};
+use std::{fs, os::unix::fs::symlink, process::Stdio, thread, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{Finished, Folder, command};
 
-const CALM: &str =
+pub(crate) const CALM: &str =
     "duration = '1s'\n[workload]\nkind = 'register'\nrate = 5\n[kv]\nmode = 'leaderless'";
 /// Most seeds fail, since concurrent writes overwrite each other.
 const LOSSY: &str = "duration = '100ms'\npromises = ['no-loss']\n[workload]\nkind = 'set'\nrate = 1000\n\
@@ -170,7 +170,7 @@ fn a_killed_sweep_keeps_its_failures_and_goes_on() {
     let rival = folder.caplab(line);
     sweep.kill().unwrap();
     sweep.wait().unwrap();
-    assert!(rival.stderr.contains("another sweep is running"));
+    assert!(rival.status == 75 && rival.stderr.contains("another sweep is running"));
     assert!(!folder.0.path().join("kept/result.json").exists());
     let kept = folder.caplab("merge kept --json");
     assert!(kept.status == 1 && kept.stderr.contains("is unfinished"));
@@ -179,6 +179,30 @@ fn a_killed_sweep_keeps_its_failures_and_goes_on() {
     let again = folder.caplab(&format!("{line} --fail-fast --json"));
     assert!(again.stderr.contains("going on from there"));
     assert_eq!(again.json()["failed"], kept.json()["failed"]);
+}
+
+#[test]
+fn a_passing_trouble_has_its_own_status_and_a_wrong_path_does_not() {
+    let folder = folder();
+    let sweep = |more: &str| {
+        folder
+            .caplab(&format!("sweep calm.toml --seeds 0..2 {more}"))
+            .status
+    };
+    let lock = folder.lock("kept");
+    assert_eq!(sweep("--out kept"), 75);
+    lock.unlock().unwrap();
+    if cfg!(target_os = "linux") {
+        assert_eq!(sweep("--out kept --junit /dev/full"), 75);
+        let draft = folder.0.path().join("kept/progress.new");
+        symlink("/dev/full", &draft).unwrap();
+        assert_eq!(sweep("--out kept"), 75);
+        fs::remove_file(draft).unwrap();
+    }
+    assert_eq!(sweep("--out kept"), 0);
+    for wrong in ["--out calm.toml", "--out calm.toml/a", "--junit kept"] {
+        assert_eq!(sweep(wrong), 2, "{wrong}");
+    }
 }
 
 #[test]

@@ -25,7 +25,9 @@ impl SweepResult {
         let Some(plan) = commonest(shards.iter().map(|(_, it)| &it.plan)).cloned() else {
             let reasons = problems.iter().map(|it| format!("\n  {}", printable(it)));
             let reasons: String = reasons.collect();
-            return Err(SweepError(format!("there is no shard to merge{reasons}")));
+            return Err(SweepError::new(format!(
+                "there is no shard to merge{reasons}"
+            )));
         };
         // Of two copies of a shard, the one that got further counts.
         shards.sort_by_key(|(_, it)| (it.plan.shard.index, std::cmp::Reverse(it.result.runs)));

@@ -40,7 +40,7 @@ impl Plan {
             }
         });
         let program = hash_of_this_program()
-            .map_err(|error| SweepError(format!("cannot read this program's file: {error}")))?;
+            .map_err(|error| SweepError::io("this program's file".as_ref(), &error))?;
         Ok(Self {
             build: format!("{}+{program:016x}", env!("CARGO_PKG_VERSION")),
             scenarios: fingerprints.collect(),

@@ -142,7 +142,7 @@ fn replace(path: &Path, content: &impl Serialize) -> Result<(), SweepError> {
         file.sync_all()?;
         fs::rename(draft, path)
     };
-    write().map_err(|error: io::Error| SweepError::about(path, error))
+    write().map_err(|error: io::Error| SweepError::io(path, &error))
 }
 
 impl Sweep {
@@ -162,7 +162,7 @@ impl Sweep {
         // An interrupted sweep must not leave an older one's verdict standing.
         for stale in [RESULT, "report.html"].map(|name| folder.join(name)) {
             if stale.exists() {
-                fs::remove_file(&stale).map_err(|error| SweepError::about(&stale, error))?;
+                fs::remove_file(&stale).map_err(|error| SweepError::io(&stale, &error))?;
             }
         }
         save(folder, &plan, &result, false)?;
@@ -195,12 +195,9 @@ impl Sweep {
 /// Makes the folder, and keeps other sweeps out of it where the file system can.
 fn lock(folder: &Path) -> Result<File, SweepError> {
     let opened = fs::create_dir_all(folder).and_then(|()| File::open(folder));
-    let handle = opened.map_err(|error| SweepError::about(folder, error))?;
+    let handle = opened.map_err(|error| SweepError::io(folder, &error))?;
     match handle.try_lock() {
-        Err(TryLockError::WouldBlock) => Err(SweepError::about(
-            folder,
-            "another sweep is running in this folder; give each its own",
-        )),
+        Err(TryLockError::WouldBlock) => Err(SweepError::locked(folder)),
         Ok(()) | Err(TryLockError::Error(_)) => Ok(handle),
     }
 }
@@ -211,6 +208,7 @@ fn resumable(folder: &Path, plan: &Plan) -> Result<Option<SweepResult>, SweepErr
     let earlier = match Progress::read(folder) {
         Ok(earlier) => earlier,
         Err(Unreadable::Absent | Unreadable::Damaged(_)) => return Ok(None),
+        Err(Unreadable::Io(error)) => return Err(SweepError::io(&folder.join(PROGRESS), &error)),
         Err(error) => return refuse(format!("this folder {error}")),
     };
     match earlier.plan.difference(plan) {

@@ -22,11 +22,14 @@ impl Shard {
     /// Part `index` of `count`, counted from 0.
     pub fn new(index: u64, count: u64) -> Result<Self, SweepError> {
         if !(1..=Self::MOST).contains(&count) {
-            return Err(SweepError(format!("N must be from 1 to {}", Self::MOST)));
+            return Err(SweepError::new(format!(
+                "N must be from 1 to {}",
+                Self::MOST
+            )));
         }
         if index >= count {
             let last = count - 1;
-            return Err(SweepError(format!(
+            return Err(SweepError::new(format!(
                 "K counts from 0, so the last shard is {last}/{count}"
             )));
         }
@@ -53,7 +56,7 @@ impl FromStr for Shard {
         let numbers = text.split_once('/');
         match numbers.map(|(index, count)| (number(index), number(count))) {
             Some((Some(index), Some(count))) => Self::new(index, count),
-            _ => Err(SweepError("write K/N, such as 0/8".to_owned())),
+            _ => Err(SweepError::new("write K/N, such as 0/8".to_owned())),
         }
     }
 }

@@ -71,6 +71,7 @@ enum Command {
 fn main() -> ExitCode {
     let Arguments { command } = Arguments::parse();
     logging::start();
+    let is_sweep = matches!(command, Command::Sweep(_));
     let outcome = match command {
         Command::List(listing) => listing.scenarios(),
         Command::Show(show) => show.execute(),
@@ -90,6 +91,9 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");
-        ExitCode::from(2)
+        match is_sweep && sweep::is_temporary(&error) {
+            true => ExitCode::from(sweep::TRY_AGAIN),
+            false => ExitCode::from(2),
+        }
     })
 }

@@ -30,7 +30,7 @@ impl Output {
     pub(crate) fn prepare(&self) -> Result<(), Error> {
         self.out
             .iter()
-            .try_for_each(|it| fs::create_dir_all(it).map_err(|error| about(it, error)))
+            .try_for_each(|it| fs::create_dir_all(it).map_err(|error| unwritable(it, error)))
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
@@ -87,6 +87,19 @@ impl Output {
     }
 }
 
+/// A file or folder that could not be written.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub(crate) struct Unwritable {
+    pub(crate) path: PathBuf,
+    pub(crate) cause: io::Error,
+}
+
+fn unwritable(path: &Path, cause: io::Error) -> Error {
+    let path = path.to_owned();
+    Unwritable { path, cause }.into()
+}
+
 pub(crate) fn about(path: &Path, error: impl Display) -> Error {
     format!("{}: {error}", path.display()).into()
 }
@@ -97,7 +110,7 @@ pub(crate) fn prepare_file(path: &Path) -> Result<(), Error> {
         return Err(about(path, "this is a folder; name a file"));
     }
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder).map_err(|error| about(folder, error))
+    fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))
 }
 
 pub(crate) fn write_file(
@@ -108,7 +121,7 @@ pub(crate) fn write_file(
         write(&mut file)?;
         file.flush()
     });
-    written.map_err(|error| about(path, error))
+    written.map_err(|error| unwritable(path, error))
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

@@ -2,13 +2,13 @@
 
 use std::{mem, ops::Range, path::PathBuf, process::ExitCode};
 
-use caplab::{Shard, Sweep, SweepResult};
+use caplab::{Shard, Sweep, SweepError, SweepResult};
 use clap::Args;
 
 use crate::{
     Error,
     arguments::{self, Changes, Jobs},
-    output::{Output, exit_status, prepare_file, progress_bar, write_file},
+    output::{Output, Unwritable, exit_status, prepare_file, progress_bar, write_file},
 };
 
 const AFTER_HELP: &str = "\
@@ -17,7 +17,21 @@ Examples:
   caplab sweep mine.toml --seeds 0..200 --check-determinism --junit junit.xml
   caplab sweep activemq-chaos --seeds 0..100000 --shard 3/8 --out shards/3
 
-With --out, an interrupted sweep keeps what it has found, and the same command goes on from there.";
+With --out, an interrupted sweep keeps what it has found, and the same command goes on from there.
+
+Exit status: 0 every promise held, 1 one was violated, 2 bad usage or input, 3 undecided,
+75 a passing trouble, such as a locked folder or a full disk: run the same command again later.";
+
+/// `EX_TEMPFAIL` of `sysexits.h`. A scheduler retries on it, where it gives up on bad usage.
+pub(crate) const TRY_AGAIN: u8 = 75;
+
+/// Whether the same sweep may get past `error` later.
+pub(crate) fn is_temporary(error: &Error) -> bool {
+    match error.downcast_ref() {
+        Some(Unwritable { path, cause }) => SweepError::io(path, cause).is_temporary(),
+        None => error.downcast_ref().is_some_and(SweepError::is_temporary),
+    }
+}
 
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
