@@ -84,9 +84,6 @@ pub struct Event {
     pub time: u64,
     /// Pairs a completion with its invocation.
     pub process: Process,
-    /// What a history from elsewhere calls the process, if not by a number.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub process_name: Option<Text>,
     /// Whether it begins or ends an operation, and how.
     #[serde(rename = "type")]
     pub kind: Kind,
@@ -116,7 +113,6 @@ impl Event {
             index: 0,
             time,
             process,
-            process_name: None,
             kind,
             f: f.into(),
             key: Value::Nil,

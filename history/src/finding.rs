@@ -153,6 +153,7 @@ impl From<Operation<'_>> for Span {
         let Operation {
             invocation,
             completion,
+            process_name,
         } = operation;
         Self {
             index: invocation.index,
@@ -160,7 +161,7 @@ impl From<Operation<'_>> for Span {
             start: invocation.time,
             end: completion.map(|event| event.time),
             process: invocation.process,
-            process_name: invocation.process_name.clone(),
+            process_name: process_name.cloned(),
             client: invocation.client,
             outcome: operation.outcome(),
             f: invocation.f.clone(),
@@ -175,7 +176,7 @@ impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.client {
             Some(client) => write!(out, "client {client}")?,
-            None => Named(self.process, &self.process_name).fmt(out)?,
+            None => Named(self.process, self.process_name.as_ref()).fmt(out)?,
         }
         write!(out, ": {}", self.f.escape_debug())?;
         if !self.value.is_nil() || matches!(&*self.f, "read" | "get" | "write") {
@@ -202,7 +203,7 @@ impl fmt::Display for Span {
 }
 
 /// "process NAME", or "process NUMBER" for one without a name.
-pub(crate) struct Named<'a>(pub(crate) Process, pub(crate) &'a Option<Text>);
+pub(crate) struct Named<'a>(pub(crate) Process, pub(crate) Option<&'a Text>);
 
 impl fmt::Display for Named<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -17,6 +17,8 @@ pub struct History {
     /// Process numbers that each client may use again.
     idle: FxHashMap<u32, Vec<i64>>,
     unused_process: i64,
+    /// The names of processes -1, -2 and so on, in a history from elsewhere.
+    names: Vec<Text>,
 }
 
 /// An operation in flight, to hand back to [`History::complete`].
@@ -131,6 +133,19 @@ impl History {
         self.events.push(event);
     }
 
+    /// A number for the process `name`. It is negative, so that no numbered process has it.
+    pub(crate) fn add_name(&mut self, name: Text) -> i64 {
+        self.names.push(name);
+        -(self.names.len() as i64)
+    }
+
+    pub(crate) fn name_of(&self, process: Process) -> Option<&Text> {
+        match process {
+            Process::Number(number @ ..0) => self.names.get(usize::try_from(-1 - number).ok()?),
+            _ => None,
+        }
+    }
+
     /// Lets `change` rewrite each invocation with its completion.
     pub(crate) fn try_for_each_operation<E>(
         &mut self,
@@ -155,6 +170,7 @@ impl History {
         self.pairs.iter().map(|&(invoked, completed)| Operation {
             invocation: &self.events[invoked],
             completion: completed.map(|position| &self.events[position]),
+            process_name: self.name_of(self.events[invoked].process),
         })
     }
 
@@ -176,6 +192,8 @@ pub struct Operation<'a> {
     pub invocation: &'a Event,
     /// The event that ended it, if the history has one.
     pub completion: Option<&'a Event>,
+    /// The name of its process, if that has one.
+    pub process_name: Option<&'a Text>,
 }
 
 impl<'a> Operation<'a> {

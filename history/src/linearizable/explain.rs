@@ -205,8 +205,8 @@ fn name(operation: Operation) -> String {
     match (f, value.as_pair()) {
         ("cas", Some((old, new))) => format!("the cas from {old} to {new}"),
         ("acquire" | "release", _) => {
-            let event = operation.invocation;
-            format!("the {f} by {}", Named(event.process, &event.process_name))
+            let process = Named(operation.invocation.process, operation.process_name);
+            format!("the {f} by {process}")
         }
         ("write", _) if *value == Value::Nil => "the delete".to_owned(),
         _ => format!("the {f} of {value}"),

@@ -85,7 +85,9 @@ fn json_entry(text: &str) -> Entry<'_> {
         let (object, rest) = json::<BTreeMap<Text, Value>>(text)?;
         // With `--logging-json`, each line of `jepsen.log` is such an object.
         let text_of = |name| object.get(name).and_then(Value::as_text);
-        if let Some((logger, message)) = text_of("logger_name").zip(text_of("message")) {
+        if let Some((logger, message)) = text_of("logger_name").zip(text_of("message"))
+            && !object.contains_key("process")
+        {
             let fields = log::message(logger, message).map_err(|cause| Mistake(0, cause))?;
             return Ok((fields, rest));
         }

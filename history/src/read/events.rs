@@ -9,7 +9,7 @@ use crate::{Event, History, Kind, Model, Process, Text, Value};
 pub(super) struct Builder {
     pub(super) history: History,
     model: Model,
-    /// The numbers given to processes that have names. They count down from -1.
+    /// The numbers given to processes that have names.
     numbers: FxHashMap<Text, i64>,
 }
 
@@ -24,8 +24,9 @@ impl Builder {
 
     pub(super) fn push(&mut self, fields: Fields) -> Result<(), String> {
         let event = self.event(fields)?;
-        let (process, name) = (event.process, event.process_name.clone());
-        self.history.push(event).map_err(|error| match name {
+        let process = event.process;
+        let pushed = self.history.push(event);
+        pushed.map_err(|error| match self.history.name_of(process) {
             Some(name) => {
                 let name = name.escape_debug().to_string();
                 error.to_string().replacen(&process.to_string(), &name, 1)
@@ -39,7 +40,7 @@ impl Builder {
             value.ok_or_else(|| format!("this entry has no `{field}`"))
         };
         let time = fields.time.as_ref().and_then(number).unwrap_or(0);
-        let Some((process, process_name)) = self.client_process(&fields)? else {
+        let Some(process) = self.client_process(&fields)? else {
             let f = fields.f.as_ref().and_then(name).unwrap_or_default();
             return Ok(Event {
                 value: fields.value.unwrap_or_default(),
@@ -61,19 +62,18 @@ impl Builder {
             client: fields.client.as_ref().and_then(number),
             node: text(fields.node),
             error: text(fields.error),
-            process_name,
             ..Event::new(time, Process::Number(process), kind, f)
         })
     }
 
-    /// The number of the entry's process and its name if it has one, or nothing for a fault.
-    fn client_process(&mut self, fields: &Fields) -> Result<Option<(i64, Option<Text>)>, String> {
+    /// The number of the entry's process, or nothing for a fault.
+    fn client_process(&mut self, fields: &Fields) -> Result<Option<i64>, String> {
         let process = fields
             .process
             .as_ref()
             .ok_or("this entry has no `process`")?;
         let label: Text = match (number::<i64>(process), process.as_text()) {
-            (Some(number @ 0..), _) => return Ok(Some((number, None))),
+            (Some(number @ 0..), _) => return Ok(Some(number)),
             (Some(negative), _) => negative.to_string().into(),
             (None, Some(text)) if !text.trim().is_empty() => {
                 text.trim().trim_start_matches(':').into()
@@ -92,9 +92,10 @@ impl Builder {
         if is_fault || label.eq_ignore_ascii_case("nemesis") {
             return Ok(None);
         }
-        let unused = -1 - self.numbers.len() as i64;
-        let number = *self.numbers.entry(label.clone()).or_insert(unused);
-        Ok(Some((number, Some(label))))
+        let known = self.numbers.entry(label);
+        Ok(Some(*known.or_insert_with_key(|it| {
+            self.history.add_name(it.clone())
+        })))
     }
 }
 

@@ -55,10 +55,20 @@ pub(super) fn for_each(text: &str, sink: &mut Sink) -> Result<(), Mistake> {
         sink(offset, fields)?;
         is_empty = false;
     }
-    match is_empty {
-        true => Err(Mistake::new(0, "no line of this log is an operation")),
-        false => Ok(()),
+    if is_empty && !ended_before_its_load(text) {
+        let cause = "no line of this log is an operation from jepsen.util or jepsen.print";
+        return Err(Mistake::new(0, cause));
     }
+    Ok(())
+}
+
+/// Whether this is a log of Jepsen's with no operation in it, from any logger.
+fn ended_before_its_load(text: &str) -> bool {
+    let is_invocation = |line: &str| {
+        let before = line.split_once(":invoke").map(|it| it.0.trim_end());
+        before.is_some_and(|it| !it.ends_with(":type"))
+    };
+    text.contains("jepsen.") && !text.lines().any(is_invocation)
 }
 
 /// The operation in a message that is already apart from its logger, if it is one.
@@ -72,19 +82,22 @@ fn logged(line: &str) -> Option<&str> {
     let (_, rest) = LOGGERS.iter().find_map(|it| line.split_once(it))?;
     // In a stack trace the name goes on, as in `jepsen.util$real_pmap`.
     let rest = rest.strip_prefix([':', ']', ' ', '\t'])?;
-    operation_in(rest.trim_start_matches([':', '-', '|', ' ', '\t']))
+    operation_in(after_separator(rest))
+}
+
+fn after_separator(text: &str) -> &str {
+    match word(text) {
+        (":" | "-" | "--" | "|", rest) => rest.trim_start(),
+        _ => text.trim_start(),
+    }
 }
 
 fn operation_in(message: &str) -> Option<&str> {
     // Some layouts put a thread or a time in brackets first.
     let bracketed = message.strip_prefix('[').and_then(|it| it.split_once(']'));
-    let entry = bracketed.map_or(message, |(_, rest)| {
-        rest.trim_start_matches([':', '-', ' ', '\t'])
-    });
+    let entry = bracketed.map_or(message, |(_, rest)| after_separator(rest));
     let (first, rest) = word(entry);
-    let is_cut_short = is_number(first) && rest.trim().is_empty();
-    (is_operation(entry) || is_cut_short || is_kind(first) || is_kind(word(rest).0))
-        .then_some(entry)
+    (is_number(first) || is_kind(first) || is_kind(word(rest).0)).then_some(entry)
 }
 
 /// Whether a line begins like an operation, perhaps a damaged one, and not like prose or data.

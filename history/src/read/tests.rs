@@ -185,6 +185,10 @@ fn a_history_with_nothing_to_judge_is_unknown() {
     let failed = "0 :invoke :read nil\n0 :fail :read nil";
     for (text, model) in [
         ("[]", Model::Kv),
+        (
+            "INFO jepsen.core: Running test:\n({:type :invoke, :f :read})",
+            Model::Kv,
+        ),
         ("; nothing", Model::Queue),
         (":nemesis :info :start nil", Model::Mutex),
         (
@@ -259,7 +263,7 @@ fn mistakes_give_the_line_and_the_cause() {
         ),
         (TUPLES.replace(" [nil 2]", ""), 1, "no `value`"),
         (LOG.replace(":ok ", ":okay "), 4, "\":okay\" is not one of"),
-        (LOG.replace("0   :ok", ":ok"), 4, "is not one of"),
+        (LOG.replace("0   :ok", ":ok"), 4, "more after the value"),
         (
             LOG.replace("    [nil 2]", " [nil 2] 1 :ok :read 3"),
             4,
@@ -286,6 +290,12 @@ fn mistakes_give_the_line_and_the_cause() {
             "is not one of",
         ),
         ("process,type\n0,ok\n".to_owned(), 1, "not EDN, JSON or"),
+        (
+            "INFO jepsen.core: Hello\nINFO my.log: 0 :invoke :read nil".to_owned(),
+            1,
+            "no line of this log",
+        ),
+        (LOG.replace(":ok ", "OK? "), 4, "is not one of"),
         ("INFO starting\n".to_owned(), 1, "no line of this log"),
     ] {
         let error = register(&text).unwrap_err();
