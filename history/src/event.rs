@@ -101,6 +101,9 @@ pub struct Event {
     /// The server that answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Text>,
+    /// It succeeded with no server's answer, as an asynchronous send does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unanswered: bool,
     /// Why the operation did not succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Text>,
@@ -119,6 +122,7 @@ impl Event {
             value: Value::Nil,
             client: None,
             node: None,
+            unanswered: false,
             error: None,
         }
     }
@@ -130,6 +134,7 @@ pub struct Completion {
     pub(crate) kind: Kind,
     pub(crate) value: Option<Value>,
     pub(crate) node: Option<Text>,
+    pub(crate) unanswered: bool,
     pub(crate) error: Option<Text>,
 }
 
@@ -139,6 +144,7 @@ impl Completion {
             kind,
             value: None,
             node: None,
+            unanswered: false,
             error,
         }
     }
@@ -146,6 +152,15 @@ impl Completion {
     /// It took effect.
     pub fn ok() -> Self {
         Self::new(Kind::Ok, None)
+    }
+
+    /// The client reported success without waiting for a server. It is judged like
+    /// [`ok`](Self::ok), but a witness does not call it acknowledged.
+    pub fn sent() -> Self {
+        Self {
+            unanswered: true,
+            ..Self::ok()
+        }
     }
 
     /// It certainly had no effect, and never will.

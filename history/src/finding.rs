@@ -182,12 +182,12 @@ impl fmt::Display for Span {
         if !self.value.is_nil() || matches!(&*self.f, "read" | "get" | "write") {
             write!(out, " {}", self.value)?;
         }
-        write!(
-            out,
-            "{}, from {}",
-            On(&self.key),
-            Moment(self.start, self.index)
-        )?;
+        write!(out, "{}, from ", On(&self.key))?;
+        match (self.start, self.end) {
+            // The history has times, and this began at 0.
+            (0, Some(1..)) => out.write_str("0.0000 s")?,
+            (start, _) => Moment(start, self.index).fmt(out)?,
+        }
         if let Some((time, index)) = self.end.zip(self.end_index) {
             write!(out, " to {}", Moment(time, index))?;
         }
@@ -249,9 +249,9 @@ impl fmt::Display for On<'_> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Assurance {
-    /// A server answered. Histories that name no clients name no servers either, and are taken so.
+    /// A server answered.
     Acknowledged,
-    /// The client's library took the message, and no server is known to have answered.
+    /// The client's library took the message, and waited for no server.
     Sent,
     /// A consumer was handed the record.
     Polled,
@@ -260,11 +260,9 @@ pub enum Assurance {
 impl Assurance {
     /// What the success of `operation` amounts to.
     pub fn of(operation: Operation<'_>) -> Self {
-        let is_unanswered =
-            operation.invocation.client.is_some() && operation.last_event().node.is_none();
         match operation.f() {
             "poll" => Self::Polled,
-            _ if is_unanswered => Self::Sent,
+            _ if operation.last_event().unanswered => Self::Sent,
             _ => Self::Acknowledged,
         }
     }

@@ -77,6 +77,7 @@ impl History {
             kind,
             value,
             node,
+            unanswered,
             error,
         } = completion;
         if let (Process::Number(process), Some(client)) = (invocation.process, invocation.client)
@@ -89,6 +90,7 @@ impl History {
             value: value.unwrap_or_else(|| invocation.value.clone()),
             client: invocation.client,
             node,
+            unanswered,
             error,
             ..Event::new(time, invocation.process, kind, invocation.f.clone())
         });

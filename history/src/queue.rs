@@ -273,7 +273,7 @@ mod tests {
         let mut history = History::new();
         for (value, node) in nodes.into_iter().enumerate() {
             let send = history.invoke(1, 0, "enqueue", (), value);
-            let completion = node.into_iter().fold(Completion::ok(), Completion::node);
+            let completion = node.map_or(Completion::sent(), |it| Completion::ok().node(it));
             history.complete(send, 2_000_000_000, completion);
         }
         history

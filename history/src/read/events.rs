@@ -61,6 +61,7 @@ impl Builder {
             value: fields.value.unwrap_or_default(),
             client: fields.client.as_ref().and_then(number),
             node: text(fields.node),
+            unanswered: fields.unanswered == Some(Value::Bool(true)),
             error: text(fields.error),
             ..Event::new(time, Process::Number(process), kind, f)
         })

@@ -12,6 +12,7 @@ pub(super) struct Fields {
     pub(super) time: Option<Value>,
     pub(super) client: Option<Value>,
     pub(super) node: Option<Value>,
+    pub(super) unanswered: Option<Value>,
     pub(super) error: Option<Value>,
 }
 
@@ -54,6 +55,7 @@ impl Fields {
             ("time", &mut self.time),
             ("client", &mut self.client),
             ("node", &mut self.node),
+            ("unanswered", &mut self.unanswered),
             ("error", &mut self.error),
         ];
         fields

@@ -41,7 +41,7 @@ impl Reply {
         let completion = match (self.refusal(), &self.outcome) {
             (Some(code), _) => Completion::fail(code.to_string()),
             (_, Ok(_)) => Completion::ok(),
-            (_, Err(failure @ Failure::NotSent)) => Completion::fail(failure.to_string()),
+            (_, Err(failure @ Failure::NotSent)) => return Completion::fail(failure.to_string()),
             (_, Err(failure)) => return Completion::info(failure.to_string()),
         };
         self.server

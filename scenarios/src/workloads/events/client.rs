@@ -103,7 +103,7 @@ impl EventClient {
             .log(line_of(number))
             .await
         {
-            Completion::ok()
+            Completion::sent()
         } else {
             Completion::info("the log could not be written")
         };

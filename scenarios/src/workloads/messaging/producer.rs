@@ -114,7 +114,7 @@ impl Producer {
             let receipt = connection.send_async(self.message(first));
             match self.confirm(receipt, operation.deadline).await {
                 // It was only written to a socket, so no broker is named.
-                written if written.kind() == Kind::Ok => Completion::ok(),
+                written if written.kind() == Kind::Ok => Completion::sent(),
                 other => other,
             }
         } else {

@@ -78,12 +78,12 @@ impl Producer {
         };
         call.complete(match delivery.await {
             Ok(stored) => {
-                let sent = Completion::ok().value(Value::pair(stored.offset, operation.number));
-                match stored.offset {
-                    Some(_) => sent.node(broker_at(seat, &stored.broker)),
+                let completion = match stored.offset {
+                    Some(_) => Completion::ok().node(broker_at(seat, &stored.broker)),
                     // With `acks = "none"`, no broker answers.
-                    None => sent,
-                }
+                    None => Completion::sent(),
+                };
+                completion.value(Value::pair(stored.offset, operation.number))
             }
             Err(SendError::Failed(cause)) => Completion::fail(cause.to_string()),
             Err(SendError::Unknown(cause)) => Completion::info(cause.to_string()),
