@@ -1,0 +1,67 @@
+//! What became of the messages, records and elements that clients sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::history::{Call, History, Nanos, Type};
+
+/// A key, and a number that was sent to it.
+type Message<'a> = (&'a str, u64);
+
+fn message<'a>(call: &'a Call, number: &Value) -> Option<Message<'a>> {
+    Some((&call.key, number.as_u64()?))
+}
+
+/// How often each message arrived, or is in the last read of its key.
+fn arrivals<'a>(history: &'a History, workload: &str) -> BTreeMap<Message<'a>, usize> {
+    let mut found = Vec::new();
+    if matches!(workload, "set" | "stream") {
+        let last_reads: BTreeMap<_, _> = history.ok("read").map(|it| (&it.key, it)).collect();
+        for read in last_reads.into_values() {
+            // A record of a stream is its offset and its number.
+            let entries = read.value.as_array().into_iter().flatten();
+            found.extend(entries.filter_map(|it| message(read, it.get(1).unwrap_or(it))));
+        }
+    } else {
+        found.extend((history.ok("dequeue")).filter_map(|it| message(it, &it.value)));
+    }
+    let mut arrivals = BTreeMap::new();
+    for message in found {
+        *arrivals.entry(message).or_default() += 1;
+    }
+    arrivals
+}
+
+pub(crate) struct Fates {
+    /// Sent with success, and never seen again.
+    pub(crate) lost: usize,
+    /// The messages that arrived more than once.
+    pub(crate) duplicated: usize,
+    /// The arrivals after a message's first.
+    pub(crate) extra_arrivals: usize,
+}
+
+pub(crate) fn fates(history: &History, workload: &str) -> Fates {
+    let arrivals = arrivals(history, workload);
+    // A consumer that never learnt whether its acknowledgement counted may have taken the message.
+    let perhaps_taken: BTreeSet<_> = (history.calls.iter())
+        .filter(|it| it.f == "dequeue" && it.outcome == Type::Info)
+        .filter_map(|it| message(it, &it.value))
+        .collect();
+    let sends = ["enqueue", "send", "add"].map(|f| history.ok(f));
+    let sent = (sends.into_iter().flatten()).filter_map(|it| message(it, &it.argument));
+    Fates {
+        lost: (sent.filter(|it| !arrivals.contains_key(it) && !perhaps_taken.contains(it))).count(),
+        duplicated: arrivals.values().filter(|it| **it > 1).count(),
+        extra_arrivals: arrivals.values().map(|it| it - 1).sum(),
+    }
+}
+
+/// How many messages were sent and delivered by `end`. A topic records a send once for each
+/// subscriber, but it is one message.
+pub(crate) fn traffic(history: &History, end: Nanos) -> (usize, usize) {
+    let until_end = |f| history.ok(f).filter(move |it| it.end <= end);
+    let sent: BTreeSet<_> = until_end("enqueue").map(|it| it.argument.as_u64()).collect();
+    (sent.len(), until_end("dequeue").count())
+}
