@@ -25,6 +25,10 @@ impl<'a> Place<'a> {
         }
     }
 
+    pub(crate) fn is_hit_by(self, fault: &Fault) -> bool {
+        self.is_among(&fault.near) || self.is_among(&fault.far)
+    }
+
     /// Whether `names` has this place or its host.
     pub(crate) fn is_among(self, names: &[String]) -> bool {
         (names.iter().map(|it| Place::named(it)))

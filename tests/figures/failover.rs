@@ -93,7 +93,7 @@ fn disabled_at(
 fn latest_fault_on(term: &Term, time: Nanos, faults: &[Fault]) -> Option<Nanos> {
     let leader = Place::named(&term.leader);
     (in_force(faults, time).iter())
-        .filter(|it| leader.is_among(&it.near) || leader.is_among(&it.far))
+        .filter(|it| leader.is_hit_by(it))
         .map(|it| it.start)
         .max()
 }

@@ -89,6 +89,7 @@ impl Operation {
 }
 
 /// A fault that struck.
+#[derive(Clone)]
 pub(crate) struct Fault {
     pub(crate) number: usize,
     pub(crate) kind: String,
@@ -112,7 +113,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn parse(text: &str) -> Self {
+    pub(crate) fn parse(text: &str, timeout: Nanos) -> Self {
         let (mut calls, mut faults) = (Vec::new(), Vec::new());
         let mut in_flight = BTreeMap::new();
         for line in text.lines() {
@@ -127,7 +128,7 @@ impl History {
             }
         }
         Self {
-            operations: operations(&calls),
+            operations: operations(&calls, timeout),
             calls,
             faults,
         }
@@ -186,7 +187,7 @@ fn note_fault(faults: &mut Vec<Fault>, event: Event) {
 }
 
 /// An operation ends with the last of its calls.
-fn operations(calls: &[Call]) -> Vec<Operation> {
+fn operations(calls: &[Call], timeout: Nanos) -> Vec<Operation> {
     let mut last_calls = BTreeMap::new();
     for call in calls {
         if let Some(request) = call.request {
@@ -200,7 +201,12 @@ fn operations(calls: &[Call]) -> Vec<Operation> {
         client: last.client,
         scheduled,
         end: last.end,
-        outcome: if last.served { Type::Ok } else { last.outcome },
+        outcome: match (last.outcome, last.end - scheduled <= timeout) {
+            (Type::Fail, true) if last.served => Type::Ok,
+            // It took effect, but its answer came too late.
+            (Type::Ok, false) => Type::Info,
+            (outcome, _) => outcome,
+        },
     };
     last_calls.into_iter().map(operation).collect()
 }

@@ -9,6 +9,7 @@ mod audit;
 mod availability;
 mod cluster;
 mod compare;
+mod doctored;
 mod expected;
 mod failover;
 mod figure;

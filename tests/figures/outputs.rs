@@ -27,7 +27,6 @@ pub(crate) struct Report {
     pub(crate) checks: Value,
     pub(crate) faults: Value,
     pub(crate) load: Load,
-    pub(crate) end: f64,
     pub(crate) services: Vec<String>,
     pub(crate) places: Vec<Value>,
     /// For each place, its changes: the time, the role and the epoch.
@@ -59,6 +58,7 @@ pub(crate) struct Settings {
     pub(crate) hosts: usize,
     pub(crate) clients: usize,
     pub(crate) duration: Nanos,
+    pub(crate) timeout: Nanos,
     pub(crate) operations: usize,
     pub(crate) planned_faults: usize,
     /// Whether an operator records the state of the agents.
@@ -69,14 +69,18 @@ impl Settings {
     fn parse(text: &str) -> Self {
         let file: Value = toml::from_str(text).unwrap();
         let workload = &file["workload"];
-        let duration = file["duration"].as_str().unwrap_or("60s");
-        let seconds = humantime::parse_duration(duration).unwrap().as_secs_f64();
+        let seconds = |value: &Value, default| {
+            let text = value.as_str().unwrap_or(default);
+            humantime::parse_duration(text).unwrap().as_secs_f64()
+        };
+        let duration = seconds(&file["duration"], "60s");
         Self {
             workload: workload["kind"].as_str().unwrap().to_owned(),
             hosts: file["hosts"].as_u64().unwrap_or(3) as usize,
             clients: workload["clients"].as_u64().unwrap_or(6) as usize,
-            duration: nanos(seconds),
-            operations: (workload["rate"].as_f64().unwrap_or(50.0) * seconds).round() as usize,
+            duration: nanos(duration),
+ timeout: nanos(seconds(&workload["timeout"], "5s")),
+            operations: (workload["rate"].as_f64().unwrap_or(50.0) * duration).round() as usize,
             planned_faults: file["fault"].as_array().map_or(0, Vec::len),
             watches: workload["watches"] == true,
         }
@@ -131,5 +135,6 @@ pub(crate) fn run(arguments: &str) -> (Settings, History, Shown) {
         report: serde_json::from_str(data).unwrap(),
     };
     let settings = Settings::parse(&read("scenario.toml"));
-    (settings, History::parse(&read("history.jsonl")), shown)
+    let history = History::parse(&read("history.jsonl"), settings.timeout);
+    (settings, history, shown)
 }

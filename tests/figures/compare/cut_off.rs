@@ -8,19 +8,23 @@ use crate::figure::Figure;
 use crate::history::{Fault, History, Type};
 use crate::wording::{find, items};
 
-/// Compares `sentence`, if it is such a one, with what its process answered during `fault`.
+/// Compares `sentence`, if it is such a one, with what its processes answered during `fault`.
 pub(super) fn claim(sentence: &str, fault: &Fault, history: &History, audit: &mut Audit) -> bool {
-    let Some([node, deeds, last]) = find("While cut off, {} {}, the last at {}", sentence) else {
+    let Some([clause, last]) = find("While cut off, {}, the last at {}", sentence) else {
         return false;
     };
+    let verbs = [" acknowledged ", " answered ", " delivered "];
+    let first_verb = verbs.iter().filter_map(|it| clause.find(it)).min();
+    let (nodes, deeds) = clause.split_at(first_verb.unwrap());
+    let nodes: Vec<_> = items(nodes).collect();
     let kind = "story while cut off";
-    let is_hit = [&fault.near, &fault.far].iter().any(|it| Place::named(node).is_among(it));
-    audit.claim(kind, fault.kind == "partition" && is_hit, sentence);
+    let are_hit = nodes.iter().all(|it| Place::named(it).is_hit_by(fault));
+    audit.claim(kind, fault.kind == "partition" && are_hit, sentence);
 
     // The answer to a call that began before the cut may have been on its way already.
     let answered = history.calls.iter().filter(|it| {
         it.outcome == Type::Ok
-            && it.node.as_deref() == Some(node)
+            && it.node.as_deref().is_some_and(|it| nodes.contains(&it))
             && fault.in_force(it.start)
             && fault.in_force(it.end)
     });
@@ -42,7 +46,7 @@ pub(super) fn claim(sentence: &str, fault: &Fault, history: &History, audit: &mu
         *done.entry(deed).or_default() += number;
     }
 
-    for deed in items(deeds) {
+    for deed in items(deeds.trim()) {
         let [verb, number, noun] = find("{} {} {}", deed).unwrap();
         let deed = format!("{verb} {}", noun.trim_end_matches('s'));
         audit.count(kind, number, done.remove(deed.as_str()).unwrap_or(0));

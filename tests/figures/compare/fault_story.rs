@@ -1,5 +1,7 @@
 //! The paragraphs of the story in which a fault starts or ends.
 
+use std::collections::BTreeSet;
+
 use super::cut_off;
 use super::story::compare_share;
 use crate::audit::Audit;
@@ -7,12 +9,12 @@ use crate::availability::{Condition, share};
 use crate::cluster::Place;
 use crate::expected::Expected;
 use crate::failover::terms;
-use crate::history::{Fault, Nanos, PRECISION, coincide};
+use crate::history::{Fault, History, Nanos, PRECISION, SECOND, coincide};
 use crate::outputs::Shown;
-use crate::wording::{find, items, lists};
+use crate::wording::{find, is_time, items, lists};
 
 /// For each kind of fault, how it is said to start. The first `{}` is whom it hit.
-const STARTS: [(&str, &str); 22] = [
+const STARTS: [(&str, &str); 21] = [
     ("partition", "{} was cut off from {}"),
     ("partition", "{} were cut off from {}"),
     ("partition", "messages from {} stopped reaching {}"),
@@ -34,7 +36,6 @@ const STARTS: [(&str, &str); 22] = [
     ("foreign-disk", "{} restarted with another cluster's disk{}"),
     ("descriptor-limit", "idle clients crowded {}, with {}"),
     ("clock-skew", "the time on {} jumped by {}"),
-    ("clock-skew", "the time on {} changed speed by {}"),
 ];
 
 /// Whether `sentence` is `pattern`, with the targets of `fault` as its first `{}`.
@@ -60,6 +61,36 @@ fn tells_end(sentence: &str, fault: &Fault) -> bool {
     says(sentence, plain, fault) || says(sentence, &format!("the {name} of {{}} ended"), fault)
 }
 
+/// The story tells faults of one kind as one if they start or end together. These are all the faults
+/// that it could mean so at `time`, to the tenth of a second that it shows.
+fn groups(history: &History, time: Nanos, moment: fn(&Fault) -> Nanos) -> impl Iterator<Item = Fault> {
+    let soon = time - PRECISION..time + SECOND / 10;
+    let mut near: Vec<_> = (history.faults.iter().filter(|it| soon.contains(&moment(it)))).collect();
+    near.sort_by_key(|it| moment(it));
+    let mut groups: Vec<Fault> = Vec::new();
+    for fault in near {
+        let alike = groups.iter().filter(|it| it.kind == fault.kind);
+        groups.extend(alike.map(|it| joined(it, fault)).collect::<Vec<_>>());
+        if coincide(moment(fault), time) {
+            groups.push(fault.clone());
+        }
+    }
+    groups.into_iter()
+}
+
+fn joined(one: &Fault, other: &Fault) -> Fault {
+    let union = |one: &[String], other: &[String]| {
+        Vec::from_iter(BTreeSet::from_iter(one.iter().chain(other).cloned()))
+    };
+    Fault {
+        start: one.start.min(other.start),
+        end: one.end.max(other.end),
+        near: union(&one.near, &other.near),
+        far: union(&one.far, &other.far),
+        ..one.clone()
+    }
+}
+
 /// Compares a paragraph, and leaves in `sentences` those that it has no pattern for.
 pub(super) fn claim(
     time: Nanos,
@@ -69,21 +100,30 @@ pub(super) fn claim(
     audit: &mut Audit,
 ) {
     let first = sentences.remove(0);
+    if let Some([client, until]) = find("client {} was paused until {} s", first) {
+        let is_true = expected.history.calls.iter().any(|it| {
+            it.f == "pause"
+                && it.client.to_string() == client
+                && coincide(it.start, time)
+                && is_time(until, it.end)
+        });
+        return audit.claim("story paused holder", is_true, first);
+    }
     let mut readings = Vec::new();
-    for fault in &expected.history.faults {
+    let history = &expected.history;
+    for fault in groups(history, time, |it| it.start).filter(|it| tells_start(first, it)) {
         let (mut rest, mut reading) = (sentences.clone(), Audit::default());
-        if coincide(fault.start, time) && tells_start(first, fault) {
-            reading.claim("story fault start", true, first);
-            rest.retain(|it| {
-                !(hit_leaders(it, fault, shown, &mut reading)
-                    || cut_off::claim(it, fault, &expected.history, &mut reading))
-            });
-        } else if coincide(fault.end, time) && tells_end(first, fault) {
-            reading.claim("story fault end", true, first);
-            service_during(fault, &mut rest, expected, &mut reading);
-        } else {
-            continue;
-        }
+        reading.claim("story fault start", true, first);
+        rest.retain(|it| {
+            !(hit_leaders(it, &fault, shown, &mut reading)
+                || cut_off::claim(it, &fault, history, &mut reading))
+        });
+        readings.push((rest, reading));
+    }
+    for fault in groups(history, time, |it| it.end).filter(|it| tells_end(first, it)) {
+        let (mut rest, mut reading) = (sentences.clone(), Audit::default());
+        reading.claim("story fault end", true, first);
+        service_during(&fault, &mut rest, expected, &mut reading);
         readings.push((rest, reading));
     }
     // Two faults of one kind can end on one host at one moment, and the sentence fits both.
@@ -104,7 +144,7 @@ fn hit_leaders(sentence: &str, fault: &Fault, shown: &Shown, audit: &mut Audit) 
     let was_hit = |name| {
         let mut terms = terms.iter().filter(|it| it.leader == name);
         terms.any(|it| it.start <= fault.start && fault.start - PRECISION <= it.end)
-            && [&fault.near, &fault.far].iter().any(|it| Place::named(name).is_among(it))
+            && Place::named(name).is_hit_by(fault)
     };
     audit.claim("story leaders hit", items(leaders).all(was_hit), sentence);
     true
