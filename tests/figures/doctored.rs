@@ -67,9 +67,7 @@ fn a_wrong_number_in_the_report_is_noticed() {
     let tiles = (0..report.tiles.len())
         .map(|tile| trial.notices_each_number(|it| &mut it.report.tiles[tile].1));
     assert!(tiles.sum::<usize>() >= 12);
-    // Only the checker itself says which messages are out of order.
     let paragraphs = (0..report.story.len())
-        .filter(|it| !report.story[*it].text.contains("in-order"))
         .map(|paragraph| trial.notices_each_number(|it| &mut it.report.story[paragraph].text));
     assert!(paragraphs.sum::<usize>() >= 30);
     assert!(trial.notices_each_number(|it| &mut it.report.headline) >= 2);

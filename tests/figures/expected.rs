@@ -8,7 +8,7 @@ use crate::figure::Figure;
 use crate::history::{History, Nanos, Type};
 use crate::messages::{Fates, fates, traffic};
 use crate::outputs::{Settings, Shown};
-use crate::staleness;
+use crate::registers;
 
 pub(crate) struct Expected {
     pub(crate) settings: Settings,
@@ -23,11 +23,11 @@ pub(crate) struct Expected {
 type Figures = Vec<(&'static str, Figure)>;
 
 impl Expected {
-    /// Of `shown` it reads only what a history lacks: the roles, and whether the run came to its end.
+    /// Of `shown` it reads only what a history lacks: the roles, and whether the drain finished.
     pub(crate) fn new(settings: Settings, history: History, shown: &Shown) -> Self {
         let fates = fates(&history, &settings.workload);
         let mut figures = of_operations(&history, &settings);
-        let lost = match is_finished(shown) {
+        let lost = match fates.lost == 0 || is_drained(shown) {
             true => Figure::Count(fates.lost),
             false => Figure::Absent,
         };
@@ -62,12 +62,10 @@ impl Expected {
     }
 }
 
-/// A run stops short of its drain if a node panics, or if the cluster does not recover.
-fn is_finished(shown: &Shown) -> bool {
-    let checks = shown.result["checks"].as_array().unwrap();
-    !(checks.iter()).any(|it| {
-        it["result"] == "violated" && (it["name"] == "no-panic" || it["name"] == "recovers")
-    })
+/// Until the drain has finished, a missing message may be only late, and `no-loss` is undecided.
+fn is_drained(shown: &Shown) -> bool {
+    let mut checks = shown.result["checks"].as_array().unwrap().iter();
+    !checks.any(|it| it["name"] == "no-loss" && it["result"] == "unknown")
 }
 
 /// By nearest rank.
@@ -114,7 +112,7 @@ fn throughput(history: &History, duration: Nanos) -> Figures {
 }
 
 fn stale_reads(history: &History) -> Figures {
-    let reads = staleness::ages(history);
+    let reads = registers::ages(history);
     let ages = || reads.iter().flatten().copied();
     let age = |percent| Figure::Duration(percentile(percent, ages()).unwrap_or(0));
     vec![

@@ -9,6 +9,7 @@ mod audit;
 mod availability;
 mod cluster;
 mod compare;
+mod coverage;
 mod doctored;
 mod expected;
 mod failover;
@@ -16,7 +17,7 @@ mod figure;
 mod history;
 mod messages;
 mod outputs;
-mod staleness;
+mod registers;
 mod wording;
 
 use std::sync::Mutex;
@@ -25,6 +26,21 @@ use std::thread;
 use audit::Audit;
 use expected::Expected;
 use outputs::Shown;
+
+/// What no built-in scenario has on its own.
+const VARIANTS: [&str; 7] = [
+    // The leader is cut off one way, and is the far end of a cut.
+    "async-replication-loss --set fault.0.one_way=true",
+    r#"async-replication-loss --set fault.0.targets=["broker:followers"] --set fault.0.from=["broker:leader"]"#,
+    // Requests outlast a cut that is shorter than their timeout.
+    "kafka-failover --set fault.0.for=3s",
+    "async-replication-loss --set fault.0.kind=pause",
+    "async-replication-loss --set hosts=4",
+    // No fault strikes, since no process has this role.
+    r#"last-write-wins --set fault=[{kind="crash",targets=["kv:leader"]}]"#,
+    // A panic halts the run.
+    "activemq-chaos --seed 228 --plant half-a-unit",
+];
 
 fn run(arguments: &str) -> (Shown, Expected) {
     let (settings, history, shown) = outputs::run(arguments);
@@ -53,7 +69,7 @@ fn audit(runs: &[String]) -> Audit {
 #[test]
 fn every_figure_follows_from_the_history() {
     let seeds = std::env::var("CAPLAB_FIGURES_SEEDS").map_or(2, |it| it.parse().unwrap());
-    let mut runs = Vec::new();
+    let mut runs = VARIANTS.map(str::to_owned).to_vec();
     for name in outputs::built_in_scenarios() {
         if name.ends_with("-chaos") {
             // Seed 1 is the default.
@@ -64,4 +80,5 @@ fn every_figure_follows_from_the_history() {
     let audit = audit(&runs);
     println!("{} runs: {:#?}", runs.len(), audit.compared);
     assert!(audit.mismatches.is_empty(), "{}", audit.mismatches.join("\n"));
+    assert_eq!(coverage::gaps(&audit), [""; 0], "these were never compared");
 }

@@ -9,7 +9,7 @@ use crate::availability::{Condition, share};
 use crate::cluster::Place;
 use crate::expected::Expected;
 use crate::failover::terms;
-use crate::history::{Fault, History, Nanos, PRECISION, SECOND, coincide};
+use crate::history::{Fault, History, NEVER, Nanos, PRECISION, SECOND, coincide};
 use crate::outputs::Shown;
 use crate::wording::{find, is_time, items, lists};
 
@@ -100,12 +100,13 @@ pub(super) fn claim(
     audit: &mut Audit,
 ) {
     let first = sentences.remove(0);
-    if let Some([client, until]) = find("client {} was paused until {} s", first) {
+    if let Some([client]) = find("client {} was paused while it held the lock", first) {
+        let [until] = find("It stood still until {}", sentences.remove(0)).unwrap();
         let is_true = expected.history.calls.iter().any(|it| {
             it.f == "pause"
                 && it.client.to_string() == client
                 && coincide(it.start, time)
-                && is_time(until, it.end)
+                && (is_time(until, it.end) || (until, it.end) == ("the end", NEVER))
         });
         return audit.claim("story paused holder", is_true, first);
     }

@@ -20,13 +20,19 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
 }
 
 fn compare_text(output: &str, text: &str, expected: &Expected, audit: &mut Audit) {
-    for clause in text.split([';', '.']) {
+    let fates = &expected.fates;
+    for clause in text.split([';', '.']).flat_map(|it| it.split(", ")) {
+        let says = |words| clause.contains(words);
         for number in numbers(clause) {
-            let (what, figure) = if clause.contains(" lost") {
-                ("lost", expected.fates.lost)
-            } else if clause.contains(" twice") || clause.contains(" more than once") {
-                ("duplicated", expected.fates.duplicated)
-            } else if clause.contains("no fault struck") {
+            let (what, figure) = if says(" of them between the log and the group") {
+                ("lost", fates.skipped)
+            } else if says(" lost") {
+                ("lost", fates.lost + fates.skipped)
+            } else if says(" duplicate message") {
+                ("duplicated", fates.extra_arrivals)
+            } else if says(" stored more than once") {
+                ("duplicated", fates.duplicated)
+            } else if says(" planned fault") {
                 ("faults", expected.settings.planned_faults)
             } else {
                 audit.mismatch(format!("no pattern claims the headline: {clause}"));

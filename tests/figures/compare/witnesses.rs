@@ -6,7 +6,9 @@ use super::acknowledgements;
 use crate::audit::Audit;
 use crate::expected::Expected;
 use crate::history::{Call, History, NEVER};
+use crate::messages::overtaken;
 use crate::outputs::Shown;
+use crate::registers::{behind_own_read, behind_own_write};
 use crate::wording::{find, is_time, numbers};
 
 pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
@@ -49,7 +51,7 @@ pub(super) fn compare_summary(
     audit: &mut Audit,
 ) {
     acknowledgements::compare_text(output, summary, expected, audit);
-    let (history, fates) = (&expected.history, &expected.fates);
+    let history = &expected.history;
 
     let twice = "Message {} on {} was delivered at {} and again at {} s";
     if let Some([number, key, first, second]) = find(twice, summary) {
@@ -61,13 +63,11 @@ pub(super) fn compare_summary(
         audit.claim(&format!("{output} delivered twice"), is_true, summary);
     }
 
-    let is_lost = [", and never delivered", ", and is not in partition", ", and is missing from"];
-    let all = match check {
-        "no-loss" if is_lost.iter().any(|it| summary.contains(it)) => Some(fates.lost),
-        "no-duplicates" if expected.settings.workload != "pipeline" => Some(fates.duplicated),
-        _ => None,
-    };
-    if let Some(all) = all {
+    if let Some([client, first, second, key]) = find("Client {} sent {} before {} on {}, but they arrived", summary) {
+        let is_true = arrived_swapped(client, [first, second], key, history);
+        audit.claim(&format!("{output} swapped"), is_true, summary);
+    }
+    if let Some(all) = violations(check, summary, expected) {
         let more = find("The same happened to {} more", summary).map_or("0", |[it]| it);
         let kind = format!("{output} {check} count");
         audit.claim(&kind, all > 0, summary);
@@ -81,6 +81,45 @@ pub(super) fn compare_summary(
             audit.claim(&format!("{output} witness time"), history.calls.iter().any(is_of), time);
         }
     }
+}
+
+/// How many violations there are like the one in `summary`, for the kinds that are counted here.
+fn violations(check: &str, summary: &str, expected: &Expected) -> Option<usize> {
+    let (history, fates) = (&expected.history, &expected.fates);
+    let says = |words| summary.contains(words);
+    Some(match (check, expected.settings.workload.as_str()) {
+        ("no-loss", "stream") if says("the group never saw it") => fates.skipped,
+        ("no-loss", "stream") if says("is not in partition") => fates.lost,
+        ("no-loss", "queue" | "topic" | "events") if says("never delivered") => fates.lost,
+        ("no-loss", "set") => fates.lost,
+        ("no-duplicates", "queue" | "topic" | "events" | "stream") => fates.duplicated,
+        ("in-order", "queue" | "topic") => overtaken(history),
+        ("monotonic-reads", "register") => behind_own_read(history),
+        ("read-your-writes", "register") => behind_own_write(history),
+        ("mutual-exclusion", "lock") if says("had taken over") => writes_after_a_successor(history),
+        _ => return None,
+    })
+}
+
+fn arrived_swapped(client: &str, numbers: [&str; 2], key: &str, history: &History) -> bool {
+    let positions = numbers.map(|number| {
+        let number = number.parse::<u64>().ok()?;
+        let send = history.ok("enqueue").find(|it| it.key == key && it.argument == number)?;
+        let arrivals = history.ok("dequeue").filter(|it| it.key == key && it.value == number);
+        let arrival = arrivals.map(|it| it.end_index).min()?;
+        (client.parse() == Ok(send.client)).then_some((send.index, arrival))
+    });
+    matches!(positions, [Some(first), Some(second)] if first.0 < second.0 && first.1 > second.1)
+}
+
+/// Each holder of the lock writes its token, and a successor's is higher.
+fn writes_after_a_successor(history: &History) -> usize {
+    let mut highest = None;
+    let is_superseded = |write: &&Call| {
+        highest = highest.max(write.argument.as_u64());
+        write.argument.as_u64() < highest
+    };
+    history.ok("write").filter(is_superseded).count()
 }
 
 /// Whether the history has the call of a line such as
