@@ -34,7 +34,7 @@ const WITNESSED: &[&str] = &[
     "acknowledged by",
     "reported as sent",
     "delivered twice",
-"swapped",
+    "swapped",
     "witness time",
     "no-loss count",
     "no-duplicates count",

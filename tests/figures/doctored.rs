@@ -24,10 +24,15 @@ fn pointers(pointer: String, value: &Value) -> Vec<String> {
     let children: Vec<_> = match value {
         Value::Number(_) => return vec![pointer],
         Value::Object(it) => it.iter().map(|(key, it)| (key.clone(), it)).collect(),
-        Value::Array(it) => (it.iter().enumerate().map(|(key, it)| (key.to_string(), it))).collect(),
+        Value::Array(it) => {
+            (it.iter().enumerate().map(|(key, it)| (key.to_string(), it))).collect()
+        }
         _ => Vec::new(),
     };
-    (children.into_iter().flat_map(|(key, it)| pointers(format!("{pointer}/{key}"), it))).collect()
+    (children
+        .into_iter()
+        .flat_map(|(key, it)| pointers(format!("{pointer}/{key}"), it)))
+    .collect()
 }
 
 struct Trial {
@@ -72,7 +77,9 @@ fn a_wrong_number_in_the_report_is_noticed() {
     assert!(paragraphs.sum::<usize>() >= 30);
     assert!(trial.notices_each_number(|it| &mut it.report.headline) >= 2);
     for part in 0..6 {
-        trial.notices("a bar", |it| it.report.load.sides[0].bars[1][part] = 77.into());
+        trial.notices("a bar", |it| {
+            it.report.load.sides[0].bars[1][part] = 77.into()
+        });
     }
 }
 
@@ -80,15 +87,26 @@ fn a_wrong_number_in_the_report_is_noticed() {
 fn a_wrong_number_in_the_terminal_is_noticed() {
     let trial = Trial::new();
     let marks = [
-        "Operations", "Availability", "Latency", "Failover", "Deliveries", "Throughput", "PASS",
-        " lost", "partition of", "never delivered", "and again",
+        "Operations",
+        "Availability",
+        "Latency",
+        "Failover",
+        "Deliveries",
+        "Throughput",
+        "PASS",
+        " lost",
+        "partition of",
+        "never delivered",
+        "and again",
     ];
     for mark in marks {
         let line = trial.shown.terminal.lines().find(|it| it.contains(mark));
         let texts = with_a_wrong_number(line.unwrap());
         assert!(!texts.is_empty(), "{mark}");
         for text in texts {
-            trial.notices(&text, |it| it.terminal = it.terminal.replacen(line.unwrap(), &text, 1));
+            trial.notices(&text, |it| {
+                it.terminal = it.terminal.replacen(line.unwrap(), &text, 1)
+            });
         }
     }
 }
@@ -117,16 +135,20 @@ fn an_acknowledgement_by_the_wrong_process_is_noticed() {
     let mut trial = Trial::new();
     let wrong = |text: &mut String| *text = text.replace(" s by broker-", " s by coordinator-");
     trial.notices("the terminal", |it| wrong(&mut it.terminal));
-    trial.notices("the story", |it| it.report.story.iter_mut().for_each(|it| wrong(&mut it.text)));
+    trial.notices("the story", |it| {
+        it.report
+            .story
+            .iter_mut()
+            .for_each(|it| wrong(&mut it.text))
+    });
 
     // A history that credits the cut-off master with a send from the other side.
     let history = &mut trial.expected.history;
     let cut = history.faults[0].clone();
     let master = cut.near[0].replace("host", "broker");
     let mut calls = history.calls.iter_mut().filter(|it| it.request.is_some());
-    let elsewhere = calls.find(|it| {
-        cut.in_force(it.start) && it.node.as_ref().is_some_and(|node| *node != master)
-    });
+    let elsewhere = calls
+        .find(|it| cut.in_force(it.start) && it.node.as_ref().is_some_and(|node| *node != master));
     elsewhere.unwrap().node = Some(master);
     let mismatches = compare::all(&trial.shown, &trial.expected).mismatches;
     assert!(mismatches.iter().any(|it| it.starts_with("history node")));
@@ -135,9 +157,15 @@ fn an_acknowledgement_by_the_wrong_process_is_noticed() {
 #[test]
 fn a_figure_that_is_new_or_missing_is_noticed() {
     let trial = Trial::new();
-    trial.notices("a new sentence", |it| it.report.story[0].text += " Clients got 12 served.");
-    trial.notices("a new tile", |it| it.report.tiles.push(("Retries".into(), "3".into())));
+    trial.notices("a new sentence", |it| {
+        it.report.story[0].text += " Clients got 12 served."
+    });
+    trial.notices("a new tile", |it| {
+        it.report.tiles.push(("Retries".into(), "3".into()))
+    });
     trial.notices("a new field", |it| it.result["ops"]["retried"] = 3.into());
     trial.notices("a missing tile", |it| drop(it.report.tiles.pop()));
-    trial.notices("a missing field", |it| it.result["availability"]["minority"] = Value::Null);
+    trial.notices("a missing field", |it| {
+        it.result["availability"]["minority"] = Value::Null
+    });
 }

@@ -54,7 +54,7 @@ impl Expected {
         let figures = figures.into_iter().map(|(path, it)| (path.to_owned(), it));
         Self {
             figures: figures.chain(totals(&history)).collect(),
-            failovers: failovers(settings.service(), &shown.report, &history, &settings),
+            failovers: failovers(&shown.report, &history, &settings),
             fates,
             settings,
             history,
@@ -78,7 +78,8 @@ pub(crate) fn percentile(percent: usize, times: impl IntoIterator<Item = Nanos>)
 
 fn of_operations(history: &History, settings: &Settings) -> Figures {
     let operations = &history.operations;
-    let ended = |outcome| Figure::Count(operations.iter().filter(|it| it.outcome == outcome).count());
+    let ended =
+        |outcome| Figure::Count(operations.iter().filter(|it| it.outcome == outcome).count());
     let faults: Vec<_> = history.faults.iter().collect();
     let served = |condition| match share(condition, operations, &faults, settings) {
         share if share.scheduled == 0 => Figure::Absent,
@@ -93,7 +94,10 @@ fn of_operations(history: &History, settings: &Settings) -> Figures {
         ("ops.failed", ended(Type::Fail)),
         ("ops.unknown", ended(Type::Info)),
         ("availability.overall", served(Condition::Overall)),
-        ("availability.during_faults", served(Condition::DuringFaults)),
+        (
+            "availability.during_faults",
+            served(Condition::DuringFaults),
+        ),
         ("availability.majority", served(Condition::Majority)),
         ("availability.minority", served(Condition::Minority)),
         ("latency_ms.p50", latency(50)),
@@ -135,14 +139,22 @@ fn health(history: &History) -> Figures {
     vec![
         ("health.stuck", nodes("stuck")),
         ("health.unreachable", nodes("unreachable")),
-        ("health.first_stuck_s", first_stuck.unwrap_or(Figure::Absent)),
-        ("health.most_lag", Figure::Count(lags.max().unwrap_or(0) as usize)),
+        (
+            "health.first_stuck_s",
+            first_stuck.unwrap_or(Figure::Absent),
+        ),
+        (
+            "health.most_lag",
+            Figure::Count(lags.max().unwrap_or(0) as usize),
+        ),
     ]
 }
 
 /// The pipeline's totals, as a client last read them.
 fn totals(history: &History) -> impl Iterator<Item = (String, Figure)> {
-    let reads = history.ok("read").filter(|it| it.key == r#""analytics:totals""#);
+    let reads = history
+        .ok("read")
+        .filter(|it| it.key == r#""analytics:totals""#);
     let tally = reads.last().and_then(|it| it.value.as_array());
     tally.into_iter().flatten().map(|entry| {
         let (name, total) = (entry[0].as_str().unwrap(), entry[1].as_u64().unwrap());

@@ -37,24 +37,21 @@ pub(crate) struct Failover {
     pub(crate) took: Nanos,
 }
 
-/// One for each change of leader in `service`.
-pub(crate) fn failovers(
-    service: &str,
-    report: &Report,
-    history: &History,
-    settings: &Settings,
-) -> Vec<Failover> {
+/// One for each change of leader in the service that clients use.
+pub(crate) fn failovers(report: &Report, history: &History, settings: &Settings) -> Vec<Failover> {
     let mut terms = terms(report);
-    terms.retain(|it| Place::named(&it.leader).service == service);
+    terms.retain(|it| Place::named(&it.leader).service == settings.service());
     let failover = |pair: &[Term]| {
         let (old, end) = (&pair[0], pair[1].start);
         let start = disabled_at(old, end, &report.services, history, settings)
             .or((old.end < end).then_some(old.end))
-            .or_else(|| latest_fault_on(old, end, &history.faults))?;
+            .or_else(|| latest_fault_on(old, end, &history.faults))
+            // A leader that hands over with no fault on it leaves no gap.
+            .unwrap_or(end);
         let took = end - start;
-        Some(Failover { end, took })
+        Failover { end, took }
     };
-    terms.windows(2).filter_map(failover).collect()
+    terms.windows(2).map(failover).collect()
 }
 
 /// When a fault last disabled the leader of `term`, unless it served again before `succeeded`.
@@ -81,11 +78,14 @@ fn disabled_at(
     let moments = changes(&history.faults);
     let leading = term.start..=term.end.min(succeeded) + PRECISION;
     let start = (moments.iter().copied())
-        .rfind(|it| leading.contains(it) && is_disabled(*it) && !is_disabled(it - 1))?;
+        .rfind(|it| leading.contains(it) && is_disabled(*it) && !is_disabled(it - 1))
+        .or(is_disabled(term.start).then_some(term.start))?;
     let healed = (moments.iter().copied()).find(|it| *it > start && !is_disabled(*it));
     let again = healed.unwrap_or(NEVER)..term.end.min(succeeded);
-    let served_again =
-        (history.operations.iter()).any(|it| it.outcome == Type::Ok && again.contains(&it.end));
+    // To answer a backlog on the way down is not to serve again.
+    let served_again = (history.operations.iter()).any(|it| {
+        it.outcome == Type::Ok && again.contains(&it.scheduled) && again.contains(&it.end)
+    });
     (!served_again).then_some(start)
 }
 

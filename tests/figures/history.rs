@@ -201,11 +201,11 @@ fn operations(calls: &[Call], timeout: Nanos) -> Vec<Operation> {
         client: last.client,
         scheduled,
         end: last.end,
-        outcome: match (last.outcome, last.end - scheduled <= timeout) {
-            (Type::Fail, true) if last.served => Type::Ok,
-            // It took effect, but its answer came too late.
-            (Type::Ok, false) => Type::Info,
-            (outcome, _) => outcome,
+        outcome: match last.outcome == Type::Ok || last.served {
+            true if last.end - scheduled <= timeout => Type::Ok,
+            // The answer was right, but came too late.
+            true => Type::Info,
+            false => last.outcome,
         },
     };
     last_calls.into_iter().map(operation).collect()

@@ -73,12 +73,20 @@ fn every_figure_follows_from_the_history() {
     for name in outputs::built_in_scenarios() {
         if name.ends_with("-chaos") {
             // Seed 1 is the default.
-            runs.extend((2..).take(seeds).map(|seed: u64| format!("{name} --seed {seed}")));
+            runs.extend(
+                (2..)
+                    .take(seeds)
+                    .map(|seed: u64| format!("{name} --seed {seed}")),
+            );
         }
         runs.push(name);
     }
     let audit = audit(&runs);
     println!("{} runs: {:#?}", runs.len(), audit.compared);
-    assert!(audit.mismatches.is_empty(), "{}", audit.mismatches.join("\n"));
+    assert!(
+        audit.mismatches.is_empty(),
+        "{}",
+        audit.mismatches.join("\n")
+    );
     assert_eq!(coverage::gaps(&audit), [""; 0], "these were never compared");
 }

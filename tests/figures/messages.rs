@@ -73,13 +73,15 @@ pub(crate) fn fates(history: &History, workload: &str) -> Fates {
 /// subscriber, but it is one message.
 pub(crate) fn traffic(history: &History, end: Nanos) -> (usize, usize) {
     let until_end = |f| history.ok(f).filter(move |it| it.end <= end);
-    let sent: BTreeSet<_> = until_end("enqueue").map(|it| it.argument.as_u64()).collect();
+    let sent: BTreeSet<_> = until_end("enqueue")
+        .map(|it| it.argument.as_u64())
+        .collect();
     (sent.len(), until_end("dequeue").count())
 }
 
 /// How many acknowledged messages first reached a consumer after a later one of their producer had.
 pub(crate) fn overtaken(history: &History) -> usize {
-    let sends: BTreeMap<_, _> = (history.ok("enqueue"))
+    let sends: BTreeMap<_, _> = (history.calls.iter().filter(|it| it.f == "enqueue"))
         .filter_map(|it| Some((message(it, &it.argument)?, it)))
         .collect();
     let mut deliveries: Vec<_> = history.ok("dequeue").collect();
@@ -89,9 +91,11 @@ pub(crate) fn overtaken(history: &History) -> usize {
     for delivery in deliveries {
         let first = message(delivery, &delivery.value).filter(|it| arrived.insert(*it));
         if let Some(send) = first.and_then(|it| sends.get(&it)) {
-            let latest = latest_sends.entry((&send.key, send.client, delivery.client)).or_default();
+            let latest = latest_sends
+                .entry((&send.key, send.client, delivery.client))
+                .or_default();
             *latest = send.index.max(*latest);
-            overtaken += usize::from(send.index < *latest);
+            overtaken += usize::from(send.outcome == Type::Ok && send.index < *latest);
         }
     }
     overtaken

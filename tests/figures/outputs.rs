@@ -79,7 +79,7 @@ impl Settings {
             hosts: file["hosts"].as_u64().unwrap_or(3) as usize,
             clients: workload["clients"].as_u64().unwrap_or(6) as usize,
             duration: nanos(duration),
- timeout: nanos(seconds(&workload["timeout"], "5s")),
+            timeout: nanos(seconds(&workload["timeout"], "5s")),
             operations: (workload["rate"].as_f64().unwrap_or(50.0) * duration).round() as usize,
             planned_faults: file["fault"].as_array().map_or(0, Vec::len),
             watches: workload["watches"] == true,

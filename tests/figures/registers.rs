@@ -40,10 +40,19 @@ fn sources(read: &Call, writes: &Writes) -> Vec<Source> {
     };
     let source = |write: &Call| Source {
         began: Some(write.index),
-        acknowledged: Some(if write.outcome == Type::Ok { write.end_index } else { usize::MAX }),
+        acknowledged: Some(if write.outcome == Type::Ok {
+            write.end_index
+        } else {
+            usize::MAX
+        }),
     };
-    let first = (read.value == Value::Null).then_some(Source { began: None, acknowledged: None });
-    (writes_before(read, writes).filter(is_seen).map(source)).chain(first).collect()
+    let first = (read.value == Value::Null).then_some(Source {
+        began: None,
+        acknowledged: None,
+    });
+    (writes_before(read, writes).filter(is_seen).map(source))
+        .chain(first)
+        .collect()
 }
 
 /// The writes that had been acknowledged when `read` began, and are newer than all it may have seen.
@@ -78,8 +87,14 @@ pub(crate) fn behind_own_read(history: &History) -> usize {
     let mut behind = 0;
     for read in history.ok("read") {
         let seen = seen.entry((read.client, &read.key)).or_default();
-        let newest = seen.iter().filter(|it| it.0 < read.index).filter_map(|it| it.1).max();
-        let possible = sources(read, &writes).into_iter().filter(|it| it.acknowledged >= newest);
+        let newest = seen
+            .iter()
+            .filter(|it| it.0 < read.index)
+            .filter_map(|it| it.1)
+            .max();
+        let possible = sources(read, &writes)
+            .into_iter()
+            .filter(|it| it.acknowledged >= newest);
         match possible.map(|it| it.began).min() {
             Some(began) => seen.push((read.end_index, began)),
             None => behind += 1,

@@ -10,12 +10,26 @@ use crate::wording::{is_time, numbers};
 /// Any acknowledgement could be the one that a witness quotes, so all of them must be possible.
 pub(super) fn compare(_: &Shown, expected: &Expected, audit: &mut Audit) {
     let moments = changes(&expected.history.faults);
-    for call in expected.history.calls.iter().filter(|it| it.request.is_some()) {
+    for call in expected
+        .history
+        .calls
+        .iter()
+        .filter(|it| it.request.is_some())
+    {
         let Some(node) = &call.node else { continue };
-        let (server, client) = (Place::named(node), Place::of_client(call.client, &expected.settings));
+        let (server, client) = (
+            Place::named(node),
+            Place::of_client(call.client, &expected.settings),
+        );
         let prevents = |it: &&Fault| halts(it, server) || cuts(it, client, server);
-        let is_open = |time: &_| !in_force(&expected.history.faults, *time).iter().any(prevents);
-        let mut during = moments.iter().filter(|it| (call.start..=call.end).contains(it));
+        let is_open = |time: &_| {
+            !in_force(&expected.history.faults, *time)
+                .iter()
+                .any(prevents)
+        };
+        let mut during = moments
+            .iter()
+            .filter(|it| (call.start..=call.end).contains(it));
         audit.claim(
             "history node",
             is_open(&call.start) || during.any(is_open),
@@ -30,8 +44,8 @@ pub(super) fn compare_text(output: &str, text: &str, expected: &Expected, audit:
         for (position, phrase) in text.match_indices(&format!("{verb} at ")) {
             let (before, after) = (&text[..position], &text[position + phrase.len()..]);
             let (time, after) = after.split_once(" s").unwrap();
-            let node = (after.strip_prefix(" by "))
-                .and_then(|it| it.split([' ', ',', ')', '.']).next());
+            let node =
+                (after.strip_prefix(" by ")).and_then(|it| it.split([' ', ',', ')', '.']).next());
             let is_meant = |call: &Call| {
                 call.outcome == Type::Ok
                     && call.node.as_deref() == node

@@ -14,22 +14,42 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
     let planned = expected.settings.planned_faults;
 
     let listed = shown.result["faults"].as_array().unwrap();
-    audit.json("json faults planned", &listed.len().into(), &Figure::Count(planned));
+    audit.json(
+        "json faults planned",
+        &listed.len().into(),
+        &Figure::Count(planned),
+    );
     for (number, entry) in listed.iter().enumerate() {
         let fault = struck(number);
-        audit.claim("json fault struck", entry["applied"] == fault.is_some(), entry);
+        audit.claim(
+            "json fault struck",
+            entry["applied"] == fault.is_some(),
+            entry,
+        );
         if let Some(fault) = fault {
             audit.claim("json fault hit", entry["hit"] == json!(fault.near), entry);
-            audit.json("json fault start", &entry["start_s"], &Figure::Moment(fault.start));
+            audit.json(
+                "json fault start",
+                &entry["start_s"],
+                &Figure::Moment(fault.start),
+            );
             audit.json("json fault end", &entry["end_s"], &end(fault));
         }
     }
 
     for entry in shown.report.faults.as_array().unwrap() {
         let fault = struck(entry["number"].as_u64().unwrap() as usize);
-        audit.claim("report fault struck", entry["applied"] == fault.is_some(), entry);
+        audit.claim(
+            "report fault struck",
+            entry["applied"] == fault.is_some(),
+            entry,
+        );
         if let Some(fault) = fault {
-            audit.json("report fault start", &entry["start"], &Figure::Moment(fault.start));
+            audit.json(
+                "report fault start",
+                &entry["start"],
+                &Figure::Moment(fault.start),
+            );
             audit.json("report fault end", &entry["end"], &end(fault));
         }
     }
@@ -39,7 +59,11 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
     let more = lines.last().and_then(|it| find("  and {} more", it));
     lines.truncate(lines.len() - usize::from(more.is_some()));
     let unlisted = planned.saturating_sub(lines.len());
-    audit.count("terminal faults unlisted", more.map_or("0", |[it]| it), unlisted);
+    audit.count(
+        "terminal faults unlisted",
+        more.map_or("0", |[it]| it),
+        unlisted,
+    );
     let mut unclaimed: Vec<_> = expected.history.faults.iter().collect();
     for line in lines.iter().filter(|it| !it.contains(" did nothing")) {
         let position = unclaimed.iter().position(|it| describes(line, it));
@@ -47,7 +71,10 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
         position.map(|it| unclaimed.remove(it));
     }
     if unclaimed.len() > unlisted {
-        audit.mismatch(format!("the terminal leaves out {} faults", unclaimed.len()));
+        audit.mismatch(format!(
+            "the terminal leaves out {} faults",
+            unclaimed.len()
+        ));
     }
 }
 

@@ -61,11 +61,19 @@ fn tells_end(sentence: &str, fault: &Fault) -> bool {
     says(sentence, plain, fault) || says(sentence, &format!("the {name} of {{}} ended"), fault)
 }
 
-/// The story tells faults of one kind as one if they start or end together. These are all the faults
-/// that it could mean so at `time`, to the tenth of a second that it shows.
-fn groups(history: &History, time: Nanos, moment: fn(&Fault) -> Nanos) -> impl Iterator<Item = Fault> {
-    let soon = time - PRECISION..time + SECOND / 10;
-    let mut near: Vec<_> = (history.faults.iter().filter(|it| soon.contains(&moment(it)))).collect();
+/// The story tells faults of one kind as one if they start or end within 50 ms. These are all the
+/// faults that it could mean at `time`.
+fn groups(
+    history: &History,
+    time: Nanos,
+    moment: fn(&Fault) -> Nanos,
+) -> impl Iterator<Item = Fault> {
+    let soon = time - PRECISION..time + SECOND / 20 + PRECISION;
+    let mut near: Vec<_> = (history
+        .faults
+        .iter()
+        .filter(|it| soon.contains(&moment(it))))
+    .collect();
     near.sort_by_key(|it| moment(it));
     let mut groups: Vec<Fault> = Vec::new();
     for fault in near {
@@ -128,12 +136,17 @@ pub(super) fn claim(
         readings.push((rest, reading));
     }
     // Two faults of one kind can end on one host at one moment, and the sentence fits both.
-    match readings.into_iter().min_by_key(|(_, it)| it.mismatches.len()) {
+    match readings
+        .into_iter()
+        .min_by_key(|(_, it)| it.mismatches.len())
+    {
         Some((rest, reading)) => {
             *sentences = rest;
             audit.absorb(first, reading);
         }
-        None => audit.mismatch(format!("the history has no such fault at {time} ns: {first}")),
+        None => audit.mismatch(format!(
+            "the history has no such fault at {time} ns: {first}"
+        )),
     }
 }
 
@@ -152,7 +165,12 @@ fn hit_leaders(sentence: &str, fault: &Fault, shown: &Shown, audit: &mut Audit) 
 }
 
 /// The shares for `fault` alone. The story may not keep quiet about one.
-fn service_during(fault: &Fault, sentences: &mut Vec<&str>, expected: &Expected, audit: &mut Audit) {
+fn service_during(
+    fault: &Fault,
+    sentences: &mut Vec<&str>,
+    expected: &Expected,
+    audit: &mut Audit,
+) {
     let operations = &expected.history.operations;
     let share = |condition| share(condition, operations, &[fault], &expected.settings);
     let during = share(Condition::DuringFaults);
@@ -160,8 +178,18 @@ fn service_during(fault: &Fault, sentences: &mut Vec<&str>, expected: &Expected,
     let sides = "clients on the minority side had {}, and those on the majority side {}";
     sentences.retain(|sentence| {
         if let Some([minority, majority]) = find(sides, sentence) {
-            compare_share("story minority", minority, share(Condition::Minority), audit);
-            compare_share("story majority", majority, share(Condition::Majority), audit);
+            compare_share(
+                "story minority",
+                minority,
+                share(Condition::Minority),
+                audit,
+            );
+            compare_share(
+                "story majority",
+                majority,
+                share(Condition::Majority),
+                audit,
+            );
             is_told = true;
         } else if let Some([all]) = find("Meanwhile clients had {}", sentence) {
             compare_share("story meanwhile", all, during, audit);

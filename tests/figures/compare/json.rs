@@ -23,8 +23,16 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
 
     let times = &result["failovers_ms"];
     let listed = times.as_array().unwrap().len();
-    audit.json("json failovers", &listed.into(), &Figure::Count(expected.failovers.len()));
+    audit.json(
+        "json failovers",
+        &listed.into(),
+        &Figure::Count(expected.failovers.len()),
+    );
     for (position, failover) in expected.failovers.iter().enumerate() {
-        audit.json("json failover", &times[position], &Figure::Duration(failover.took));
+        audit.json(
+            "json failover",
+            &times[position],
+            &Figure::Duration(failover.took),
+        );
     }
 }

@@ -14,7 +14,11 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
     let mut drawn = 0;
     for side in &load.sides {
         let mut bars = vec![Vec::new(); side.bars.len()];
-        for operation in history.operations.iter().filter(|it| is_on(&side.name, it, expected)) {
+        for operation in history
+            .operations
+            .iter()
+            .filter(|it| is_on(&side.name, it, expected))
+        {
             if let Some(bar) = bars.get_mut((operation.scheduled / nanos(load.width)) as usize) {
                 bar.push(operation);
                 drawn += 1;
@@ -26,7 +30,11 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
             }
         }
     }
-    audit.json("bars in all", &drawn.into(), &Figure::Count(history.operations.len()));
+    audit.json(
+        "bars in all",
+        &drawn.into(),
+        &Figure::Count(history.operations.len()),
+    );
 }
 
 /// Whether `operation` belongs to the side of this name.
@@ -45,7 +53,8 @@ fn is_on(side: &str, operation: &Operation, expected: &Expected) -> bool {
 fn bar(operations: &[&Operation], faults: &[Fault]) -> [(&'static str, Figure); 6] {
     let is_late = |it: &Operation| {
         let outlasted = |fault: &Fault| fault.in_force(it.scheduled) && fault.end <= it.end;
-        it.latency().is_some_and(|time| time > SECOND || faults.iter().any(outlasted))
+        it.latency()
+            .is_some_and(|time| time > SECOND || faults.iter().any(outlasted))
     };
     let ended = |outcome| operations.iter().filter(|it| it.outcome == outcome).count();
     let late = operations.iter().filter(|it| is_late(it)).count();

@@ -4,9 +4,8 @@
 use super::{fault_story, witnesses};
 use crate::audit::Audit;
 use crate::availability::Share;
-use crate::cluster::Place;
 use crate::expected::Expected;
-use crate::failover::{failovers, terms};
+use crate::failover::terms;
 use crate::figure::Figure;
 use crate::history::{NEVER, Nanos, coincide, nanos};
 use crate::outputs::Shown;
@@ -14,8 +13,15 @@ use crate::wording::{find, is_time, items, numbers, sentences};
 
 /// A sentence with a number and one of these says how clients fared.
 const WORDS_OF_SERVICE: [&str; 9] = [
-    "served", "acknowledged", "answered", "delivered", "got through", "failover", "operation",
-    "request", "%",
+    "served",
+    "acknowledged",
+    "answered",
+    "delivered",
+    "got through",
+    "failover",
+    "operation",
+    "request",
+    "%",
 ];
 
 pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
@@ -89,15 +95,16 @@ fn leadership(
 ) -> bool {
     let terms = terms(&shown.report);
     let term = |leader: &str, epoch: &str| {
-        (terms.iter()).rfind(|it| it.leader == leader && it.epoch.to_string() == epoch && it.start <= time)
+        (terms.iter())
+            .rfind(|it| it.leader == leader && it.epoch.to_string() == epoch && it.start <= time)
     };
     if let Some([leader, rest]) = find("{} became leader, in epoch {}", sentence) {
-        let (epoch, took) = rest.split_once(": the failover took ").unwrap_or((rest, ""));
+        let (epoch, took) = rest
+            .split_once(": the failover took ")
+            .unwrap_or((rest, ""));
         let began = term(leader, epoch).is_some_and(|it| it.start == time);
         audit.claim("story new leader", began, sentence);
-        let service = Place::named(leader).service;
-        let failovers = failovers(service, &shown.report, &expected.history, &expected.settings);
-        let failover = failovers.iter().find(|it| it.end == time);
+        let failover = expected.failovers.iter().find(|it| it.end == time);
         if failover.is_some() || !took.is_empty() {
             let figure = failover.map_or(Figure::Absent, |it| Figure::Duration(it.took));
             audit.text("story failover", took, &figure);
@@ -134,6 +141,10 @@ fn closing(time: Nanos, sentence: &str, expected: &Expected, audit: &mut Audit) 
     };
     compare_share("story in all", text, share, audit);
     let last_call = expected.history.calls.last().map_or(0, |it| it.start);
-    audit.claim("story end", last_call < time || coincide(last_call, time), "the end of the run");
+    audit.claim(
+        "story end",
+        last_call < time || coincide(last_call, time),
+        "the end of the run",
+    );
     true
 }

@@ -78,7 +78,11 @@ pub(super) fn compare_terminal(shown: &Shown, expected: &Expected, audit: &mut A
             match due.iter().position(|it| is_meant(&it.0)) {
                 Some(position) => {
                     let ((_, key), (path, figure)) = due.remove(position);
-                    audit.text(&format!("terminal {path}"), value(&key).unwrap().trim(), figure);
+                    audit.text(
+                        &format!("terminal {path}"),
+                        value(&key).unwrap().trim(),
+                        figure,
+                    );
                 }
                 None => audit.mismatch(format!("nothing works out the terminal's {name} {part}")),
             }
@@ -88,7 +92,11 @@ pub(super) fn compare_terminal(shown: &Shown, expected: &Expected, audit: &mut A
         audit.mismatch(format!("the terminal does not show {path}: {figure:?}"));
     }
 
-    audit.count("terminal failovers", &failovers.len().to_string(), expected.failovers.len());
+    audit.count(
+        "terminal failovers",
+        &failovers.len().to_string(),
+        expected.failovers.len(),
+    );
     for (time, failover) in failovers.iter().zip(&expected.failovers) {
         audit.text("terminal failover", time, &Figure::Duration(failover.took));
     }

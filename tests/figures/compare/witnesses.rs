@@ -13,7 +13,10 @@ use crate::wording::{find, is_time, numbers};
 
 pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
     let history = &expected.history;
-    let lists = [("json", &shown.result["checks"]), ("report", &shown.report.checks)];
+    let lists = [
+        ("json", &shown.result["checks"]),
+        ("report", &shown.report.checks),
+    ];
     for (output, checks) in lists {
         for check in checks.as_array().unwrap() {
             let (name, witness) = (check["name"].as_str().unwrap(), &check["witness"]);
@@ -38,7 +41,11 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
         let mut lines = lines.lines().map(str::trim);
         compare_summary("terminal", name, lines.next().unwrap(), expected, audit);
         for line in lines.filter(|it| it.starts_with("client ")) {
-            audit.claim("terminal witness operation", is_quotation(line, history), line);
+            audit.claim(
+                "terminal witness operation",
+                is_quotation(line, history),
+                line,
+            );
         }
     }
 }
@@ -57,13 +64,17 @@ pub(super) fn compare_summary(
     if let Some([number, key, first, second]) = find(twice, summary) {
         let deliveries = history.ok("dequeue").filter(|it| it.key == key);
         let number = number.parse::<u64>().unwrap();
-        let mut times: Vec<_> = (deliveries.filter(|it| it.value == number).map(|it| it.end)).collect();
+        let mut times: Vec<_> =
+            (deliveries.filter(|it| it.value == number).map(|it| it.end)).collect();
         times.sort_unstable();
         let is_true = times.len() > 1 && is_time(first, times[0]) && is_time(second, times[1]);
         audit.claim(&format!("{output} delivered twice"), is_true, summary);
     }
 
-    if let Some([client, first, second, key]) = find("Client {} sent {} before {} on {}, but they arrived", summary) {
+    if let Some([client, first, second, key]) = find(
+        "Client {} sent {} before {} on {}, but they arrived",
+        summary,
+    ) {
         let is_true = arrived_swapped(client, [first, second], key, history);
         audit.claim(&format!("{output} swapped"), is_true, summary);
     }
@@ -75,10 +86,17 @@ pub(super) fn compare_summary(
     }
 
     // The other checks read the servers' reports, whose times the history lacks.
-    if !matches!(check, "single-leader" | "replicas-agree" | "recovers" | "no-panic") {
+    if !matches!(
+        check,
+        "single-leader" | "replicas-agree" | "recovers" | "no-panic"
+    ) {
         for time in numbers(summary).filter(|it| it.contains('.')) {
             let is_of = |it: &Call| is_time(time, it.start) || is_time(time, it.end);
-            audit.claim(&format!("{output} witness time"), history.calls.iter().any(is_of), time);
+            audit.claim(
+                &format!("{output} witness time"),
+                history.calls.iter().any(is_of),
+                time,
+            );
         }
     }
 }
@@ -104,8 +122,13 @@ fn violations(check: &str, summary: &str, expected: &Expected) -> Option<usize> 
 fn arrived_swapped(client: &str, numbers: [&str; 2], key: &str, history: &History) -> bool {
     let positions = numbers.map(|number| {
         let number = number.parse::<u64>().ok()?;
-        let send = history.ok("enqueue").find(|it| it.key == key && it.argument == number)?;
-        let arrivals = history.ok("dequeue").filter(|it| it.key == key && it.value == number);
+        let send = history
+            .calls
+            .iter()
+            .find(|it| it.f == "enqueue" && it.key == key && it.argument == number)?;
+        let arrivals = history
+            .ok("dequeue")
+            .filter(|it| it.key == key && it.value == number);
         let arrival = arrivals.map(|it| it.end_index).min()?;
         (client.parse() == Ok(send.client)).then_some((send.index, arrival))
     });
