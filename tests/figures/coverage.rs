@@ -1,5 +1,5 @@
-//! What the runs must have compared between them. Without it, the test would also pass if a reworded
-//! output made a pattern match nothing.
+//! What the runs must have compared between them. Without it, the test would also pass if a
+//! reworded output made a pattern match nothing.
 
 use crate::audit::Audit;
 
@@ -33,6 +33,7 @@ const WITHOUT_A_TILE: &[&str] = &["ops.ok", "ops.failed", "ops.unknown", "latenc
 const WITNESSED: &[&str] = &[
     "acknowledged by",
     "reported as sent",
+    "never delivered",
     "delivered twice",
     "swapped",
     "witness time",
@@ -47,6 +48,8 @@ const WITNESSED: &[&str] = &[
 const OTHERS: &[&str] = &[
     "tile ops",
     "json faults planned",
+    "json headline lost",
+    "json headline duplicated",
     "json fault start",
     "json fault end",
     "json witness operation",

@@ -1,5 +1,5 @@
-//! Shows that the comparison can fail: changes what a run showed, one thing at a time, and expects a
-//! mismatch each time.
+//! Shows that the comparison can fail: changes what a run showed, one thing at a time, and expects
+//! a mismatch each time.
 
 use serde_json::Value;
 
@@ -12,8 +12,8 @@ use crate::{compare, run};
 fn with_a_wrong_number(text: &str) -> Vec<String> {
     let doctor = |number: &str| {
         let last = number.as_ptr().addr() - text.as_ptr().addr() + number.len() - 1;
-        // One more could be a fair rounding of a value that lies half way.
-        let digit = (text.as_bytes()[last] - b'0' + 2) % 10;
+        // A smaller change could name another message of the same transaction, and be true.
+        let digit = (text.as_bytes()[last] - b'0' + 5) % 10;
         format!("{}{digit}{}", &text[..last], &text[last + 1..])
     };
     numbers(text).map(doctor).collect()

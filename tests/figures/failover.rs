@@ -48,7 +48,7 @@ pub(crate) fn failovers(report: &Report, history: &History, settings: &Settings)
             .or_else(|| latest_fault_on(old, end, &history.faults))
             // A leader that hands over with no fault on it leaves no gap.
             .unwrap_or(end);
-        let took = end - start;
+        let took = end - start.max(old.start);
         Failover { end, took }
     };
     terms.windows(2).map(failover).collect()
@@ -83,8 +83,11 @@ fn disabled_at(
     let healed = (moments.iter().copied()).find(|it| *it > start && !is_disabled(*it));
     let again = healed.unwrap_or(NEVER)..term.end.min(succeeded);
     // To answer a backlog on the way down is not to serve again.
-    let served_again = (history.operations.iter()).any(|it| {
-        it.outcome == Type::Ok && again.contains(&it.scheduled) && again.contains(&it.end)
+    let served_again = history.calls.iter().any(|it| {
+        it.outcome == Type::Ok
+            && it.node.is_some()
+            && again.contains(&it.start)
+            && again.contains(&it.end)
     });
     (!served_again).then_some(start)
 }

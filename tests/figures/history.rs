@@ -47,6 +47,8 @@ struct Event {
     scheduled: Option<Nanos>,
     #[serde(default)]
     served: bool,
+    #[serde(default)]
+    unanswered: bool,
     fault: Option<usize>,
     #[serde(default)]
     from: Vec<String>,
@@ -70,6 +72,8 @@ pub(crate) struct Call {
     pub(crate) node: Option<String>,
     /// The number of the scheduled operation that it belongs to, and when that was due.
     pub(crate) request: Option<(u64, Nanos)>,
+    /// It succeeded without waiting for a server.
+    pub(crate) unanswered: bool,
     /// It failed, and that was the right answer.
     served: bool,
 }
@@ -154,6 +158,7 @@ fn invocation(event: Event) -> Call {
         outcome: Type::Info,
         node: None,
         request: event.request.zip(event.scheduled),
+        unanswered: false,
         served: false,
     }
 }
@@ -164,22 +169,23 @@ fn complete(call: &mut Call, event: Event) {
     call.outcome = event.r#type;
     call.value = event.value;
     call.node = event.node;
+    call.unanswered = event.unanswered;
     call.served = event.served;
 }
 
 fn note_fault(faults: &mut Vec<Fault>, event: Event) {
-    let number = event.fault.unwrap();
+    let (number, time) = (event.fault.unwrap(), event.time);
     let Some(kind) = event.f.strip_prefix("start-") else {
         let fault = faults.iter_mut().find(|it| it.number == number).unwrap();
-        fault.end = event.time;
+        fault.end = time;
         return;
     };
     let happens_once = matches!(kind, "connection-reset" | "bit-rot" | "file-truncate");
     faults.push(Fault {
         number,
         kind: kind.to_owned(),
-        start: event.time,
-        end: if happens_once { event.time } else { NEVER },
+        start: time,
+        end: if happens_once { time } else { NEVER },
         near: serde_json::from_value(event.value).unwrap(),
         far: event.from,
         one_way: event.one_way,

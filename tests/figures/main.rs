@@ -1,9 +1,9 @@
-//! Works out each figure of a run again from its history, and compares it with the story, the tiles,
-//! the terminal text and the JSON.
+//! Works out each figure of a run again from its history, and compares it with the story, the
+//! tiles, the terminal text and the JSON.
 //!
 //! The code follows `docs/figures.md` and uses no crate of caplab, so that a mistake there is not
-//! repeated here. `CAPLAB_FIGURES_SEEDS=50` runs that many more seeds of each chaos scenario, and
-//! `--nocapture` shows how many figures of each kind were compared.
+//! repeated here. Each chaos scenario gets two more seeds, or as many as `CAPLAB_FIGURES_SEEDS`
+//! says. `--nocapture` shows how many figures of each kind were compared.
 
 mod audit;
 mod availability;

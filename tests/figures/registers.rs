@@ -55,7 +55,8 @@ fn sources(read: &Call, writes: &Writes) -> Vec<Source> {
         .collect()
 }
 
-/// The writes that had been acknowledged when `read` began, and are newer than all it may have seen.
+/// The writes that had been acknowledged when `read` began, and are newer than all it may have
+/// seen.
 fn missed<'a>(read: &Call, writes: &Writes<'a>) -> impl Iterator<Item = &'a Call> {
     let latest = sources(read, writes).iter().map(|it| it.acknowledged).max();
     writes_before(read, writes).filter(move |it| {

@@ -59,7 +59,8 @@ pub(crate) fn percent(part: usize, whole: usize) -> String {
     format!("{}.{}%", tenths / 10, tenths % 10)
 }
 
-/// Whether `text` is `time`, rounded to the digits that it shows. Its unit is `ms`, or else seconds.
+/// Whether `text` is `time`, rounded to the digits that it shows. Its unit is `ms`, or else
+/// seconds.
 pub(crate) fn is_time(text: &str, time: Nanos) -> bool {
     let (number, unit) = match text.strip_suffix(" ms") {
         Some(number) => (number, 1e6),

@@ -51,7 +51,7 @@ pub(super) fn compare_text(output: &str, text: &str, expected: &Expected, audit:
                     && call.node.as_deref() == node
                     && is_subject(before, call)
                     && is_time(time, call.end)
-                    && (verb == "acknowledged") == was_answered(call)
+                    && call.unanswered == (verb == "reported as sent")
             };
             let kind = format!("{output} {verb}{}", if node.is_some() { " by" } else { "" });
             audit.claim(&kind, expected.history.calls.iter().any(is_meant), text);
@@ -65,9 +65,4 @@ fn is_subject(text: &str, call: &Call) -> bool {
         Some(value) => numbers(text).any(|it| it.parse() == Ok(value)),
         None => true,
     }
-}
-
-/// A send that names no node got no answer.
-fn was_answered(call: &Call) -> bool {
-    call.node.is_some() || !matches!(call.f.as_str(), "enqueue" | "send")
 }

@@ -19,7 +19,7 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
     }
 }
 
-fn compare_text(output: &str, text: &str, expected: &Expected, audit: &mut Audit) {
+pub(super) fn compare_text(output: &str, text: &str, expected: &Expected, audit: &mut Audit) {
     let fates = &expected.fates;
     for clause in text.split([';', '.']).flat_map(|it| it.split(", ")) {
         let says = |words| clause.contains(words);

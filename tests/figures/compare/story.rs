@@ -105,7 +105,8 @@ fn leadership(
         let began = term(leader, epoch).is_some_and(|it| it.start == time);
         audit.claim("story new leader", began, sentence);
         let failover = expected.failovers.iter().find(|it| it.end == time);
-        if failover.is_some() || !took.is_empty() {
+        // A handover with no gap need not be called a failover.
+        if failover.is_some_and(|it| it.took > 0) || !took.is_empty() {
             let figure = failover.map_or(Figure::Absent, |it| Figure::Duration(it.took));
             audit.text("story failover", took, &figure);
         }

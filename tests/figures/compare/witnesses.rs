@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::acknowledgements;
+use super::{acknowledgements, headline};
 use crate::audit::Audit;
 use crate::expected::Expected;
 use crate::history::{Call, History, NEVER};
@@ -24,6 +24,9 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
                 continue;
             };
             compare_summary(output, name, summary, expected, audit);
+            if let Some(harm) = witness["harm"].as_str() {
+                headline::compare_text(output, harm, expected, audit);
+            }
             for quoted in witness["operations"].as_array().into_iter().flatten() {
                 let is_true = match quoted["text"].as_str() {
                     Some(line) => is_quotation(line, history),
@@ -60,6 +63,13 @@ pub(super) fn compare_summary(
     acknowledgements::compare_text(output, summary, expected, audit);
     let history = &expected.history;
 
+    if let Some([number, key, _]) = find("Message {} on {} was {}, and never delivered", summary) {
+        let number = number.parse::<u64>().unwrap();
+        let arrived = history
+            .ok("dequeue")
+            .any(|it| it.key == key && it.value == number);
+        audit.claim(&format!("{output} never delivered"), !arrived, summary);
+    }
     let twice = "Message {} on {} was delivered at {} and again at {} s";
     if let Some([number, key, first, second]) = find(twice, summary) {
         let deliveries = history.ok("dequeue").filter(|it| it.key == key);
