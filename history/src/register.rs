@@ -154,7 +154,9 @@ pub fn monotonic_reads<'a>(history: &'a History) -> Finding {
             .filter(|[it, _]| it.end() < read.start())?;
         let deletes = sources.of(read);
         let first = deletes.partition_point(|[_, last]| last.end() < write.start());
-        Some([read, deletes.get(first)?[0]])
+        // If that delete had not begun, this read is itself the regression, and teaches nothing.
+        let [delete, _] = *deletes.get(first)?;
+        (delete.start() < read.end()).then_some([read, delete])
     };
     let lessons = reads(history).filter_map(lesson).collect();
     regressions(history, &sources, lessons, |read| {
@@ -262,6 +264,19 @@ pub fn staleness(history: &History) -> Staleness {
 mod tests {
     use super::*;
     use crate::script::script;
+
+    #[test]
+    fn a_stale_nil_does_not_make_later_reads_look_old() {
+        let history = script(
+            "0 does write 1; 1 does read 1; 1 does read null; 1 does read 1; 0 does write null",
+        );
+        let finding = monotonic_reads(&history);
+        let summary = &finding.witness().unwrap().summary;
+        assert!(
+            summary.contains("the older nil") && !summary.contains("more"),
+            "{summary}"
+        );
+    }
 
     #[test]
     fn reads_may_lag_but_not_go_back() {

@@ -45,7 +45,10 @@ pub(crate) fn failovers(report: &Report, history: &History, settings: &Settings)
         let (old, end) = (&pair[0], pair[1].start);
         let start = disabled_at(old, end, &report.services, history, settings)
             .or((old.end < end).then_some(old.end))
-            .or_else(|| latest_fault_on(old, end, &history.faults))
+            .or_else(|| {
+                latest_fault_on(old, end, &history.faults)
+                    .map(|it| it.max(last_answer(old, end, history)))
+            })
             // A leader that hands over with no fault on it leaves no gap.
             .unwrap_or(end);
         let took = end - start.max(old.start);
@@ -90,6 +93,17 @@ fn disabled_at(
             && again.contains(&it.end)
     });
     (!served_again).then_some(start)
+}
+
+/// When the leader of `term` last acknowledged something before `time`.
+fn last_answer(term: &Term, time: Nanos, history: &History) -> Nanos {
+    let answers = (history.calls.iter())
+        .filter(|it| it.outcome == Type::Ok && it.node.as_ref() == Some(&term.leader));
+    answers
+        .map(|it| it.end)
+        .filter(|it| *it < time)
+        .max()
+        .unwrap_or(0)
 }
 
 /// When the latest fault began that is in force at `time` on the leader of `term` or its links.

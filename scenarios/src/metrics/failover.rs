@@ -128,10 +128,16 @@ impl<'a> Term<'a> {
         in_term.any(|it| it.acknowledgement().is_some_and(|it| it.time < self.end))
     }
 
-    /// The start of the latest fault in force at the end, such as the delay that deposed it.
+    /// The start of the latest fault in force at the end, such as the delay that deposed it. A
+    /// leader that went on answering was not lost before its last answer.
     fn last_hit(&self) -> Option<u64> {
         let in_force = (self.faults.iter()).filter(|it| it.strike_at(self.end).is_some());
         let latest = in_force.filter_map(|it| it.start).max();
-        latest.map(|it| it.max(self.start))
+        let name = self.topology.name(self.leader);
+        let events = self.record.history.events();
+        let mut earlier = events[..events.partition_point(|it| it.time < self.end)].iter();
+        let answer = earlier
+            .rfind(|it| it.kind == caplab_history::Kind::Ok && it.node.as_deref() == Some(&name));
+        latest.map(|it| it.max(self.start).max(answer.map_or(0, |it| it.time)))
     }
 }

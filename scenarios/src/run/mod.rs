@@ -5,6 +5,7 @@ mod history_file;
 mod judge;
 mod load;
 mod real;
+mod settle;
 mod simulated;
 
 use caplab_history::History;
@@ -46,6 +47,7 @@ impl Run {
         trace: Trace,
         demonstrating: bool,
     ) -> Self {
+        settle::samples(&mut record);
         record.samples.sort_by_key(|it| it.scheduled);
         let metrics = Metrics::new(scenario, &record, &trace);
         Self {

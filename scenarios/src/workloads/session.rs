@@ -39,6 +39,10 @@ impl Reply {
     /// What the history should say. A multi that was undone has failed.
     pub(super) fn completion(&self) -> Completion {
         let completion = match (self.refusal(), &self.outcome) {
+            // The client says so by itself, also when it has no server.
+            (Some(code @ ErrorCode::SessionExpired), _) => {
+                return Completion::fail(code.to_string());
+            }
             (Some(code), _) => Completion::fail(code.to_string()),
             (_, Ok(_)) => Completion::ok(),
             (_, Err(failure @ Failure::NotSent)) => return Completion::fail(failure.to_string()),
