@@ -1,7 +1,7 @@
 //! Checks for queues: `enqueue` and `dequeue`, with the queue's name as the key.
 //!
 //! A message is its key and value. A `dequeue` that is `ok` with a value is a delivery. One that
-//! ends `info` with a value may have consumed it: that excuses its absence and proves nothing else.
+//! ends `info` with a value may have consumed it: that excuses its absence, and is no duplicate.
 //! Jepsen's `drain`, which returns a list, counts as one delivery for each element.
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
@@ -44,7 +44,7 @@ fn receipts(history: &History, outcome: Kind) -> Vec<(Message<'_>, Operation<'_>
 }
 
 /// The successful sends whose messages did not arrive.
-fn missing(history: &History) -> Vec<Operation<'_>> {
+pub fn missing(history: &History) -> Vec<Operation<'_>> {
     let mut delivered = by_message::<usize>(history);
     for (message, _) in receipts(history, Kind::Ok)
         .into_iter()
@@ -101,17 +101,12 @@ pub fn no_loss(history: &History, drained: bool) -> Finding {
 /// and none may have taken it unreported. Without them, the `dequeue`s are taken for the drain.
 pub(crate) fn no_loss_by_drains(history: &History) -> Finding {
     let called = |f| history.operations().filter(move |it| it.f() == f);
-    if called("drain").next().is_none() {
-        return match called("dequeue").any(|it| it.is_ok()) {
-            true => no_loss(history, true),
-            false => waiting(missing(history), "the queue was never drained"),
-        };
-    }
+    let has_drains = called("drain").next().is_some();
     let (mut last_starts, mut in_doubt) = (FxHashMap::default(), FxHashSet::default());
-    for drain in called("drain") {
+    for drain in called(if has_drains { "drain" } else { "dequeue" }) {
         match drain.outcome() {
             Kind::Ok => _ = last_starts.insert(drain.key(), drain.start()),
-            Kind::Info if drain.last_event().value.as_list().is_none() => {
+            Kind::Info if has_drains && drain.last_event().value.as_list().is_none() => {
                 in_doubt.insert(drain.key());
             }
             _ => {}
@@ -155,8 +150,8 @@ pub fn no_phantom(history: &History) -> Finding {
             *known = send;
         }
     }
-    let phantoms = receipts(history, Kind::Ok)
-        .into_iter()
+    let phantoms = (receipts(history, Kind::Ok).into_iter())
+        .chain(receipts(history, Kind::Info))
         .filter_map(|(message, delivery)| {
             let send = sent.get(&message).copied();
             let cause = match send {
@@ -347,6 +342,11 @@ mod tests {
     }
 
     #[test]
+    fn a_drain_that_timed_out_can_still_show_a_phantom() {
+        assert!(no_phantom(&script("1 invoke drain; 1 info drain [9]")).is_violated());
+    }
+
+    #[test]
     fn a_missing_message_is_lost_only_if_its_queue_was_drained() {
         for (ending, expected) in [
             ("1 does drain []", "violated"),
@@ -364,6 +364,9 @@ mod tests {
             ("1 invoke drain; 1 info drain [5]", "unknown"),
             ("1 invoke drain; 1 info drain; 2 does drain []", "unknown"),
             ("1 does drain [] 8", "unknown"),
+            ("1 does dequeue null", "violated"),
+            ("1 does dequeue 1; 0 does enqueue 2", "unknown"),
+            ("0 does enqueue 2 8; 1 does dequeue 2 8", "unknown"),
             ("1 invoke drain null 8; 2 does drain []", "violated"),
         ] {
             let history = script(&format!("0 does enqueue 1; {ending}"));

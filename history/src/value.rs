@@ -198,6 +198,12 @@ impl<'de> Visitor<'de> for AnyValue {
 
     /// JSON has one kind of number, and some writers spell 3 as 3.0.
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
+        // Two whole numbers this large could be rounded to one.
+        if number.abs() >= i64::MAX as f64 {
+            return Err(E::custom(
+                "this number is too large to read exactly; write it as a string",
+            ));
+        }
         let whole = number as i64;
         Ok(if whole as f64 == number {
             whole.into()

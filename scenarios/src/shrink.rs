@@ -71,7 +71,9 @@ impl fmt::Display for Shrunk {
         } = &self.run.scenario;
         writeln!(
             out,
-            "Shrank the violation of {check} from {faults_before} faults to {faults_after}, in {runs} runs."
+            "Shrank the violation of {check} from {} to {faults_after}, in {}.",
+            crate::text::counted(*faults_before as u64, "fault"),
+            crate::text::counted(*runs as u64, "run"),
         )?;
         let duration = humantime::format_duration(*duration);
         writeln!(

@@ -45,6 +45,10 @@ impl Expected {
                 figures.extend(deliveries);
                 figures.push(("deliveries.repeated", repeated));
             }
+            "stream" if settings.partitions > 1 => {
+                let scope = vec!["partition 0 only".to_owned()];
+                figures.push(("leaders.shown_for", Figure::Names(scope)));
+            }
             "register" => figures.extend(stale_reads(&history)),
             _ => {}
         }

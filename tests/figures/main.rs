@@ -28,7 +28,7 @@ use expected::Expected;
 use outputs::Shown;
 
 /// What no built-in scenario has on its own.
-const VARIANTS: [&str; 7] = [
+const VARIANTS: [&str; 8] = [
     // The leader is cut off one way, and is the far end of a cut.
     "async-replication-loss --set fault.0.one_way=true",
     r#"async-replication-loss --set fault.0.targets=["broker:followers"] --set fault.0.from=["broker:leader"]"#,
@@ -36,6 +36,8 @@ const VARIANTS: [&str; 7] = [
     "kafka-failover --set fault.0.for=3s",
     "async-replication-loss --set fault.0.kind=pause",
     "async-replication-loss --set hosts=4",
+    // Both subscribers miss the same messages.
+    "power-outage --set workload={kind=\"topic\"} --set demonstrates=[]",
     // No fault strikes, since no process has this role.
     r#"last-write-wins --set fault=[{kind="crash",targets=["kv:leader"]}]"#,
     // A panic halts the run.

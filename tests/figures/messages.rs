@@ -38,6 +38,8 @@ fn arrivals<'a>(history: &'a History, workload: &str) -> BTreeMap<Message<'a>, u
 pub(crate) struct Fates {
     /// Sent with success or polled, and not there at the end.
     pub(crate) lost: usize,
+    /// The same, but a message counts once however many subscribers missed it.
+    pub(crate) lost_once: usize,
     /// The acknowledged records that a stream kept, and its consumer group never saw.
     pub(crate) skipped: usize,
     /// The messages that arrived more than once.
@@ -63,6 +65,7 @@ pub(crate) fn fates(history: &History, workload: &str) -> Fates {
     let is_lost = |it: &&Message| !arrivals.contains_key(it) && !perhaps_taken.contains(it);
     Fates {
         lost: sent.union(&polled).filter(is_lost).count(),
+        lost_once: BTreeSet::from_iter(sent.iter().filter(is_lost).map(|it| it.1)).len(),
         skipped: sent.difference(&polled).filter(|it| !is_lost(it)).count(),
         duplicated: arrivals.values().filter(|it| **it > 1).count(),
         extra_arrivals: arrivals.values().map(|it| it - 1).sum(),

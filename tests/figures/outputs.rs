@@ -61,6 +61,7 @@ pub(crate) struct Settings {
     pub(crate) timeout: Nanos,
     pub(crate) operations: usize,
     pub(crate) planned_faults: usize,
+    pub(crate) partitions: u64,
     /// Whether an operator records the state of the agents.
     pub(crate) watches: bool,
 }
@@ -82,6 +83,7 @@ impl Settings {
             timeout: nanos(seconds(&workload["timeout"], "5s")),
             operations: (workload["rate"].as_f64().unwrap_or(50.0) * duration).round() as usize,
             planned_faults: file["fault"].as_array().map_or(0, Vec::len),
+            partitions: file["stream"]["partitions"].as_u64().unwrap_or(1),
             watches: workload["watches"] == true,
         }
     }

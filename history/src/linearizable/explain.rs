@@ -10,7 +10,9 @@ const NEIGHBOURS: usize = 5;
 
 pub(super) fn conflict(problem: &Problem, conflict: Conflict) -> Witness {
     let name = |step| name(problem.operation(step));
+    let is_lock = problem.model == Model::Mutex;
     match conflict {
+        Conflict::Unwritten(step) if is_lock => witness(problem, step, "nobody held the lock", &[]),
         Conflict::Unwritten(step) => witness(
             problem,
             step,
@@ -32,10 +34,13 @@ pub(super) fn conflict(problem: &Problem, conflict: Conflict) -> Witness {
             witness(problem, later, &cause, &[earlier])
         }
         Conflict::Fork(first, second) => {
-            let cause = format!(
-                "{} replaced the same value, which was written only once",
-                name(first)
-            );
+            let cause = match is_lock {
+                true => format!("{} had the same effect, and nothing undid it", name(first)),
+                false => format!(
+                    "{} replaced the same value, which was written only once",
+                    name(first)
+                ),
+            };
             let maker = problem
                 .steps
                 .iter()

@@ -12,7 +12,19 @@ pub(super) fn fit(history: &mut History, model: Model) -> Result<(), (usize, Str
             fit_completion(completion, invocation, is_independent, model)
                 .map_err(|it| (completion.index, it))
         })
-    })
+    })?;
+    // A key that is misspelt or left out would move its operation to another object, unseen.
+    let first_with = |has_key| history.operations().find(|it| it.key().is_nil() != has_key);
+    match (first_with(true), first_with(false)) {
+        (Some(_), Some(keyless)) if model != Model::Queue => Err((
+            keyless.start(),
+            format!(
+                "this {} has no `key`, but other operations have one",
+                keyless.f()
+            ),
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn fit_invocation(event: &mut Event, is_independent: bool, model: Model) -> Result<(), String> {

@@ -223,6 +223,17 @@ fn mistakes_give_the_line_and_the_cause() {
         ),
         (EDN.replace(":cas", ":append"), 1, "is this a kv history?"),
         (EDN.replace("[nil 2]", "2"), 1, "must be [expected new]"),
+        (
+            format!("{EDN}\n{{:process 1 :type :invoke :f :read :key 7}}"),
+            1,
+            "has no `key`",
+        ),
+        (
+            r#"{"process":0,"type":"invoke","f":"write","value":1180591620717411303424}"#
+                .to_owned(),
+            1,
+            "too large to read exactly",
+        ),
         (JSON.replace("\"start\"", "start"), 2, "invalid JSON"),
         (JSON[..JSON.len() - 9].to_owned(), 3, "ends inside"),
         (

@@ -129,7 +129,7 @@ impl FaultResult {
     /// Why it did not strike, if it did not.
     pub(super) fn miss(&self) -> Option<String> {
         (!self.applied).then(|| match (&self.fault.on, self.start_s) {
-            (_, Some(_)) => "there was no such target then".to_owned(),
+            (_, Some(_)) => "it found nothing that it could hit".to_owned(),
             (Some(cue), None) => format!("no {cue} came in time"),
             (None, None) => "the load ended first".to_owned(),
         })

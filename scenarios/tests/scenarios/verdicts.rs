@@ -170,6 +170,27 @@ fn a_pass_that_lost_messages_says_so_first() {
 }
 
 #[test]
+fn a_message_that_two_subscribers_miss_is_one_lost_message() {
+    let rest = "store.sync = 'local_mem'\n\
+                fault = [{ kind = 'power-loss', at = '8s', for = '3s', targets = ['all'] }]";
+    let run = scenario("topic", rest).run(1);
+    let copies = run.result().measures["deliveries"]["lost"]
+        .as_u64()
+        .unwrap();
+    let lead = format!("\n{} acknowledged messages were lost to one", copies / 2);
+    assert!(run.to_string().contains(&lead), "{run}");
+    assert_told(&run, "took on data that it later lost");
+}
+
+#[test]
+fn a_fault_on_a_process_that_is_down_is_told_as_such() {
+    let faults = "fault = [{ kind = 'crash', at = '3s', for = '9s', targets = ['coordinator-1'] }, \
+                  { kind = 'pause', at = '5s', for = '1s', targets = ['coordinator-1'] }]";
+    let run = scenario("znode", faults).run(1);
+    assert_told(&run, "was paused. But coordinator-1 had not been running.");
+}
+
+#[test]
 fn no_broker_is_credited_with_an_asynchronous_send() {
     let run = built_in("async-send-loss");
     let checks = &run.result().checks;

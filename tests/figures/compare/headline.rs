@@ -26,6 +26,8 @@ pub(super) fn compare_text(output: &str, text: &str, expected: &Expected, audit:
         for number in numbers(clause) {
             let (what, figure) = if says(" of them between the log and the group") {
                 ("lost", fates.skipped)
+            } else if says(" lost to one subscriber or more") {
+                ("lost", fates.lost_once)
             } else if says(" lost") {
                 ("lost", fates.lost + fates.skipped)
             } else if says(" duplicate message") {

@@ -33,7 +33,13 @@ pub(super) fn compare(shown: &Shown, expected: &Expected, audit: &mut Audit) {
             audit.text("story moment", moment, &Figure::Moment(time));
             text = rest;
         }
-        if let Some([check, witness]) = find("the run violated {}, which {}", text) {
+        let loss = || {
+            find(
+                "the run took on data that it later lost. That violated {}, which {}",
+                text,
+            )
+        };
+        if let Some([check, witness]) = find("the run violated {}, which {}", text).or_else(loss) {
             let (_, summary) = witness.split_once(". ").unwrap();
             witnesses::compare_summary("story", check, summary, expected, audit);
             continue;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use caplab_env::Role;
 use caplab_faults::{Effect, Kind, Place, Strike};
 use caplab_history::Operation;
 use caplab_sim::Episode;
@@ -64,8 +65,12 @@ impl Narrator<'_> {
                 format!("idle clients crowded {who}, with few descriptors to spare.")
             }
         };
+        let down = self.having(Role::Down, &strike.places, start);
+        if matches!(fault.kind(), Kind::Crash | Kind::Stop | Kind::Pause) && !down.is_empty() {
+            text += &format!(" But {} had not been running.", listed(down));
+        }
         let hit = self.smaller_side(episode, strike);
-        let leaders = self.leaders_among(hit, start);
+        let leaders = self.having(Role::Leader, hit, start);
         if !leaders.is_empty() && hit.len() < self.topology.places().len() {
             let leader = if leaders.len() == 1 {
                 "leader"

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use caplab_env::Role;
 use caplab_faults::{Kind, Place, Strike, Topology};
-use caplab_history::{Operation, lock::PAUSE};
+use caplab_history::{Check, Operation, Witness, lock::PAUSE};
 use caplab_sim::{Episode, Note, RoleChange};
 
 use super::{count, counted, listed, percent, time};
@@ -239,12 +239,16 @@ impl<'a> Narrator<'a> {
                     "these settings do not promise"
                 };
                 let summary = check.witness.as_ref().map_or("", |it| &it.summary);
+                // A loss is dated by its acknowledgement, which may precede the fault.
+                let deed = match check.witness.as_ref().is_some_and(is_dated_by_a_send) {
+                    true if check.name == Check::NoLoss => {
+                        "took on data that it later lost. That violated"
+                    }
+                    _ => "violated",
+                };
                 (
                     "alarm",
-                    format!(
-                        "the run violated {}, which {standing}. {summary}",
-                        check.name
-                    ),
+                    format!("the run {deed} {}, which {standing}. {summary}", check.name),
                 )
             }
         };
@@ -262,7 +266,7 @@ impl<'a> Narrator<'a> {
             counted(scenario.operations, "operation"),
             scenario.duration.as_secs_f64(),
         );
-        let leaders = self.leaders_among(&Vec::from_iter(self.topology.places()), 1);
+        let leaders = self.having(Role::Leader, &Vec::from_iter(self.topology.places()), 1);
         if !leaders.is_empty() {
             text += &format!(" At the start {} led.", listed(leaders));
         }
@@ -290,19 +294,12 @@ impl<'a> Narrator<'a> {
         Sentence { time, tone, text }
     }
 
-    /// The names of those of `places` that led just before `time`.
-    fn leaders_among(&self, places: &[Place], time: u64) -> Vec<String> {
-        let earlier = self
-            .run
-            .trace
-            .roles
-            .iter()
-            .take_while(|it| it.time < time.max(1));
+    /// The names of those of `places` that had `role` just before `time`.
+    fn having(&self, role: Role, places: &[Place], time: u64) -> Vec<String> {
+        let earlier = (self.run.trace.roles.iter()).take_while(|it| it.time < time.max(1));
         let roles: BTreeMap<_, _> = earlier.map(|it| (it.place, it.role)).collect();
-        let leaders = places
-            .iter()
-            .filter(|it| roles.get(it) == Some(&Role::Leader));
-        leaders.map(|it| self.topology.name(*it)).collect()
+        let holders = places.iter().filter(|it| roles.get(it) == Some(&role));
+        holders.map(|it| self.topology.name(*it)).collect()
     }
 
     fn take_over(&self, change: &RoleChange) -> String {
@@ -334,6 +331,11 @@ impl<'a> Narrator<'a> {
             listed(rivals.iter().map(belief))
         )
     }
+}
+
+fn is_dated_by_a_send(witness: &Witness) -> bool {
+    let mut spans = witness.operations.iter();
+    spans.any(|it| matches!(&*it.f, "enqueue" | "send" | "add") && it.end == Some(witness.time))
 }
 
 /// Such as "40 of 50 operations served (80.0%)".

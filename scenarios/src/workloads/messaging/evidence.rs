@@ -1,10 +1,10 @@
 //! What the messaging workloads read from a history, beyond the checks of any queue.
 
-use caplab_history::{Finding, Kind, Operation, Value, Witness, queue};
+use caplab_history::{Finding, Harm, Kind, Operation, Value, Witness, queue};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
-use super::VALUES_PER_OPERATION;
+use super::{VALUES_PER_OPERATION, settings::Shape};
 use crate::Evidence;
 
 fn operations<'a>(
@@ -20,6 +20,19 @@ fn operations<'a>(
 /// A delivery whose acknowledgement is in doubt names its message only in its completion.
 fn message<'a>(operation: &Operation<'a>) -> (&'a Value, &'a Value) {
     (operation.key(), &operation.last_event().value)
+}
+
+/// On a topic, a send is in the history once for each subscriber, but it is one message.
+pub(super) fn no_loss(evidence: &Evidence<'_>, shape: Shape) -> Finding {
+    let finding = queue::no_loss(evidence.history, evidence.finished);
+    match shape {
+        Shape::Queue { .. } => finding,
+        Shape::Topic { .. } => finding.with_harm(|| {
+            let (mut sends, mut seen) = (queue::missing(evidence.history), FxHashSet::default());
+            sends.retain(|it| seen.insert(it.argument()));
+            Some(Harm::describe_loss("message", sends) + " to one subscriber or more")
+        }),
+    }
 }
 
 /// A transaction of unknown outcome arrived whole or not at all. An acknowledged one is covered by

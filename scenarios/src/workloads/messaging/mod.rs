@@ -87,7 +87,7 @@ impl Workload for Messaging {
     fn judge(&self, check: Check, evidence: &Evidence<'_>) -> Finding {
         let history = evidence.history;
         match check {
-            Check::NoLoss => queue::no_loss(history, evidence.finished)
+            Check::NoLoss => evidence::no_loss(evidence, self.settings.shape)
                 .and_then(|| evidence::whole_transactions(evidence)),
             Check::NoPhantom => queue::no_phantom(history),
             Check::NoDuplicates => queue::no_duplicates(history),

@@ -125,6 +125,15 @@ impl Workload for Streaming {
         }
     }
 
+    /// A process has one role, so the other partitions' leaders are not followed.
+    fn measures(&self, _: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
+        let scope = (
+            "leaders",
+            serde_json::json!({ "shown_for": "partition 0 only" }),
+        );
+        Vec::from_iter((self.stream.partitions > 1).then_some(scope))
+    }
+
     fn promises(&self, check: Check, faults: &[Kind]) -> bool {
         let Settings {
             acks, idempotent, ..
