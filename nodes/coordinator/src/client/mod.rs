@@ -24,6 +24,9 @@ use crate::wire::{Change, ErrorCode, Request, Response, SessionId, Zxid};
 
 /// The first pause after every server has failed. It doubles, up to an eighth of the timeout.
 const FIRST_BACKOFF: Duration = Duration::from_millis(20);
+/// The least time for starting a session. The timeout that it asks for may be too short for that,
+/// and a server grants a longer one.
+const SHORTEST_START: Duration = Duration::from_millis(250);
 
 /// How a [`Client`] connects.
 #[derive(Clone, Debug)]
@@ -226,7 +229,10 @@ impl Client {
         if self.session.fail_overdue(now) {
             return Poll::Ready(());
         }
-        let patience = self.session.timeout() / self.servers.len().min(5) as u32;
+        let mut patience = self.session.timeout() / self.servers.len().min(5) as u32;
+        if self.session.id().is_none() {
+            patience = patience.max(SHORTEST_START);
+        }
         let deadline = match &mut self.link {
             _ if self.session.is_over() => {
                 self.link = Link::Waiting { until: now };

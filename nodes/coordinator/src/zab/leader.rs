@@ -1,6 +1,6 @@
 //! A leader: it establishes an epoch with a quorum, and then orders and commits transactions.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant, Role};
@@ -11,6 +11,7 @@ use super::{
     quorum::{Tally, majority},
 };
 use crate::{
+    ServerId,
     database::{Action, Transaction},
     instruments::{bugs, probes},
     wire::{SessionId, Zxid},
@@ -38,6 +39,8 @@ pub(super) struct Leader {
     /// When it gives up, unless the epoch is established.
     give_up_at: Instant,
     learners: Vec<Learner>,
+    /// [`Learner::overruns`] of the servers that were dropped, until they join again.
+    overruns: BTreeMap<ServerId, u32>,
     /// Sessions that followers have heard from, for the server to collect.
     pub(super) live_sessions: Vec<SessionId>,
     /// Scratch space for finding what a majority has.
@@ -60,6 +63,7 @@ impl Leader {
             saving: None,
             give_up_at: step.now + replica.config.election_timeout(),
             learners: Vec::new(),
+            overruns: BTreeMap::new(),
             live_sessions: Vec::new(),
             positions: Vec::new(),
         }
@@ -98,7 +102,7 @@ impl Leader {
         fed.map(|it| it.acknowledged).min()
     }
 
-    pub(super) fn handle_join(&mut self, learner: Learner, step: &mut Step) {
+    pub(super) fn handle_join(&mut self, mut learner: Learner, step: &mut Step) {
         let newcomer = learner.credentials;
         // Only servers that have nothing that we lack may make up the quorum of promises.
         let fresher =
@@ -107,6 +111,7 @@ impl Leader {
             return step.outside.close(learner.link);
         }
         self.dismiss(step.outside, |it| it.credentials.id == newcomer.id);
+        learner.overruns = self.overruns.remove(&newcomer.id).unwrap_or(0);
         self.learners.push(learner);
     }
 
@@ -145,6 +150,10 @@ impl Leader {
     pub(super) fn heartbeat(&mut self, step: &mut Step) {
         while let Some(late) = self.learners.iter().position(|it| it.is_overdue(step)) {
             let learner = self.learners.remove(late);
+            if learner.stage < Stage::Synced {
+                self.overruns
+                    .insert(learner.credentials.id, learner.overruns + 1);
+            }
             step.replica.instruments.probe(&probes::FOLLOWER_DROPPED);
             tracing::info!(
                 "dropped server {}, which is silent or too slow",

@@ -7,6 +7,7 @@ use crate::{instruments::probes, wire::Zxid};
 
 /// A follower that pins this much of the leader's log in memory is dropped.
 const MAX_LAG_BYTES: u64 = 256 << 20;
+const MOST_DOUBLINGS: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
@@ -27,6 +28,9 @@ pub(super) struct Learner {
     pub(super) promise: Promise,
     pub(super) stage: Stage,
     pub(super) joined: Instant,
+    /// How many of its catch-ups in a row have run out of time. Each doubles the time for the next,
+    /// or a snapshot that takes longer than `initLimit` would be sent again for ever.
+    pub(super) overruns: u32,
     /// The index through which it has the log, durably once it is `Synced`.
     pub(super) acknowledged: u64,
     /// For one without a vote: the entry whose commit gives the vote back.
@@ -55,6 +59,7 @@ impl Learner {
             promise,
             stage: Stage::Joining,
             joined: now,
+            overruns: 0,
             acknowledged: 0,
             barrier: None,
             last: 0,
@@ -98,7 +103,9 @@ impl Learner {
         let lags = self.stage >= Stage::CatchingUp
             && step.replica.log.bytes_after(self.acknowledged) > MAX_LAG_BYTES;
         if self.stage < Stage::Synced {
-            return lags || step.now - self.joined >= config.init_timeout();
+            let allowed = config.init_timeout() * (1 << self.overruns.min(MOST_DOUBLINGS));
+            let is_silent = step.now - self.heard >= config.init_timeout();
+            return lags || is_silent || step.now - self.joined >= allowed;
         }
         let stalled =
             self.acknowledged < self.sent && step.now - self.progressed >= config.sync_timeout();
