@@ -59,24 +59,20 @@ impl Lane {
         let shared = self.shared.clone();
         let (env, options) = (&shared.client.env, &shared.options);
         let queue = &shared.queues[self.route.partition as usize];
-        let first_opened = |queue: &mut Queue| match queue.batches.front() {
-            Some(batch) => Some(Some(batch.opened)),
+        let departure = |queue: &mut Queue| match queue.batches.front() {
+            Some(batch) => Some(Some(batch.leaves)),
             None => queue.is_closed.then_some(None),
         };
         let mut timer = env.timer();
-        while let Some(opened) = queue.when(first_opened).await {
+        while let Some(leaves) = queue.when(departure).await {
             if !options.linger.is_zero() {
                 let is_full = |queue: &Queue| queue.batches.len() > 1;
-                queue
-                    .unless(is_full, timer.until(opened + options.linger))
-                    .await;
+                queue.unless(is_full, timer.until(leaves)).await;
             }
             let batch = queue
                 .quietly(|it| it.batches.pop_front())
                 .expect("it was seen");
-            let outcome = self
-                .deliver(batch.records, opened + options.delivery_timeout)
-                .await;
+            let outcome = self.deliver(batch.records, batch.deadline).await;
             batch.verdict.update(|it| *it = Some(outcome));
             shared.buffered.update(|used| *used -= batch.size);
         }

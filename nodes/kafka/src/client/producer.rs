@@ -79,6 +79,8 @@ pub struct Outgoing<'a> {
     pub value: &'a [u8],
     /// Its headers.
     pub headers: &'a [(&'a str, &'a [u8])],
+    /// With a deadline it gets a batch of its own, which does not linger and is retried until then.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Outgoing<'a> {
@@ -147,7 +149,11 @@ impl Future for Delivery {
 
 pub(super) struct Waiting {
     pub(super) records: Builder,
-    pub(super) opened: Instant,
+    opened: Instant,
+    /// When it leaves at the latest, and when it is given up.
+    pub(super) leaves: Instant,
+    pub(super) deadline: Instant,
+    is_shared: bool,
     /// Its share of the buffer.
     pub(super) size: usize,
     pub(super) verdict: Rc<Verdict>,
@@ -261,13 +267,18 @@ impl Producer {
         let (env, options) = (&self.shared.client.env, &self.shared.options);
         let now = env.now();
         let has_room = |batch: &Waiting| {
-            batch.size + size <= options.batch_bytes
+            batch.is_shared
+                && batch.size + size <= options.batch_bytes
                 && now - batch.opened <= options.delivery_timeout / OPEN_PART
         };
-        if !batches.back().is_some_and(has_room) {
+        let is_shared = record.deadline.is_none();
+        if !(is_shared && batches.back().is_some_and(has_room)) {
             batches.push_back(Waiting {
                 records: Builder::default(),
                 opened: now,
+                leaves: if is_shared { now + options.linger } else { now },
+                deadline: record.deadline.unwrap_or(now + options.delivery_timeout),
+                is_shared,
                 size: 0,
                 verdict: Rc::default(),
             });
