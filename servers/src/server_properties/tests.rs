@@ -92,6 +92,16 @@ fn a_listener_opens_no_more_than_the_file_names() {
         show(two),
         ["IN one:2 true one:2", "OUT 0.0.0.0:1 false far:3"]
     );
+    let unadvertised = "listeners=INSIDE://127.0.0.1:1,OUTSIDE://127.0.0.1:2\n\
+        listener.security.protocol.map=INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT\n\
+        inter.broker.listener.name=INSIDE";
+    assert_eq!(
+        show(unadvertised),
+        [
+            "INSIDE 127.0.0.1:1 false 127.0.0.1:1",
+            "OUTSIDE 127.0.0.1:2 false 127.0.0.1:2"
+        ]
+    );
 }
 
 #[test]
