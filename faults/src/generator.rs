@@ -19,6 +19,18 @@ use rand::{
 
 use crate::{Effect, Fault, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream};
 
+/// The kinds with which a plan keeps hosts broken through recovery, each as often as its weight.
+pub const LASTING_KINDS: &[Kind] = &[
+    Kind::Partition,
+    Kind::Partition,
+    Kind::Crash,
+    Kind::Stop,
+    Kind::Pause,
+    Kind::PowerLoss,
+    Kind::DiskFull,
+    Kind::DiskError,
+];
+
 /// What a plan is drawn for.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -148,17 +160,7 @@ impl<'a> Weather<'a> {
 
     /// Keeps the spare hosts broken through recovery. Healing everything hides livelocks.
     fn lasting_damage(&mut self, plan: &mut Vec<Fault>) {
-        const LASTING: [Kind; 8] = [
-            Kind::Partition,
-            Kind::Partition,
-            Kind::Crash,
-            Kind::Stop,
-            Kind::Pause,
-            Kind::PowerLoss,
-            Kind::DiskFull,
-            Kind::DiskError,
-        ];
-        let kinds: Vec<_> = LASTING
+        let kinds: Vec<_> = LASTING_KINDS
             .iter()
             .filter(|it| self.cluster.kinds.contains(it))
             .collect();

@@ -19,7 +19,7 @@ mod topology;
 pub use cue::{Cue, Happening};
 pub use effect::{Effect, Offset};
 pub use fault::{Fault, Start};
-pub use generator::{Cluster, generate};
+pub use generator::{Cluster, LASTING_KINDS, generate};
 pub use kind::Kind;
 pub use names::{UnknownName, canonical, find_name};
 pub use seeds::{Random, stream};

@@ -6,6 +6,7 @@
 
 mod catalog;
 mod compare;
+mod damage;
 mod metrics;
 mod recorder;
 mod report;
@@ -18,11 +19,13 @@ mod shrink;
 mod sides;
 mod sweep;
 mod text;
+mod timeout;
 mod workload;
 mod workloads;
 
 pub use catalog::Catalog;
 pub use compare::{CompareResult, Comparison, Variant};
+pub use damage::Damage;
 pub use recorder::{Call, Recorder};
 pub use report::Report;
 use result::Doubt;
@@ -35,6 +38,7 @@ pub use scenario::{Scenario, ScenarioError, Setting, Table};
 pub use service::{Service, Site};
 pub use shrink::Shrunk;
 pub use sweep::{FailedRun, Shard, Sweep, SweepError, SweepResult};
+pub use timeout::Timeout;
 pub use workload::{Client, Evidence, Operation, Outcome, Seat, Tolerance, Workload};
 
 /// Figures as results print them, for the course.

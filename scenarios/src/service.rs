@@ -11,6 +11,8 @@ use caplab_history::Check;
 use futures::future::LocalBoxFuture;
 use rand::{Rng, seq::IndexedRandom};
 
+use crate::{Damage, Timeout};
+
 /// A server, with its settings.
 pub trait Service: Send + Sync + 'static {
     /// Its name in targets: `broker` has the processes `broker-1`, `broker-2` and so on.
@@ -26,6 +28,16 @@ pub trait Service: Send + Sync + 'static {
     /// their roles and one leads, and [`Check::ReplicasAgree`] if they report what they apply.
     fn checks(&self) -> Vec<Check> {
         Vec::new()
+    }
+
+    /// Its settings that make it wait. Without any, it has 90 seconds to recover.
+    fn timeouts(&self) -> Vec<Timeout> {
+        Vec::new()
+    }
+
+    /// Whether it serves again after `damage`, with no operator. If not, `recovers` is not promised.
+    fn recovers_from(&self, damage: &Damage) -> bool {
+        damage.broken() <= damage.spare_hosts()
     }
 
     /// For a run on real processes, the files of the server at `site`: each one's path, from the

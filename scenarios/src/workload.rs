@@ -7,7 +7,7 @@ use caplab_faults::Kind;
 use caplab_history::{Check, Finding, History};
 use futures::future::LocalBoxFuture;
 
-use crate::{Recorder, Service, Site};
+use crate::{Recorder, Service, Site, Timeout};
 
 /// A kind of load, with its settings and those of the services that it needs.
 pub trait Workload: Send + Sync + 'static {
@@ -31,6 +31,21 @@ pub trait Workload: Send + Sync + 'static {
     /// What the settings promise to survive on so many hosts. Chaos stays within it.
     fn tolerance(&self, hosts: usize) -> Tolerance {
         Tolerance::majority(hosts)
+    }
+
+    /// The settings that make its clients wait. Each service gives its own.
+    fn timeouts(&self) -> Vec<Timeout> {
+        Vec::new()
+    }
+
+    /// How long [`Client::finish`] may wait on purpose, such as for replicas to agree.
+    fn settling_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// How much one operation sends, where that is enough to keep a network busy.
+    fn operation_bytes(&self) -> usize {
+        0
     }
 
     /// Further figures for the result, by field name. [`Evidence`] is all that they may use.
@@ -88,7 +103,7 @@ pub struct Seat {
     pub number: usize,
     /// Where it records what it does.
     pub recorder: Recorder,
-    /// How long an operation may take.
+    /// How long an operation of the load may take. A probe has its own [`Operation::deadline`].
     pub timeout: Duration,
     /// How long the load lasts.
     pub duration: Duration,

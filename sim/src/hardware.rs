@@ -1,9 +1,57 @@
 //! How fast the network and the disks are when nothing is wrong.
 
+use std::time::Duration;
+
 use caplab_faults::{Random, stream};
 use rand::{Rng, RngCore, seq::IndexedRandom};
 
 const MICROSECOND: u64 = 1_000;
+
+/// What swarm testing draws from, in rising order: microseconds, and bytes.
+const NETWORKS: [u64; 5] = [40, 150, 150, 600, 3_000];
+const CACHES: [u64; 3] = [20, 20, 300];
+const SYNCS: [u64; 5] = [100, 700, 700, 3_000, 10_000];
+const SOCKET_BUFFERS: [usize; 4] = [1 << 10, 8 << 10, 256 << 10, 256 << 10];
+
+/// How long the network and the disks take at most, apart from rare spikes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Speed {
+    /// A round trip between two hosts, a write and a sync.
+    pub step: Duration,
+    round_trip: Duration,
+    socket_buffer: usize,
+}
+
+impl Speed {
+    /// The worst of all that swarm testing draws.
+    pub const SLOWEST: Self = Self::new(&Hardware {
+        network: Delay::steady(*NETWORKS.last().unwrap()),
+        cached: Delay::steady(*CACHES.last().unwrap()),
+        sync: Delay::steady(*SYNCS.last().unwrap()),
+        socket_buffer: SOCKET_BUFFERS[0],
+        ..Hardware::USUAL
+    });
+
+    /// That of a world with this [`Options::swarm`](crate::Options::swarm).
+    pub fn of(swarm: Option<u64>) -> Self {
+        Self::new(&Hardware::of(swarm))
+    }
+
+    const fn new(hardware: &Hardware) -> Self {
+        let round_trip = 2 * hardware.network.most();
+        Self {
+            step: Duration::from_nanos(round_trip + hardware.cached.most() + hardware.sync.most()),
+            round_trip: Duration::from_nanos(round_trip),
+            socket_buffer: hardware.socket_buffer,
+        }
+    }
+
+    /// How long one connection takes to carry `bytes`.
+    pub fn transfer(&self, bytes: usize) -> Duration {
+        (self.round_trip).mul_f64(bytes as f64 / self.socket_buffer as f64)
+    }
+}
 
 /// A time that varies evenly from `least` to twice that, and now and then is far longer.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +67,10 @@ impl Delay {
             least: micros * MICROSECOND,
             spike_chance: 0,
         }
+    }
+
+    const fn most(self) -> u64 {
+        2 * self.least
     }
 
     #[inline]
@@ -62,18 +114,22 @@ impl Hardware {
         sync: Delay::steady(700),
     };
 
-    pub(crate) fn draw(seed: u64) -> Self {
+    pub(crate) fn of(swarm: Option<u64>) -> Self {
+        swarm.map_or(Self::USUAL, Self::draw)
+    }
+
+    fn draw(seed: u64) -> Self {
         let random = &mut stream(seed, "hardware");
         let mut delay = |micros: &[u64]| Delay {
             least: pick(random, micros) * MICROSECOND,
             spike_chance: pick(random, &[0, 0, 2, 20]),
         };
         Self {
-            network: delay(&[40, 150, 150, 600, 3_000]),
+            network: delay(&NETWORKS),
             loopback: delay(&[20]),
-            cached: delay(&[20, 20, 300]),
-            sync: delay(&[100, 700, 700, 3_000, 10_000]),
-            socket_buffer: pick(random, &[1 << 10, 8 << 10, 256 << 10, 256 << 10]),
+            cached: delay(&CACHES),
+            sync: delay(&SYNCS),
+            socket_buffer: pick(random, &SOCKET_BUFFERS),
             split_chance: pick(random, &[0, 4, 4, 48]),
             backs_off: random.random(),
         }

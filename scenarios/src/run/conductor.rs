@@ -26,10 +26,21 @@ use futures::{
 };
 
 use super::load::{self, GRACE, Sample};
-use crate::{Client, Operation, Outcome, Recorder, Scenario, Seat, Service, Site, recorder::Cause};
+use crate::{
+    Client, Operation, Outcome, Recorder, Scenario, Seat, Service, Site,
+    recorder::Cause,
+    scenario::{USUAL_RECOVERY, Waits},
+};
 
 /// How often the conductor looks at the servers while it waits for them.
 const GLANCE: Duration = Duration::from_millis(50);
+/// How long a probe may take before another is sent, which may find another server.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// So many probes fit into a short recovery time.
+const FEWEST_PROBES: u32 = 8;
+const PROBE_PAUSE: Duration = Duration::from_millis(250);
+/// More clients than this could keep a slow system busy with probes that they have given up.
+const CROWD: usize = 10;
 
 /// What a run runs on.
 pub(crate) struct Venue {
@@ -63,6 +74,7 @@ pub(crate) struct Record {
 struct Conductor<'a> {
     scenario: &'a Scenario,
     seed: u64,
+    waits: Waits,
     services: Vec<Arc<dyn Service>>,
     env: Env,
     monitor: Rc<Monitor>,
@@ -93,16 +105,13 @@ pub(crate) async fn conduct(scenario: &Scenario, seed: u64, venue: Venue) -> Rec
     let seats: Vec<_> = clients.into_iter().enumerate().map(seat).collect();
     let pen = recorder.clone();
     let note_fault = move |episode: &Episode| pen.note_fault(episode);
-    let mut nemesis = Nemesis::new(
-        &env,
-        monitor.clone(),
-        stage,
-        scenario.plan(seed),
-        note_fault,
-    );
+    let plan = scenario.plan(seed);
+    let waits = scenario.waits(seed, &plan);
+    let mut nemesis = Nemesis::new(&env, monitor.clone(), stage, plan, note_fault);
     let conductor = Conductor {
         scenario,
         seed,
+        waits,
         services: scenario.workload.services(),
         clients: scenario.workload.clients(seats.clone()),
         last_number: Cell::new(scenario.operations),
@@ -152,19 +161,22 @@ impl Conductor<'_> {
             self.await_service(&broken, "the other faults healed").await;
             nemesis.heal_all();
         }
+        let all_arrived = self.env.now() + self.waits.stragglers;
         let served = self.await_service(&[], "every fault healed").await;
         loads.await;
+        if self.env.now() < all_arrived {
+            self.env.sleep(all_arrived - self.env.now()).await;
+        }
         let settled = self.await_roles("every fault healed").await;
 
         let final_phase = self.recorder.write(|history, _| history.events().len());
         self.record.borrow_mut().final_phase = final_phase;
         let finishing = join_all(self.clients.iter().map(|it| it.finish()));
-        // A drain takes time in proportion to the load.
-        let limit = self.scenario.recovery_time + self.scenario.duration;
-        let finished = self.env.timeout(limit, finishing).await.is_ok();
+        let finished = self.env.timeout(self.waits.finish, finishing).await.is_ok();
         self.record.borrow_mut().finished = finished;
         if !finished {
-            self.stall(
+            self.stall_after(
+                self.waits.finish,
                 "every fault healed",
                 "the clients could not drain or read the final state",
             );
@@ -190,14 +202,15 @@ impl Conductor<'_> {
     }
 
     async fn in_time(&self, work: impl Future) -> bool {
-        self.env
-            .timeout(self.scenario.recovery_time, work)
-            .await
-            .is_ok()
+        self.env.timeout(self.waits.recovery, work).await.is_ok()
     }
 
     fn stall(&self, since: &str, what: &str) {
-        let limit = humantime::format_duration(self.scenario.recovery_time);
+        self.stall_after(self.waits.recovery, since, what);
+    }
+
+    fn stall_after(&self, limit: Duration, since: &str, what: &str) {
+        let limit = humantime::format_duration(Duration::from_millis(limit.as_millis() as u64));
         let summary = format!("More than {limit} after {since}, {what}.");
         let stall = &mut self.record.borrow_mut().stall;
         stall.get_or_insert(Witness::new(self.monitor.now(), summary));
@@ -211,9 +224,7 @@ impl Conductor<'_> {
             .filter(|it| !broken.contains(&it.site.host()));
         let unserved = RefCell::new(Vec::from_iter(healthy.clone().map(|it| it.number)));
         let probe = async |seat: &Seat| {
-            while self.probe(seat).await != Outcome::Ok {
-                self.env.sleep(5 * GLANCE).await;
-            }
+            self.await_write(seat, || unserved.borrow().len()).await;
             unserved.borrow_mut().retain(|it| *it != seat.number);
         };
         let served = self.in_time(join_all(healthy.map(probe))).await;
@@ -227,22 +238,52 @@ impl Conductor<'_> {
         served
     }
 
-    async fn probe(&self, seat: &Seat) -> Outcome {
+    /// A probe that waits for a dead server must be given up, and one that a slow system is working
+    /// on must not. Nothing tells the two apart, so brief probes are soon joined by a patient one.
+    async fn await_write(&self, seat: &Seat, unserved: impl Fn() -> usize) {
+        let share = self.waits.recovery / FEWEST_PROBES;
+        let timeout = PROBE_TIMEOUT.min(share);
+        // Through a long outage, probes at the usual pace would pile up.
+        let start = self.env.now();
+        let rest = |pause: Duration| {
+            let overtime = (self.env.now() - start).saturating_sub(USUAL_RECOVERY);
+            self.env.sleep(pause + overtime / FEWEST_PROBES)
+        };
+        let brief = async {
+            while self.probe(seat, timeout).await != Outcome::Ok {
+                let pause = if unserved() > CROWD {
+                    share
+                } else {
+                    PROBE_PAUSE.min(share)
+                };
+                rest(pause).await;
+            }
+        };
+        let patient = async {
+            self.env.sleep(timeout).await;
+            while self.probe(seat, self.waits.recovery).await != Outcome::Ok {
+                rest(PROBE_PAUSE).await;
+            }
+        };
+        select(pin!(brief), pin!(patient)).await;
+    }
+
+    async fn probe(&self, seat: &Seat, timeout: Duration) -> Outcome {
         self.last_number.update(|it| it + 1);
         let operation = self.clients[seat.number].operation(Operation {
             number: self.last_number.get(),
-            deadline: seat.env.now() + seat.timeout,
+            deadline: seat.env.now() + timeout,
             is_probe: true,
         });
         self.env
-            .timeout(seat.timeout + GRACE, operation)
+            .timeout(timeout + GRACE, operation)
             .await
             .unwrap_or(Outcome::Unknown)
     }
 
     /// Waits until `complaint` has none, or gives the one that it has at the recovery time.
     async fn await_none(&self, complaint: impl Fn() -> Option<String>) -> Option<String> {
-        let deadline = self.env.now() + self.scenario.recovery_time;
+        let deadline = self.env.now() + self.waits.recovery;
         loop {
             match complaint() {
                 Some(_) if self.env.now() < deadline => self.env.sleep(GLANCE).await,

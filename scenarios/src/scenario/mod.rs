@@ -5,6 +5,7 @@ mod read;
 mod setting;
 mod source;
 mod table;
+mod waits;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
@@ -13,6 +14,10 @@ use caplab_history::Check;
 use toml::Value;
 
 use self::source::Source;
+pub(crate) use self::{
+    read::operations,
+    waits::{USUAL_RECOVERY, Waits},
+};
 pub use self::{setting::Setting, source::ScenarioError, table::Table};
 use crate::{Catalog, FORMAT, Workload};
 
@@ -53,8 +58,8 @@ pub struct Scenario {
     pub(crate) description: String,
     pub(crate) seed: u64,
     pub(crate) duration: Duration,
-    /// How long recovery may take once a majority is healthy.
-    pub(crate) recovery_time: Duration,
+    /// How long recovery may take once a majority is healthy, if the file says.
+    recovery_time: Option<Duration>,
     pub(crate) hosts: usize,
     pub(crate) clients: usize,
     /// How many operations are scheduled.

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use caplab_faults::{Kind, find_name};
+use caplab_faults::{Kind, Topology, find_name};
 use caplab_history::Check;
 
 use super::{
     LONGEST_RUN, MOST_FAULTS, MOST_OPERATIONS, Scenario, ScenarioError, Swarm, Table, fault,
-    source::Source,
+    source::Source, waits::USUAL_RECOVERY,
 };
-use crate::{Catalog, FORMAT, Workload};
+use crate::{Catalog, Damage, FORMAT, Workload};
 
 type Read<T> = Result<T, ScenarioError>;
 
@@ -26,28 +26,13 @@ pub(super) fn scenario(name: String, source: Source, catalog: Catalog) -> Read<S
         ));
     }
     let hosts = top.hosts()?;
-    let duration = top.duration(
-        "duration",
-        Duration::from_secs(60),
-        MILLISECOND..=LONGEST_RUN,
-    )?;
+    let duration = duration(&top)?;
     let workload = workload(&top, &catalog)?;
     let services = workload.services();
     let names: Vec<_> = services.iter().map(|it| it.name()).collect();
 
     let load = top.table("workload")?;
-    let rate = load.number("rate", 50.0, 0.001..=1e6)?;
-    let operations = (rate * duration.as_secs_f64()).round().max(1.0);
-    if operations > MOST_OPERATIONS as f64 {
-        let excess = format!(
-            "`rate` times `duration` is {operations} operations; the limit is {MOST_OPERATIONS}"
-        );
-        return Err(if load.has("rate") {
-            load.error("rate", excess)
-        } else {
-            top.error("duration", excess)
-        });
-    }
+    let operations = operations(&top)?;
 
     let tables = top.tables("fault")?;
     if tables.len() > MOST_FAULTS {
@@ -75,7 +60,16 @@ pub(super) fn scenario(name: String, source: Source, catalog: Catalog) -> Read<S
         .map(|it| it.kind())
         .chain(chaos.iter().flatten().copied())
         .collect();
-    let promised = |check: &Check| workload.promises(*check, &kinds);
+    let (topology, tolerance) = (Topology::new(hosts, &names), workload.tolerance(hosts));
+    let recovers = services.iter().enumerate().all(|(number, service)| {
+        let drawn = chaos.as_deref().unwrap_or_default();
+        service.recovers_from(&Damage::to_service(
+            number, &topology, &tolerance, &faults, drawn,
+        ))
+    });
+    let promised = |check: &Check| {
+        workload.promises(*check, &kinds) && (recovers || *check != Check::Recovers)
+    };
     let promises = check_list(&top, "promises", &checks)?;
     let mut promises =
         promises.unwrap_or_else(|| checks.iter().copied().filter(promised).collect());
@@ -109,14 +103,11 @@ pub(super) fn scenario(name: String, source: Source, catalog: Catalog) -> Read<S
         description: top.text("description")?.unwrap_or_default().to_owned(),
         seed: top.integer("seed", 1, 0..=Scenario::LARGEST_SEED)?,
         duration,
-        recovery_time: top.duration(
-            "recovery_time",
-            Duration::from_secs(90),
-            MILLISECOND..=HOUR,
-        )?,
+        recovery_time: Some(top.duration("recovery_time", USUAL_RECOVERY, MILLISECOND..=HOUR)?)
+            .filter(|_| top.has("recovery_time")),
         hosts,
         clients: top.clients()?,
-        operations: operations as u64,
+        operations,
         timeout: load.duration("timeout", Duration::from_secs(5), MILLISECOND..=HOUR)?,
         demonstrates: check_list(&top, "demonstrates", &checks)?.unwrap_or_default(),
         checks,
@@ -132,7 +123,34 @@ pub(super) fn scenario(name: String, source: Source, catalog: Catalog) -> Read<S
         catalog,
     };
     top.refuse_unknown_keys()?;
+    scenario.check_timeouts(&top)?;
     Ok(scenario)
+}
+
+fn duration(top: &Table) -> Read<Duration> {
+    top.duration(
+        "duration",
+        Duration::from_secs(60),
+        MILLISECOND..=LONGEST_RUN,
+    )
+}
+
+/// How many operations the scenario of the table `top` schedules.
+pub(crate) fn operations(top: &Table) -> Read<u64> {
+    let load = top.table("workload")?;
+    let rate = load.number("rate", 50.0, 0.001..=1e6)?;
+    let operations = (rate * duration(top)?.as_secs_f64()).round().max(1.0);
+    if operations > MOST_OPERATIONS as f64 {
+        let excess = format!(
+            "`rate` times `duration` is {operations} operations; the limit is {MOST_OPERATIONS}"
+        );
+        return Err(if load.has("rate") {
+            load.error("rate", excess)
+        } else {
+            top.error("duration", excess)
+        });
+    }
+    Ok(operations as u64)
 }
 
 fn workload(top: &Table, catalog: &Catalog) -> Read<Arc<dyn Workload>> {

@@ -14,6 +14,9 @@ pub struct Setting {
     pub value: String,
     /// The values that it may have, if they are named.
     pub choices: Vec<String>,
+    /// The least and the greatest value of a number or a duration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<[String; 2]>,
 }
 
 impl Scenario {

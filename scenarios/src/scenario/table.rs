@@ -79,7 +79,13 @@ impl Table {
     }
 
     /// Notes that `key` is a setting, for [`Scenario::settings`](super::Scenario::settings).
-    fn offer(&self, key: &str, default: impl Display, choices: &[&str]) {
+    fn offer(
+        &self,
+        key: &str,
+        default: impl Display,
+        choices: &[&str],
+        range: Option<[String; 2]>,
+    ) {
         let value = match self.value(key) {
             Some(Value::String(text)) => text.clone(),
             Some(value) => value.to_string(),
@@ -90,6 +96,7 @@ impl Table {
             key: self.child(key).path.join("."),
             value: named.map_or(value, ToString::to_string),
             choices: choices.iter().map(ToString::to_string).collect(),
+            range,
         };
         let mut settings = self.shared.settings.borrow_mut();
         let is_setting = self.path.len() < 2 && setting.key != "format";
@@ -105,6 +112,19 @@ impl Table {
     /// An error that points at `key`.
     pub fn error(&self, key: &str, message: impl Display) -> ScenarioError {
         self.shared.source.error(&self.child(key).path, message)
+    }
+
+    /// An error about dotted `keys` together. It points at the first that is not left at its default.
+    pub(super) fn error_among<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a str>,
+        message: impl Display,
+    ) -> ScenarioError {
+        let mut places = keys.filter_map(|it| it.split_once('.'));
+        match places.find(|(table, key)| self.child(table).has(key)) {
+            Some((table, key)) => self.child(table).error(key, message),
+            None => self.error("workload", message),
+        }
     }
 
     fn mismatch(&self, key: &str, wanted: &str, found: &Value) -> ScenarioError {
@@ -177,7 +197,7 @@ impl Table {
 
     /// `true` or `false`.
     pub fn flag(&self, key: &str, default: bool) -> Read<bool> {
-        self.offer(key, default, &["false", "true"]);
+        self.offer(key, default, &["false", "true"], None);
         match self.value(key) {
             None => Ok(default),
             Some(Value::Boolean(flag)) => Ok(*flag),
@@ -191,7 +211,7 @@ impl Table {
     where
         T: TryFrom<i64> + PartialOrd + Display,
     {
-        self.offer(key, &default, &[]);
+        self.offer(key, &default, &[], ends(&range, T::to_string));
         let Some(value) = self.value(key) else {
             return Ok(default);
         };
@@ -202,9 +222,18 @@ impl Table {
         })
     }
 
+    /// A count from 1 to `most`, which is the value of the setting `bound`.
+    pub(crate) fn count(&self, key: &str, default: usize, bound: &str, most: usize) -> Read<usize> {
+        self.integer(key, default, 1..=most).map_err(|error| {
+            let wanted = format!("a whole number from 1 to {most}, the value of `{bound}`");
+            self.value(key)
+                .map_or(error, |it| self.mismatch(key, &wanted, it))
+        })
+    }
+
     /// A number within `range`.
     pub fn number(&self, key: &str, default: f64, range: RangeInclusive<f64>) -> Read<f64> {
-        self.offer(key, default, &[]);
+        self.offer(key, default, &[], ends(&range, |it| format!("{it:?}")));
         let Some(value) = self.value(key) else {
             return Ok(default);
         };
@@ -225,7 +254,8 @@ impl Table {
         default: Duration,
         range: RangeInclusive<Duration>,
     ) -> Read<Duration> {
-        self.offer(key, humantime::format_duration(default), &[]);
+        let text = |it: &Duration| humantime::format_duration(*it).to_string();
+        self.offer(key, text(&default), &[], ends(&range, text));
         match self.duration_text(key)? {
             None => Ok(default),
             Some(text) => self.parse_duration(key, text, range),
@@ -288,8 +318,8 @@ impl Table {
             .iter()
             .filter(|(_, it)| discriminant(it) == discriminant(&default));
         match alike.collect::<Vec<_>>()[..] {
-            [(name, _)] => self.offer(key, name.as_ref(), &names),
-            _ => self.offer(key, "", &names),
+            [(name, _)] => self.offer(key, name.as_ref(), &names, None),
+            _ => self.offer(key, "", &names, None),
         }
         let Some(text) = self.text(key)? else {
             return Ok(default);
@@ -399,6 +429,10 @@ impl Table {
             .or_default()
             .extend(keys);
     }
+}
+
+fn ends<T>(range: &RangeInclusive<T>, text: impl Fn(&T) -> String) -> Option<[String; 2]> {
+    Some([range.start(), range.end()].map(text))
 }
 
 fn describe(value: &Value) -> String {

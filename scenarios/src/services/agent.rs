@@ -9,11 +9,14 @@ use caplab_servers::AgentToml;
 use futures::future::LocalBoxFuture;
 
 use super::coordinator;
-use crate::{ScenarioError, Service, Site, Table, Tolerance};
+use crate::{ScenarioError, Service, Site, Table, Timeout, Tolerance};
 
 /// Takes lines, and answers `OK` for each.
 pub(crate) const LINES_PORT: u16 = 5140;
 pub(crate) const COLLECTOR_PORT: u16 = 35853;
+const LEAST_SPOOL: u64 = 4 << 10;
+/// What swarm testing draws.
+const SMALL_SPOOLS: [u64; 2] = [16 << 10, 128 << 10];
 
 /// The `[agent]` table.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +33,7 @@ impl Agents {
         let table = top.table("agent")?;
         let levels = Reliability::ALL.iter().map(|it| (it.name(), *it));
         let (second, minute) = (Duration::from_secs(1), Duration::from_secs(60));
-        let spool_bytes = table.integer("spool_bytes", 256 << 20, 4 << 10..=1 << 30)?;
+        let spool_bytes = table.integer("spool_bytes", 256 << 20, LEAST_SPOOL..=1 << 30)?;
         Ok(Self {
             reliability: table.choice("reliability", Reliability::EndToEnd, levels)?,
             collector_linger: table.duration(
@@ -85,11 +88,24 @@ impl Agents {
         let mut flow = Flow::new(source, sink);
         flow.reliability = self.reliability;
         (flow.timeout, flow.stuck_after) = (self.timeout, self.stuck_after);
-        let drawn = site.vary("agent spool", flow.spool_bytes, &[16 << 10, 128 << 10]);
+        let drawn = site.vary("agent spool", flow.spool_bytes, &SMALL_SPOOLS);
         flow.spool_bytes = self.spool_bytes.unwrap_or(drawn);
         let lingers = [20, 200].map(Duration::from_millis);
         flow.linger = site.vary("agent linger", flow.linger, &lingers);
         flow
+    }
+
+    /// How long an agent waits for its sink.
+    pub(crate) fn timeout(&self) -> Timeout {
+        Timeout::new("`agent.timeout`", self.timeout)
+    }
+
+    /// How long collectors hold up so many `events`. A full spool takes no more until they write.
+    pub(crate) fn lingering(&self, events: u64) -> Timeout {
+        // In the worst case each event takes a write, and so a block of the spool, to itself.
+        let room = self.spool_bytes.unwrap_or(SMALL_SPOOLS[0]) / LEAST_SPOOL;
+        let rounds = events.div_ceil(room) as u32;
+        Timeout::new("`agent.collector_linger`", self.collector_linger).waits(rounds)
     }
 
     /// An event has one copy until it is delivered, so no disk may lose what it has synced.

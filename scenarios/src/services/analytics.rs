@@ -8,7 +8,7 @@ use caplab_servers::AnalyticsToml;
 use futures::{TryFutureExt, future::LocalBoxFuture};
 
 use super::{kv, stream};
-use crate::{ScenarioError, Service, Site, Table};
+use crate::{ScenarioError, Service, Site, Table, Timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -21,7 +21,7 @@ impl Analytics {
         let (table, mut config) = (top.table("analytics")?, Config::new(Vec::new(), Vec::new()));
         config.window = table.duration("window", 60 * SECOND, Config::WINDOWS)?;
         if config.window.subsec_nanos() > 0 {
-            return Err(table.error("window", "a window is whole seconds"));
+            return Err(table.error("window", "`window` must be whole seconds"));
         }
         config.lateness = table.duration(
             "lateness",
@@ -63,6 +63,10 @@ impl Service for Analytics {
 
     fn start(&self, env: Env, site: &Site) -> LocalBoxFuture<'static, Result<(), String>> {
         Box::pin(caplab_analytics::run(env, self.config(site)).map_err(|error| error.to_string()))
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![Timeout::new("`analytics.session_timeout`", self.0.session_timeout).waits(3)]
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

@@ -9,7 +9,7 @@ use caplab_servers::ActiveMqXml;
 use futures::future::LocalBoxFuture;
 
 use super::store::Store;
-use crate::{ScenarioError, Service, Site, Table};
+use crate::{Damage, ScenarioError, Service, Site, Table, Timeout};
 
 pub(crate) const STOMP_PORT: u16 = 61613;
 pub(crate) const OPENWIRE_PORT: u16 = 61616;
@@ -24,6 +24,8 @@ pub(crate) struct Broker {
     /// Whether some messages wait for one client alone. While that client is cut off, a full store
     /// rightly stops every producer, so a seed must not draw a small `storeUsage`.
     pub(crate) has_durable_subscribers: bool,
+    /// The most that the load puts into memory alone.
+    pub(crate) unstored_bytes: u64,
     memory_bytes: usize,
 }
 
@@ -35,8 +37,13 @@ impl Broker {
             store: Store::read(top)?,
             pending_limit: pending_limit.try_into().ok(),
             has_durable_subscribers: false,
+            unstored_bytes: 0,
             memory_bytes: table.integer("memory_bytes", 64 << 20, 1..=1 << 30)?,
         })
+    }
+
+    pub(crate) fn may_fill_memory(&self) -> bool {
+        self.unstored_bytes > self.memory_bytes as u64
     }
 
     fn config(&self, site: &Site) -> Config {
@@ -80,6 +87,16 @@ impl Service for Broker {
     fn start(&self, env: Env, site: &Site) -> LocalBoxFuture<'static, Result<(), String>> {
         let server = caplab_broker::run(env, self.config(site));
         Box::pin(async { server.await.map_err(|error| error.to_string()) })
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        self.store.timeouts()
+    }
+
+    /// A subscriber that stays cut off rightly stops every producer, once memory is full.
+    fn recovers_from(&self, damage: &Damage) -> bool {
+        let needs_everyone = self.has_durable_subscribers && self.may_fill_memory();
+        self.store.recovers_from(damage) && !(needs_everyone && damage.broken() > 0)
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

@@ -9,7 +9,8 @@ use caplab_history::Check;
 use caplab_servers::ZooCfg;
 use futures::future::LocalBoxFuture;
 
-use crate::{ScenarioError, Service, Site, Table};
+use super::{LOSE_SYNCED, may_limp};
+use crate::{Damage, ScenarioError, Service, Site, Table, Timeout};
 
 pub(crate) const CLIENT_PORT: u16 = 2181;
 const QUORUM_PORT: u16 = 2888;
@@ -91,6 +92,33 @@ impl Service for Coordinator {
 
     fn checks(&self) -> Vec<Check> {
         vec![Check::SingleLeader, Check::ReplicasAgree]
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        let ticks = |name, count| Timeout::new(name, self.tick_time * count);
+        vec![
+            // The shortest session that it grants, and the pauses of an election.
+            ticks("twice `coordinator.tick_time`", 2).waits(3),
+            ticks(
+                "`coordinator.tick_time` times `coordinator.init_limit`",
+                self.init_limit,
+            )
+            .waits(2)
+            .spans(5),
+            ticks(
+                "`coordinator.tick_time` times `coordinator.sync_limit`",
+                self.sync_limit,
+            )
+            .waits(2)
+            .spans(3),
+        ]
+    }
+
+    /// A server that has lost data has no vote. The rest must be a majority, or half if all are up.
+    fn recovers_from(&self, damage: &Damage) -> bool {
+        let voters = damage.hosts() - damage.broken_or_hit_by(LOSE_SYNCED);
+        2 * voters + usize::from(damage.broken() == 0) > damage.hosts()
+            && !may_limp(damage, 2 * self.tick_time, self.tick_time * self.sync_limit)
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

@@ -12,14 +12,16 @@ use caplab_kv::{
 use caplab_servers::KvToml;
 use futures::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 
-use super::{coordinator::Coordinator, store::Store};
-use crate::{ScenarioError, Service, Site, Table, Tolerance};
+use super::{DAMAGE_FILES, LOSE_SYNCED, coordinator::Coordinator, store::Store};
+use crate::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 
 pub(crate) const CLIENT_PORT: u16 = 6379;
 const PEER_PORT: u16 = 16379;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const DAY: Duration = Duration::from_secs(24 * 3_600);
+/// How long replicas may take to agree, apart from anti-entropy.
+const SETTLING: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(crate) enum Kv {
@@ -99,10 +101,22 @@ impl Kv {
         !(serves_alone && faults.contains(&Kind::ForeignDisk))
     }
 
-    /// Whether every node comes back. One that alone owns its keys stays down after damage.
+    /// Whether every node comes back, and gets what it missed while the run still waits.
     pub(crate) fn converges(&self, faults: &[Kind]) -> bool {
-        let damages = |it: &Kind| matches!(it, Kind::BitRot | Kind::FileTruncate);
-        !(matches!(self, Self::Leaderless(config) if config.n == 1) && faults.iter().any(damages))
+        let is_sole_owner = matches!(self, Self::Leaderless(config) if config.n == 1);
+        let stays_down = is_sole_owner && faults.iter().any(|it| DAMAGE_FILES.contains(it));
+        !stays_down && self.settles()
+    }
+
+    /// Whether the copies of a key come to agree within the [settling time](Self::settling_time).
+    pub(crate) fn settles(&self) -> bool {
+        match self {
+            Self::Primary { .. } => true,
+            // Even with no fault, a write may leave out a replica that is slow.
+            Self::Leaderless(config) => {
+                (config.n == 1 && !config.sloppy) || repair_time(config).is_some()
+            }
+        }
     }
 
     /// Whether a read sees every write that was acknowledged before it began.
@@ -150,20 +164,24 @@ impl Kv {
 
     /// How long the replicas may take to agree once all is quiet.
     pub(crate) fn settling_time(&self) -> Duration {
-        let turns = match self {
-            Self::Primary { .. } => Duration::ZERO,
-            Self::Leaderless(config) => config.anti_entropy * config.members.len() as u32,
-        };
-        (Duration::from_secs(20) + 3 * turns).min(Duration::from_secs(80))
+        match self {
+            Self::Primary { .. } => SETTLING,
+            Self::Leaderless(config) => SETTLING + repair_time(config).unwrap_or_default(),
+        }
     }
+}
+
+/// Three rounds in which each node meets all others. `None` if that is longer than a run waits.
+fn repair_time(config: &leaderless::Config) -> Option<Duration> {
+    Some(3 * config.anti_entropy * config.members.len() as u32).filter(|it| *it <= DAY)
 }
 
 fn read_leaderless(table: &Table) -> Result<leaderless::Config, ScenarioError> {
     let (hosts, unplaced) = (table.hosts()?, Address::new("", 0));
     let mut config = leaderless::Config::new(1, vec![unplaced.clone(); hosts], unplaced, "".into());
-    config.n = table.integer("n", config.n, 1..=hosts)?;
-    config.r = table.integer("r", config.n / 2 + 1, 1..=config.n)?;
-    config.w = table.integer("w", config.n / 2 + 1, 1..=config.n)?;
+    config.n = table.count("n", config.n, "hosts", hosts)?;
+    config.r = table.count("r", config.n / 2 + 1, "n", config.n)?;
+    config.w = table.count("w", config.n / 2 + 1, "n", config.n)?;
     config.sloppy = table.flag("sloppy", config.sloppy)?;
     config.versions = table.choice("versions", config.versions, Versions::NAMES.iter().copied())?;
     let repairs = ReadRepair::NAMES.iter().copied();
@@ -194,6 +212,34 @@ impl Service for Kv {
             KvToml::Leaderless(config) => leaderless::run(env, config).right_future(),
         };
         Box::pin(running.map_err(|error| error.to_string()))
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        match self {
+            Self::Primary { store, .. } => store.timeouts(),
+            Self::Leaderless(config) => {
+                // A node looks at a command's deadline only when its patience is up.
+                let name = "the longer of `kv.timeout` and `kv.patience`";
+                let timeout = Timeout::new(name, config.timeout.max(config.patience));
+                // No probe has to wait for it: one that hangs is followed by another.
+                vec![timeout.waits(0).spans(2)]
+            }
+        }
+    }
+
+    fn recovers_from(&self, damage: &Damage) -> bool {
+        let away = match self {
+            Self::Primary { store, .. } => return store.recovers_from(damage),
+            Self::Leaderless(config) if config.n == 1 && damage.hit_by(DAMAGE_FILES) > 0 => {
+                return false;
+            }
+            // A replica that lost data answers no reads until it has refilled from all the others.
+            Self::Leaderless(config) if config.quorums_overlap() && damage.broken() > 0 => {
+                damage.broken_or_hit_by(LOSE_SYNCED)
+            }
+            Self::Leaderless(_) => damage.broken(),
+        };
+        away <= damage.spare_hosts()
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

@@ -1,5 +1,11 @@
 //! The built-in services, each with its table of settings.
 
+use std::time::Duration;
+
+use caplab_faults::Kind;
+
+use crate::Damage;
+
 pub(crate) mod agent;
 pub(crate) mod analytics;
 pub(crate) mod broker;
@@ -7,3 +13,18 @@ pub(crate) mod coordinator;
 pub(crate) mod kv;
 pub(crate) mod store;
 pub(crate) mod stream;
+
+/// The faults that take synced data away for good. A host gets its own disk back after a foreign one.
+const LOSE_SYNCED: &[Kind] = &[Kind::DiskWipe, Kind::BitRot, Kind::FileTruncate];
+/// Those of them after which a server that holds the only copy refuses to start.
+const DAMAGE_FILES: &[Kind] = &[Kind::BitRot, Kind::FileTruncate];
+
+/// Clients give a connection one second, and opening one takes a round trip and more.
+const BEARABLE_LATENCY: Duration = Duration::from_millis(400);
+
+/// Whether a leader may stay too slow for clients with this `session` timeout, and yet not slow
+/// enough to be `replaced`.
+fn may_limp(damage: &Damage, session: Duration, replaced: Duration) -> bool {
+    let limping = BEARABLE_LATENCY.min(session / 10)..replaced;
+    damage.delays(Kind::Latency).any(|it| limping.contains(&it))
+}

@@ -6,8 +6,8 @@ use caplab_env::{Bug, Probe};
 use caplab_faults::Kind;
 use caplab_store::{Config, SyncMode};
 
-use super::coordinator;
-use crate::{ScenarioError, Site, Table, Tolerance};
+use super::{coordinator, may_limp};
+use crate::{Damage, ScenarioError, Site, Table, Timeout, Tolerance};
 
 /// The faults that can take away what was written and not synced.
 const LOSE_UNSYNCED: &[Kind] = &[
@@ -57,6 +57,20 @@ impl Store {
         sizes.batch_bytes = site.vary("store batch", sizes.batch_bytes, &[1, 64, 512, 8 << 10]);
         sizes.window_bytes = site.vary("store window", sizes.window_bytes, &[512, 16 << 10]);
         config
+    }
+
+    pub(crate) fn timeouts(&self) -> Vec<Timeout> {
+        // A master steps down, its session ends, a claim fails, and the claimant stands back.
+        vec![
+            Timeout::new("`store.session_timeout`", self.session_timeout)
+                .waits(5)
+                .spans(3),
+        ]
+    }
+
+    pub(crate) fn recovers_from(&self, damage: &Damage) -> bool {
+        let timeout = self.session_timeout;
+        damage.broken() <= damage.spare_hosts() && !may_limp(damage, timeout, timeout)
     }
 
     fn syncs_on_a_majority(&self) -> bool {

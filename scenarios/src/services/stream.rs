@@ -9,8 +9,8 @@ use caplab_servers::ServerProperties;
 use caplab_stream::{Config, Flush};
 use futures::future::LocalBoxFuture;
 
-use super::coordinator;
-use crate::{ScenarioError, Service, Site, Table, Tolerance};
+use super::{DAMAGE_FILES, LOSE_SYNCED, coordinator, may_limp};
+use crate::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 
 pub(crate) const CLIENT_PORT: u16 = 9092;
 
@@ -21,6 +21,8 @@ pub(crate) struct Stream {
     pub(crate) partitions: usize,
     pub(crate) min_insync: usize,
     pub(crate) unclean_election: bool,
+    /// How long its producers wait before they start a send anew, if they ever do.
+    pub(crate) producer_timeout: Option<Duration>,
     replicas: usize,
     eligible_leaders: bool,
     flush: Flush,
@@ -37,15 +39,16 @@ impl Stream {
             let range = Duration::from_millis(100)..=Duration::from_secs(600);
             table.duration(key, Duration::from_secs(4), range)
         };
-        let replicas = table.integer("replicas", hosts.min(3), 1..=hosts)?;
+        let replicas = table.count("replicas", hosts.min(3), "hosts", hosts)?;
         Ok(Self {
             partitions: table.integer("partitions", 1, 1..=64)?,
-            min_insync: table.integer("min_insync", replicas / 2 + 1, 1..=replicas)?,
+            min_insync: table.count("min_insync", replicas / 2 + 1, "replicas", replicas)?,
             unclean_election: table.flag("unclean_election", false)?,
             eligible_leaders: table.flag("eligible_leaders", true)?,
             flush: table.choice("flush", Flush::EveryBatch, flushes)?,
             session_timeout: timeout("session_timeout")?,
             replica_lag: timeout("replica_lag")?,
+            producer_timeout: None,
             replicas,
             hosts,
         })
@@ -126,6 +129,42 @@ impl Service for Stream {
     fn start(&self, env: Env, site: &Site) -> LocalBoxFuture<'static, Result<(), String>> {
         let server = caplab_stream::run(env, self.config(site));
         Box::pin(async { server.await.map_err(|error| error.to_string()) })
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![
+            Timeout::new("`stream.session_timeout`", self.session_timeout).waits(2),
+            // A leader drops its followers, and then resigns.
+            Timeout::new("`stream.replica_lag`", self.replica_lag).waits(3),
+        ]
+    }
+
+    /// A partition needs `min_insync` running replicas, and a leader that is known to hold every
+    /// committed record. Otherwise it waits for all its replicas, and takes the longest log. If
+    /// that may lack what was synced, it waits for an operator.
+    fn recovers_from(&self, damage: &Damage) -> bool {
+        let mut losses = LOSE_SYNCED.to_vec();
+        if self.flush != Flush::EveryBatch && damage.broken() > 0 {
+            losses.extend([Kind::PowerLoss, Kind::DiskError, Kind::ForeignDisk]);
+        }
+        let has_leader = match self.eligible_leaders {
+            true => damage.broken_or_hit_by(&losses) < self.min_insync,
+            // The last in-sync replica leads whatever it has lost, if it can start at all.
+            false => {
+                damage.broken() == 0 && (self.replicas > 1 || damage.hit_by(DAMAGE_FILES) == 0)
+            }
+        };
+        // Nothing replaces a leader whose disk is slow.
+        let stalls = |delay| self.producer_timeout.is_some_and(|it| 2 * delay > it);
+        let is_slow = damage.delays(Kind::SlowDisk).any(stalls)
+            || may_limp(
+                damage,
+                self.session_timeout,
+                self.session_timeout.max(self.replica_lag),
+            );
+        (has_leader || self.unclean_election)
+            && damage.broken() + self.min_insync <= self.replicas
+            && !is_slow
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

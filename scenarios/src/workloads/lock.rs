@@ -26,8 +26,8 @@ use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
 
 use super::session::{self, Reply, Session};
 use crate::{
-    Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Table, Tolerance, Workload,
-    services::coordinator::Coordinator,
+    Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Table, Timeout, Tolerance,
+    Workload, services::coordinator::Coordinator,
 };
 
 const LOCK: &str = "/lock";
@@ -75,6 +75,7 @@ impl Workload for Lock {
             fencing: self.fencing,
             newest_token: Cell::new(0),
         });
+        let is_recovering = Rc::new(Cell::new(false));
         let client = |seat: Seat| {
             let sleepers = Sleepers::default();
             let woken = sleepers.clone();
@@ -89,6 +90,7 @@ impl Workload for Lock {
                 sleepers,
                 resource: resource.clone(),
                 habits: self.habits,
+                is_recovering: is_recovering.clone(),
             }) as _
         };
         seats.into_iter().map(client).collect()
@@ -96,6 +98,19 @@ impl Workload for Lock {
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
         Tolerance::guarded(hosts)
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        let Habits {
+            hold,
+            pause,
+            pause_share,
+        } = self.habits;
+        vec![
+            session::timeout(self.session_timeout),
+            Timeout::new("`workload.hold`", hold),
+            Timeout::new("`workload.pause`", pause).waits(u32::from(pause_share > 0.0)),
+        ]
     }
 
     fn checks(&self) -> Vec<Check> {
@@ -139,6 +154,8 @@ struct Contender {
     sleepers: Sleepers,
     resource: Rc<Resource>,
     habits: Habits,
+    /// From the first probe on, holders hurry, so that a long queue does not pass for an outage.
+    is_recovering: Rc<Cell<bool>>,
 }
 
 /// The lock's nodes in the order of their tokens.
@@ -183,8 +200,11 @@ impl Contender {
         let outcome = match acquired.unwrap_or(Err("timed out")) {
             Ok((token, grant)) => {
                 call.complete(grant.value(token));
-                env.sleep(self.habits.hold).await;
-                if (env.random() as f64) < self.habits.pause_share * u64::MAX as f64 {
+                if !self.is_recovering.get() {
+                    env.sleep(self.habits.hold).await;
+                }
+                let pauses = (env.random() as f64) < self.habits.pause_share * u64::MAX as f64;
+                if pauses && !self.is_recovering.get() {
                     let pause = invoke(PAUSE, Some(token));
                     self.session.freeze(self.habits.pause).await;
                     pause.complete(Completion::ok());
@@ -274,6 +294,7 @@ impl Client for Contender {
 
     /// It runs as a task of its own: a holder goes on past the deadline, and must still release.
     fn operation(&self, operation: Operation) -> LocalBoxFuture<'_, Outcome> {
+        self.is_recovering.update(|it| it || operation.is_probe);
         let (done, outcome) = oneshot::channel();
         self.seat.env.spawn(self.clone().contend(operation, done));
         outcome

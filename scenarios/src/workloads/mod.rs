@@ -9,3 +9,6 @@ pub(crate) mod pipeline;
 mod session;
 pub(crate) mod stream;
 pub(crate) mod znode;
+
+/// How long a request that is no part of the load may take, before it is given up or sent again.
+const REQUEST_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);

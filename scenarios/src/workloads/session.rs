@@ -17,7 +17,7 @@ use caplab_env::Instant;
 use caplab_history::{Completion, Text};
 use futures::{FutureExt, channel::oneshot, task::AtomicWaker};
 
-use crate::{ScenarioError, Seat, Table, services::coordinator::CLIENT_PORT};
+use crate::{ScenarioError, Seat, Table, Timeout, services::coordinator::CLIENT_PORT};
 
 /// The pause before a step that must succeed is tried again.
 const RETRY: Duration = Duration::from_millis(100);
@@ -27,6 +27,11 @@ pub(super) fn read_timeout(top: &Table) -> Result<Duration, ScenarioError> {
     let range = Duration::from_millis(1)..=Duration::from_secs(1_200);
     top.table("workload")?
         .duration("session_timeout", Duration::from_secs(6), range)
+}
+
+/// A client leaves a silent server within its session's timeout, and a dead session lasts as long.
+pub(super) fn timeout(session_timeout: Duration) -> Timeout {
+    Timeout::new("`workload.session_timeout`", session_timeout).waits(3)
 }
 
 /// How a request ended, and on which server.
@@ -74,6 +79,7 @@ pub(super) struct Session {
     waiting: RefCell<BTreeMap<Ticket, OnReply>>,
     pump: AtomicWaker,
     frozen_until: Cell<Instant>,
+    connected_at: Cell<Instant>,
     /// Sees every event but the replies.
     listener: Box<dyn Fn(&Event)>,
 }
@@ -94,6 +100,7 @@ impl Session {
             waiting: RefCell::default(),
             pump: AtomicWaker::new(),
             frozen_until: Cell::new(Instant::ZERO),
+            connected_at: Cell::new(Instant::ZERO),
             listener: Box::new(listener),
         });
         seat.env.spawn(session.clone().pump());
@@ -171,6 +178,11 @@ impl Session {
         self.client.borrow().session_timeout()
     }
 
+    /// When it last got a connection. Any change of leader was before that.
+    pub(super) fn connected_at(&self) -> Instant {
+        self.connected_at.get()
+    }
+
     async fn pump(self: Rc<Self>) {
         let mut server = None;
         poll_fn(|context| -> Poll<()> {
@@ -190,6 +202,9 @@ impl Session {
                     }
                     Event::Expired => self.abandon(),
                     event => {
+                        if matches!(event, Event::Connected(_)) {
+                            self.connected_at.set(self.seat.env.now());
+                        }
                         if matches!(event, Event::Connected(_) | Event::Disconnected) {
                             let host = self
                                 .client

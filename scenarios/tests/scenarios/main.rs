@@ -8,3 +8,4 @@ mod mistakes;
 mod pipeline;
 mod stream;
 mod verdicts;
+mod waits;

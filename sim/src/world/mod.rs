@@ -76,7 +76,7 @@ struct Slot {
 impl World {
     pub(crate) fn new(options: Options, turns: Arc<AtomicU64>) -> Self {
         let Options { seed, topology, .. } = &options;
-        let hardware = options.swarm.map_or(Hardware::USUAL, Hardware::draw);
+        let hardware = Hardware::of(options.swarm);
         let clock = Rc::new(Clock::new());
         let time = clock.clone();
         let monitor = Rc::new(Monitor::new(topology.clone(), options.detail, move || {

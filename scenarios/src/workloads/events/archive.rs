@@ -36,16 +36,17 @@ impl Archive {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             outcome => outcome?,
         };
+        // The disk was wiped or swapped, and what the collector writes now may sort earlier.
+        if !names.contains(&self.place.0) {
+            self.place = Default::default();
+        }
         for name in names.into_iter().filter(|it| it.ends_with(".log")) {
             if name < self.place.0 {
                 continue;
             }
-            let start = if name == self.place.0 {
-                self.place.1
-            } else {
-                0
-            };
             let file = self.disk.open_read_only(self.folder.join(&name)).await?;
+            let goes_on = name == self.place.0 && self.place.1 <= file.size();
+            let start = if goes_on { self.place.1 } else { 0 };
             let bytes = file
                 .read_at(start, file.size().saturating_sub(start) as usize)
                 .await?;

@@ -17,7 +17,7 @@ use crate::{Client, Operation, Outcome, Seat, workloads::lines::LineClient};
 
 const GLANCE: Duration = Duration::from_millis(250);
 /// How long every logical node must have had nothing to do before an event counts as lost.
-const QUIET: Duration = Duration::from_secs(6);
+pub(super) const QUIET: Duration = Duration::from_secs(6);
 
 /// What the clients of one run have in common.
 pub(super) struct Shared {

@@ -11,7 +11,7 @@ mod client;
 mod evidence;
 mod operator;
 
-use std::{rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use caplab_agent::{Reliability, SinkKind};
 use caplab_faults::Kind;
@@ -19,7 +19,8 @@ use caplab_history::{Check, Finding, queue};
 
 use self::client::{EventClient, Shared};
 use crate::{
-    Client, Evidence, ScenarioError, Seat, Service, Site, Table, Tolerance, Workload,
+    Client, Evidence, ScenarioError, Seat, Service, Site, Table, Timeout, Tolerance, Workload,
+    scenario::operations,
     services::{
         agent::{Agents, COLLECTOR_PORT},
         coordinator::Coordinator,
@@ -56,6 +57,8 @@ impl Settings {
 pub(crate) struct Events {
     settings: Settings,
     coordinator: Coordinator,
+    /// The load, and a few probes of each client.
+    most_events: u64,
 }
 
 impl Events {
@@ -71,6 +74,7 @@ impl Events {
         Ok(Self {
             settings,
             coordinator: Coordinator::read(top)?,
+            most_events: operations(top)? + 4 * top.clients()? as u64,
         })
     }
 }
@@ -127,6 +131,22 @@ impl Workload for Events {
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
         Agents::tolerance(hosts)
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        let Settings { agents, hosts, .. } = self.settings;
+        // An agent may try every collector.
+        let timeout = agents.timeout().waits(hosts as u32);
+        let timeout = match agents.reliability {
+            Reliability::BestEffort => timeout,
+            // A collector answers only once it has written.
+            _ => (timeout.spans(2)).outlasts("`agent.collector_linger`", agents.collector_linger),
+        };
+        vec![timeout, agents.lingering(self.most_events)]
+    }
+
+    fn settling_time(&self) -> Duration {
+        client::QUIET
     }
 
     fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {

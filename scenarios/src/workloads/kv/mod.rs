@@ -11,6 +11,7 @@ use caplab_kv::{Answer, ClientError, Siblings};
 use futures::future::join_all;
 
 pub(crate) use self::{register::Register, set::Set};
+use super::REQUEST_TIMEOUT;
 use crate::{
     Evidence, ScenarioError, Seat, Table,
     services::kv::{CLIENT_PORT, Kv},
@@ -31,6 +32,14 @@ fn read_keys(top: &Table, default: usize) -> Result<Arc<[Text]>, ScenarioError> 
 /// What one server said of its copy of a key.
 type Peeked = Result<Option<Siblings>, ClientError>;
 
+/// How a workload reads a key's siblings.
+#[derive(Clone, Copy)]
+struct Reading {
+    decode: fn(&[Bytes]) -> Value,
+    /// Whether the siblings of several replicas, in any order, decode to the key's value too.
+    merges: bool,
+}
+
 /// One client's way to the servers.
 struct Session {
     seat: Seat,
@@ -42,6 +51,8 @@ struct Session {
     own_keys: Vec<Text>,
     server_names: Vec<Text>,
     settling_time: Duration,
+    /// Whether the settings bring the replicas to agree in that time.
+    settles: bool,
 }
 
 impl Session {
@@ -59,6 +70,7 @@ impl Session {
                     .map(|it| format!("kv-{it}").into())
                     .collect(),
                 settling_time: kv.settling_time(),
+                settles: kv.settles(),
                 seat,
             }
         })
@@ -86,14 +98,14 @@ impl Session {
     /// It waits for the copies to agree, until the settling time is up. What they hold then stands,
     /// for `converges` to judge. It takes two looks in a row: a copy that is being handed over can
     /// slip past one, by leaving the stand-in before that is asked and reaching the owner after.
-    async fn read_final_state(&self, decode: fn(&[Bytes]) -> Value) {
+    async fn read_final_state(&self, reading: Reading) {
         let env = &self.seat.env;
         let end = env.now() + self.settling_time;
         for key in &self.own_keys {
             loop {
                 let is_last = env.now() >= end;
                 let is_promising = is_last || agree(&self.look(key).await);
-                if is_promising && self.record_look(key, decode, is_last).await {
+                if is_promising && self.record_look(key, reading, is_last).await {
                     break;
                 }
                 env.sleep(SETTLING_PAUSE).await;
@@ -102,25 +114,35 @@ impl Session {
     }
 
     async fn look(&self, key: &Text) -> Vec<Peeked> {
-        let deadline = self.seat.env.now() + self.seat.timeout;
+        let deadline = self.seat.env.now() + REQUEST_TIMEOUT;
         let peek = |server| self.client.peek(server, key.as_bytes(), deadline);
         join_all((0..self.server_names.len()).map(peek)).await
     }
 
     /// Returns whether the look stands. If not, its reads are recorded as failed.
-    async fn record_look(&self, key: &Text, decode: fn(&[Bytes]) -> Value, is_last: bool) -> bool {
+    async fn record_look(&self, key: &Text, reading: Reading, is_last: bool) -> bool {
         let invoke = |_| self.seat.recorder.invoke("read", key.clone(), ());
         let calls: Vec<_> = self.server_names.iter().map(invoke).collect();
         let copies = self.look(key).await;
         let stands = agree(&copies) || is_last && copies.iter().all(Result::is_ok);
+        // A replica that was given no time to catch up must not answer for the whole service.
+        let are_reads = agree(&copies) || stands && self.settles;
         for ((call, copy), name) in calls.into_iter().zip(&copies).zip(&self.server_names) {
             let completion = match copy {
-                Ok(Some(copy)) if stands => Completion::ok().value(decode(&copy.values)),
+                Ok(Some(copy)) if are_reads => {
+                    Completion::ok().value((reading.decode)(&copy.values))
+                }
                 Ok(Some(_)) => Completion::fail("the replicas have not settled"),
                 Ok(None) => Completion::fail("it is no replica of this key"),
                 Err(error) => Completion::fail(error.to_string()),
             };
             call.complete(completion.node(name.clone()));
+        }
+        if stands && !are_reads && reading.merges {
+            let held = copies.iter().flatten().flatten();
+            let values = Vec::from_iter(held.flat_map(|it| it.values.clone()));
+            let call = self.seat.recorder.invoke("read", key.clone(), ());
+            call.complete(Completion::ok().value((reading.decode)(&values)));
         }
         // Copies with different siblings can decode to one value.
         if stands && !agree(&copies) {

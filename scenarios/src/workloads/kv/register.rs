@@ -2,7 +2,7 @@
 //!
 //! Every written value is the number of its operation, so a read names the write that it saw.
 
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::Instant;
@@ -12,7 +12,7 @@ use caplab_history::{
 };
 use futures::future::LocalBoxFuture;
 
-use super::{Session, read_keys};
+use super::{Reading, Session, read_keys};
 use crate::{
     Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Table, Tolerance, Workload,
     services::kv::Kv,
@@ -98,6 +98,10 @@ impl Workload for Register {
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
         self.kv.tolerance(hosts)
+    }
+
+    fn settling_time(&self) -> Duration {
+        self.kv.settling_time()
     }
 
     fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
@@ -201,7 +205,10 @@ impl Client for RegisterClient {
     }
 
     fn finish(&self) -> LocalBoxFuture<'_, ()> {
-        let latest = |siblings: &[Bytes]| siblings.last().map(decode).into();
-        Box::pin(self.session.read_final_state(latest))
+        let decode = |siblings: &[Bytes]| siblings.last().map(decode).into();
+        Box::pin(self.session.read_final_state(Reading {
+            decode,
+            merges: false,
+        }))
     }
 }

@@ -13,7 +13,7 @@ use caplab_history::{Check, Completion, Finding, Text, Value, set};
 use caplab_kv::{Answer, ClientError};
 use futures::future::LocalBoxFuture;
 
-use super::{Session, read_keys};
+use super::{Reading, Session, read_keys};
 use crate::{
     Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Table, Tolerance, Workload,
     services::kv::Kv,
@@ -82,6 +82,10 @@ impl Workload for Set {
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
         self.kv.tolerance(hosts)
+    }
+
+    fn settling_time(&self) -> Duration {
+        self.kv.settling_time()
     }
 }
 
@@ -170,6 +174,9 @@ impl Client for SetClient {
     }
 
     fn finish(&self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(self.session.read_final_state(elements))
+        Box::pin(self.session.read_final_state(Reading {
+            decode: elements,
+            merges: true,
+        }))
     }
 }

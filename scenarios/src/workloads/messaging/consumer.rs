@@ -107,10 +107,20 @@ impl Consumer {
         } = &*self;
         let (mut timer, mut batch) = (seat.env.timer(), (0, seat.env.now()));
         loop {
-            let body = Body::decode(&subscription.receive().await.body);
+            let message = match batch.0 {
+                0 => Ok(subscription.receive().await),
+                _ => seat.env.timeout(BATCH.1, subscription.receive()).await,
+            };
+            // Producers may be waiting for the room that the batch takes up.
+            let Ok(message) = message else {
+                subscription.acknowledge_async();
+                batch = (0, seat.env.now());
+                continue;
+            };
+            let body = Body::decode(&message.body);
             shared.working.update(|it| it + 1);
             let due = body.sent + shared.settings.lag;
-            while shared.phase.get() < Phase::Drain && shared.clock.now() < due {
+            while shared.clock.now() < due.min(shared.lag_ends.get()) {
                 timer
                     .until(seat.env.now() + (due - shared.clock.now()).min(GLANCE))
                     .await;
@@ -154,7 +164,7 @@ impl Consumer {
             ..
         } = self;
         let is_late = |(_, body): &(Call, Body)| {
-            shared.phase.get() == Phase::Drain
+            shared.lag_ends.get() <= shared.clock.now()
                 || body.sent + shared.settings.lag + LATE < shared.clock.now()
         };
         while may_hurry
@@ -172,10 +182,10 @@ impl Consumer {
         }
     }
 
-    /// Waits until nothing has come for longer than the master takes to give up on a dead consumer.
+    /// Waits until nothing has come for so long that no dead consumer can still hold any.
     pub(super) async fn drained(&self) {
         let Self { seat, shared, .. } = self;
-        let quiet = shared.settings.inactivity + Duration::from_secs(1);
+        let quiet = shared.settings.quiet_time();
         loop {
             let steady = self
                 .connection

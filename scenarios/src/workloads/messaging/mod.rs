@@ -12,7 +12,7 @@ mod operator;
 mod producer;
 mod settings;
 
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
 use caplab_broker::{Protocol, client};
 use caplab_env::{Address, Env, Instant};
@@ -24,7 +24,8 @@ use self::{
     settings::{Acknowledge, Settings, Shape},
 };
 use crate::{
-    Client, Evidence, ScenarioError, Seat, Service, Table, Tolerance, Workload,
+    Client, Evidence, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
+    scenario::operations,
     services::{
         broker::{Broker, OPENWIRE_PORT, STOMP_PORT},
         coordinator::Coordinator,
@@ -33,6 +34,11 @@ use crate::{
 
 /// A message's value is its operation's number times this, plus its place in the transaction.
 const VALUES_PER_OPERATION: i64 = 10;
+/// More than a broker needs for a message in memory, beyond its body.
+const MESSAGE_OVERHEAD: usize = 512;
+/// How long consumers keep their backlog once the load has ended. A fault that starts then should
+/// have something to lose, but a probe may be waiting for the room.
+const LAG_IN_RECOVERY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Messaging {
     settings: Settings,
@@ -53,6 +59,12 @@ impl Messaging {
         let mut broker = Broker::read(top)?;
         broker.has_durable_subscribers =
             matches!(settings.shape, Shape::Topic { durable: true, .. });
+        if !settings.persistent || matches!(settings.shape, Shape::Topic { durable: false, .. }) {
+            // Each client also sends a probe.
+            let sends = operations(top)? + top.clients()? as u64;
+            let each = settings.longest_send() * (settings.message_bytes + MESSAGE_OVERHEAD);
+            broker.unstored_bytes = sends * each as u64;
+        }
         Ok(Self {
             settings,
             broker,
@@ -112,7 +124,10 @@ impl Workload for Messaging {
         let stored = persistent && kept && self.broker.store.is_durable(faults);
         match check {
             Check::NoLoss => {
-                (calm && (kept || self.broker.pending_limit.is_none())) || (stored && !async_send)
+                // A broker that is out of memory refuses a send, and an asynchronous one is not told.
+                let may_refuse = async_send && self.broker.may_fill_memory();
+                let may_drop = !kept && self.broker.pending_limit.is_some();
+                (calm && !may_refuse && !may_drop) || (stored && !async_send)
             }
             Check::NoDuplicates => calm || (stored && acknowledge == Acknowledge::Confirmed),
             Check::InOrder => {
@@ -126,6 +141,26 @@ impl Workload for Messaging {
         self.broker.store.tolerance(hosts)
     }
 
+    fn timeouts(&self) -> Vec<Timeout> {
+        let Settings {
+            inactivity,
+            consume_time,
+            ..
+        } = self.settings;
+        vec![
+            Timeout::new("`workload.inactivity`", inactivity).waits(2),
+            Timeout::new("`workload.consume_time`", consume_time),
+        ]
+    }
+
+    fn settling_time(&self) -> Duration {
+        self.settings.quiet_time()
+    }
+
+    fn operation_bytes(&self) -> usize {
+        self.settings.longest_send() * self.settings.message_bytes
+    }
+
     fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
         evidence::measures(evidence)
     }
@@ -136,7 +171,7 @@ enum Phase {
     Load,
     /// Slow consumers speed up, so that flow control does not pass for an outage.
     Recovery,
-    /// Consumers stop lagging.
+    /// Consumers take all that there is.
     Drain,
 }
 
@@ -153,6 +188,8 @@ struct Shared {
     /// One clock for all, by which a message's age is told.
     clock: Env,
     phase: Cell<Phase>,
+    /// When consumers stop lagging.
+    lag_ends: Cell<Instant>,
     /// When a consumer last did anything, and how many are at work now.
     last_activity: Cell<Instant>,
     working: Cell<usize>,
@@ -185,6 +222,7 @@ impl Shared {
                 .collect(),
             clock: seats[0].env.clone(),
             phase: Cell::new(Phase::Load),
+            lag_ends: Cell::new(Instant::NEVER),
             last_activity: Cell::default(),
             working: Cell::new(0),
         }
@@ -192,6 +230,12 @@ impl Shared {
 
     fn enter(&self, phase: Phase) {
         self.phase.update(|before| before.max(phase));
+        let rest = match phase {
+            Phase::Load => return,
+            Phase::Recovery => LAG_IN_RECOVERY,
+            Phase::Drain => Duration::ZERO,
+        };
+        self.lag_ends.update(|it| it.min(self.clock.now() + rest));
     }
 
     fn broker_at(&self, seat: &Seat, address: &Address) -> Text {

@@ -12,7 +12,7 @@ use caplab_history::{Completion, Value};
 use serde::Deserialize;
 
 use super::{Body, Phase, Shared};
-use crate::{Seat, services::broker::CONSOLE_PORT};
+use crate::{Seat, services::broker::CONSOLE_PORT, workloads::REQUEST_TIMEOUT};
 
 /// The longest pause between two deletes.
 const PAUSE_MILLIS: u64 = 16_000;
@@ -94,7 +94,7 @@ async fn request(
         parse().ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
     };
     seat.env
-        .timeout(seat.timeout, exchange)
+        .timeout(REQUEST_TIMEOUT, exchange)
         .await
         .map_err(io::Error::other)?
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use caplab_broker::Protocol;
 
+use super::VALUES_PER_OPERATION;
 use crate::{ScenarioError, Table};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -69,6 +70,20 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// The most messages that one operation sends.
+    pub(super) fn longest_send(&self) -> usize {
+        if self.transactions > 0.0 {
+            VALUES_PER_OPERATION as usize - 1
+        } else {
+            1
+        }
+    }
+
+    /// Longer than the master takes to give up on a dead consumer.
+    pub(super) fn quiet_time(&self) -> Duration {
+        self.inactivity + Duration::from_secs(1)
+    }
+
     pub(super) fn queue(table: &Table) -> Result<Self, ScenarioError> {
         let shape = Shape::Queue {
             exclusive: table.flag("exclusive", false)?,

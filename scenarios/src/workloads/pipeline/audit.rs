@@ -18,11 +18,11 @@ use super::{
 use crate::{
     Seat,
     services::{kv, stream},
-    workloads::stream::agreed_end,
+    workloads::{REQUEST_TIMEOUT, stream::agreed_end},
 };
 
 /// How long it waits for events that are overdue, after the last that came.
-const PATIENCE: Duration = Duration::from_secs(45);
+pub(super) const PATIENCE: Duration = Duration::from_secs(45);
 const PAUSE: Duration = Duration::from_millis(500);
 /// How many of the windows that should be gone it looks for.
 const DELETED_WINDOWS: usize = 4;
@@ -187,7 +187,7 @@ impl Auditor {
     }
 
     fn deadline(&self) -> Instant {
-        self.seat.env.now() + self.seat.timeout
+        self.seat.env.now() + REQUEST_TIMEOUT
     }
 }
 

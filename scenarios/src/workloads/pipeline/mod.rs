@@ -23,8 +23,8 @@ use futures::future::LocalBoxFuture;
 use self::{audit::Auditor, sample::Sample};
 use super::lines::LineClient;
 use crate::{
-    Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Site, Table, Tolerance,
-    Workload,
+    Client, Evidence, Operation, Outcome, ScenarioError, Seat, Service, Site, Table, Timeout,
+    Tolerance, Workload,
     services::{
         agent::Agents,
         analytics::Analytics,
@@ -47,13 +47,16 @@ impl Pipeline {
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
         let kv = Kv::read(top)?;
         if !kv.has_compare_and_set() {
-            return Err(top
-                .table("kv")?
-                .error("mode", "the pipeline's transactions need `primary`"));
+            return Err(top.table("kv")?.error(
+                "mode",
+                "`mode` must be `primary`, since the pipeline needs transactions",
+            ));
         }
+        let (agents, mut stream) = (Agents::read(top)?, Stream::read(top)?);
+        stream.producer_timeout = Some(agents.timeout().length);
         Ok(Self {
-            agents: Agents::read(top)?,
-            stream: Stream::read(top)?,
+            agents,
+            stream,
             analytics: Analytics::read(top)?,
             kv,
         })
@@ -114,6 +117,14 @@ impl Workload for Pipeline {
         tolerance
     }
 
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![self.agents.timeout().waits(2).spans(5)]
+    }
+
+    fn settling_time(&self) -> Duration {
+        audit::PATIENCE
+    }
+
     fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
         let key = Keys::new(&self.analytics.0.name).totals();
         let mut operations = evidence.history.operations();
@@ -128,8 +139,7 @@ struct Application {
     auditor: Auditor,
     /// Shared by all clients.
     acknowledged: Rc<RefCell<BTreeSet<u64>>>,
-    /// Outlives a probe that times out: the timeout is for handing an event over, and counting it
-    /// may take longer.
+    /// Outlives a probe that times out, since its event may still be counted.
     count_to_exceed: Cell<Option<u64>>,
 }
 

@@ -14,7 +14,7 @@ use caplab_kafka::client::{self, Acks, Fetched};
 
 use self::producer::Producer;
 use crate::{
-    Client, Evidence, ScenarioError, Seat, Service, Table, Tolerance, Workload,
+    Client, Evidence, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
     services::{
         coordinator::Coordinator,
         stream::{CLIENT_PORT, Stream},
@@ -153,6 +153,15 @@ impl Workload for Streaming {
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
         self.stream.tolerance(hosts)
+    }
+
+    /// A group waits for a member that is gone, and a member's session is longer than its lag.
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![Timeout::new("`workload.lag`", self.settings.lag).waits(2)]
+    }
+
+    fn operation_bytes(&self) -> usize {
+        self.settings.message_bytes
     }
 }
 

@@ -72,6 +72,7 @@ impl Producer {
         let value = encode(operation.number, shared.settings.message_bytes);
         let mut record = Outgoing::new(&value);
         record.partition = Some(partition);
+        record.deadline = operation.is_probe.then_some(operation.deadline);
         // Sends that waited for room would not keep their order.
         let Some(delivery) = producer.send(record).now_or_never() else {
             return call.complete(Completion::fail("the producer's buffer is full"));

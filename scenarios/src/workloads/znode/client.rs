@@ -363,10 +363,12 @@ impl Client for ZnodeClient {
             // Twice what the ensemble needs to expire a session that was abandoned just now.
             let patience = 2 * (self.session.timeout() + self.tick_time);
             self.session.insist(Request::Close, None).await;
-            let (call, deadline) = (recorder.invoke("leftovers", (), ()), env.now() + patience);
+            let (call, closed) = (recorder.invoke("leftovers", (), ()), env.now());
             loop {
-                let is_late = env.now() >= deadline;
+                let asked = env.now();
                 let members = self.list(&self.home).await;
+                // A new leader gives every session its whole timeout again.
+                let is_late = asked >= closed.max(self.session.connected_at()) + patience;
                 if is_late || names(&members).as_list().is_some_and(<[_]>::is_empty) {
                     call.complete(members.completion().value(names(&members)));
                     return;

@@ -20,7 +20,7 @@ use caplab_history::{Check, Finding, Limits, Model, linearizable, register, set}
 use self::client::ZnodeClient;
 use super::session;
 use crate::{
-    Client, Evidence, ScenarioError, Seat, Service, Table, Tolerance, Workload,
+    Client, Evidence, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
     services::coordinator::Coordinator,
 };
 
@@ -57,6 +57,15 @@ impl Workload for Znode {
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
         Tolerance::guarded(hosts)
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![session::timeout(self.session_timeout)]
+    }
+
+    /// The last sessions must expire, and a change of leader starts that wait anew.
+    fn settling_time(&self) -> Duration {
+        4 * (self.session_timeout + 3 * self.coordinator.tick_time)
     }
 
     fn checks(&self) -> Vec<Check> {
