@@ -6,6 +6,7 @@ mod coordinator;
 mod kv;
 mod mistakes;
 mod pipeline;
+mod settings;
 mod stream;
 mod verdicts;
 mod waits;
