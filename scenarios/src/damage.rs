@@ -14,6 +14,8 @@ pub struct Damage {
     /// The hosts on which it stays broken while the rest must make progress.
     broken: BTreeSet<usize>,
     hits: BTreeSet<(Kind, usize)>,
+    /// The kinds of the faults that keep it so.
+    lasting: BTreeSet<Kind>,
     /// What the faults that last through recovery add to its links or its disk.
     delays: Vec<(Kind, Duration)>,
 }
@@ -33,6 +35,7 @@ impl Damage {
             spare_hosts: tolerance.spare_hosts,
             broken: BTreeSet::new(),
             hits: BTreeSet::new(),
+            lasting: BTreeSet::new(),
             delays: Vec::new(),
         };
         // A fault that finds its target by role goes last, so that it can be given a fresh host.
@@ -59,6 +62,7 @@ impl Damage {
                 damage
                     .broken
                     .extend(own.iter().filter(|_| disables(fault.effect)));
+                damage.lasting.extend(own.first().map(|_| fault.kind()));
                 if let Effect::Latency { delay } | Effect::SlowDisk { delay } = fault.effect
                     && !own.is_empty()
                 {
@@ -83,6 +87,7 @@ impl Damage {
         }
         if probes_nobody {
             damage.broken.clear();
+            damage.lasting.clear();
             damage.delays.clear();
         }
         damage
@@ -111,6 +116,11 @@ impl Damage {
     /// On how many hosts it stays broken, or is hit by a fault of these `kinds`.
     pub fn broken_or_hit_by(&self, kinds: &[Kind]) -> usize {
         self.hosts_hit_by(kinds).union(&self.broken).count()
+    }
+
+    /// Whether a listed fault of `kind` stays on it while the rest must make progress.
+    pub fn lasts(&self, kind: Kind) -> bool {
+        self.lasting.contains(&kind)
     }
 
     /// The delay of each fault of `kind` that keeps it slow while the rest must make progress.

@@ -73,7 +73,7 @@ impl fmt::Display for Shrunk {
             out,
             "Shrank the violation of {check} from {} to {faults_after}, in {}.",
             crate::text::counted(*faults_before as u64, "fault"),
-            crate::text::counted(*runs as u64, "run"),
+            crate::text::counted(*runs, "run"),
         )?;
         let duration = humantime::format_duration(*duration);
         writeln!(

@@ -22,6 +22,11 @@ const DAMAGE_FILES: &[Kind] = &[Kind::BitRot, Kind::FileTruncate];
 /// Clients give a connection one second, and opening one takes a round trip and more.
 const BEARABLE_LATENCY: Duration = Duration::from_millis(400);
 
+/// Whether a leader may turn new clients away for good. It still hears its peers, so it stays.
+fn may_be_crowded(damage: &Damage) -> bool {
+    damage.lasts(Kind::DescriptorLimit)
+}
+
 /// Whether a leader may stay too slow for clients with this `session` timeout, and yet not slow
 /// enough to be `replaced`.
 fn may_limp(damage: &Damage, session: Duration, replaced: Duration) -> bool {

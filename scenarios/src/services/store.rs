@@ -6,7 +6,7 @@ use caplab_env::{Bug, Probe};
 use caplab_faults::Kind;
 use caplab_store::{Config, SyncMode};
 
-use super::{coordinator, may_limp};
+use super::{coordinator, may_be_crowded, may_limp};
 use crate::{Damage, ScenarioError, Site, Table, Timeout, Tolerance};
 
 /// The faults that can take away what was written and not synced.
@@ -70,7 +70,9 @@ impl Store {
 
     pub(crate) fn recovers_from(&self, damage: &Damage) -> bool {
         let timeout = self.session_timeout;
-        damage.broken() <= damage.spare_hosts() && !may_limp(damage, timeout, timeout)
+        damage.broken() <= damage.spare_hosts()
+            && !may_limp(damage, timeout, timeout)
+            && !may_be_crowded(damage)
     }
 
     fn syncs_on_a_majority(&self) -> bool {

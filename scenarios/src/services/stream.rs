@@ -9,7 +9,7 @@ use caplab_servers::ServerProperties;
 use caplab_stream::{Config, Flush};
 use futures::future::LocalBoxFuture;
 
-use super::{DAMAGE_FILES, LOSE_SYNCED, coordinator, may_limp};
+use super::{DAMAGE_FILES, LOSE_SYNCED, coordinator, may_be_crowded, may_limp};
 use crate::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 
 pub(crate) const CLIENT_PORT: u16 = 9092;
@@ -165,6 +165,7 @@ impl Service for Stream {
         (has_leader || self.unclean_election)
             && damage.broken() + self.min_insync <= self.replicas
             && !is_slow
+            && !may_be_crowded(damage)
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

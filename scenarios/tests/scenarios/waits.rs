@@ -222,6 +222,22 @@ fn recovery_is_promised_exactly_where_the_settings_keep_it() {
 }
 
 #[test]
+fn a_crowded_leader_takes_no_new_client_and_so_promises_no_recovery() {
+    // The cut makes the clients connect again.
+    let cut = "{kind = 'partition', at = '2s', targets = 'clients'},".to_owned();
+    let faults = cut + &lasting("descriptor-limit", "host-1");
+    let crowded = |kind| read(&format!("workload.kind={kind} duration=20s"), &faults).unwrap();
+    for kind in ["queue", "register", "stream"] {
+        assert!(!crowded(kind).promises().contains(&Check::Recovers));
+    }
+    assert!(crowded("znode").promises().contains(&Check::Recovers));
+    // Some clients get in before the crowd does.
+    let sweep = crowded("stream").sweep(0..8);
+    sweep.assert_passed();
+    assert!(sweep.violations.contains_key(&Check::Recovers), "{sweep}");
+}
+
+#[test]
 fn every_built_in_scenario_promises_recovery() {
     for name in Scenario::built_in() {
         let scenario = Scenario::named(name).unwrap();
