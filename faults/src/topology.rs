@@ -41,6 +41,11 @@ impl Topology {
         self.services.iter().position(|it| it == name)
     }
 
+    /// The position of the service that clients use, which is the last.
+    pub fn front_service(&self) -> usize {
+        self.services.len().saturating_sub(1)
+    }
+
     fn per_host(&self) -> usize {
         self.services.len() + 1
     }

@@ -102,7 +102,7 @@ impl Run {
         let cuts = episodes
             .filter(|it| it.fault.kind() == Kind::Partition && it.start.is_some_and(during_load))
             .flat_map(|it| &it.strike);
-        let servers = topology.processes(topology.services().len() - 1);
+        let servers = topology.processes(topology.front_service());
         let mut groups: Vec<(Vec<bool>, Vec<usize>)> = Vec::new();
         for number in 0..topology.hosts().min(self.scenario.clients) {
             let client = topology.client(number);

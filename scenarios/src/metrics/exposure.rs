@@ -87,7 +87,7 @@ impl Period {
         let cuts: Vec<&Strike> = partitions.flat_map(|it| &it.strike).collect();
         let reach = |number| {
             let client = topology.client(number);
-            let servers = topology.processes(topology.services().len() - 1);
+            let servers = topology.processes(topology.front_service());
             let reached =
                 servers.filter(|it| !cuts.iter().any(|cut| cut.lies_between(client, *it)));
             match 2 * reached.count() > topology.hosts() {

@@ -25,7 +25,7 @@ impl Failover {
 }
 
 pub(super) fn all(topology: &Topology, roles: &[RoleChange], record: &Record) -> Vec<Failover> {
-    let service = topology.services().len().checked_sub(1);
+    let service = Some(topology.front_service());
     let roles: Vec<_> = roles
         .iter()
         .filter(|it| topology.service(it.place) == service)

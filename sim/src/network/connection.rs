@@ -202,7 +202,7 @@ impl Connection {
 
     pub(super) fn reset_if_hit(&mut self, network: &Network, strike: &Strike) {
         let (near, far) = self.route(0);
-        if strike.covers(near, far) || strike.covers(far, near) {
+        if strike.lies_between(near, far) {
             for side in 0..2 {
                 self.lose_unsent(network, side);
                 self.signal(network, side, network.clock.now(), Load::Reset);

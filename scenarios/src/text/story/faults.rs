@@ -89,7 +89,7 @@ impl Narrator<'_> {
 
     /// Whom a fault hit. A cut is the same whichever of its ends the file calls `targets`.
     fn smaller_side<'a>(&self, episode: &Episode, strike: &'a Strike) -> &'a [Place] {
-        let front = self.topology.services().len().checked_sub(1);
+        let front = Some(self.topology.front_service());
         let servers = |places: &[Place]| {
             let all = places.iter().map(|it| self.topology.service(*it));
             all.filter(|it| *it == front).count()

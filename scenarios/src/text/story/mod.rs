@@ -149,7 +149,7 @@ impl<'a> Narrator<'a> {
         }
         let mut leaders: BTreeMap<Place, &RoleChange> = BTreeMap::new();
         // The services behind the one that clients use matter only to someone who hunts a bug.
-        let front = self.topology.services().len().checked_sub(1);
+        let front = Some(self.topology.front_service());
         let matters =
             |place| result.verdict != Verdict::Pass || self.topology.service(place) == front;
         for change in trace.roles.iter().filter(|it| matters(it.place)) {

@@ -127,8 +127,7 @@ impl Workload for Pipeline {
 
     fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
         let key = Keys::new(&self.analytics.0.name).totals();
-        let mut operations = evidence.history.operations();
-        let read = operations.find(|it| it.key().as_text() == Some(&key));
+        let read = totals::final_read(evidence.history, &key);
         vec![("totals", serde_json::json!(read.map(totals::stored)))]
     }
 }

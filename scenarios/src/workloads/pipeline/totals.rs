@@ -281,7 +281,7 @@ pub(super) fn judge(check: Check, history: &History, config: &Config) -> Finding
     Finding::from(witness).with_harm(|| {
         let Harm {
             lost, duplicated, ..
-        } = harm(history, config);
+        } = harm(history, &flow, config);
         match (check, lost?, duplicated) {
             (Check::NoLoss, lost @ 1.., _) if lost == flow.missing().count() => {
                 Some(Harm::describe_loss("event", flow.missing()))
@@ -295,15 +295,19 @@ pub(super) fn judge(check: Check, history: &History, config: &Config) -> Finding
     })
 }
 
+/// The final read of the totals at `key`.
+pub(super) fn final_read<'a>(history: &'a History, key: &str) -> Option<Operation<'a>> {
+    let mut operations = history.operations();
+    operations.find(|it| it.f() == "read" && it.key().as_text() == Some(key))
+}
+
 /// Lost events never reached the workers, are missing from the dead letters, or are missing from
 /// the stored total of events. Duplicated ones are what that total has too many.
-pub(super) fn harm(history: &History, config: &Config) -> Harm {
+fn harm(history: &History, flow: &Flow<'_>, config: &Config) -> Harm {
     let key = Keys::new(&config.name).totals();
-    let is_total = |it: &Operation<'_>| it.f() == "read" && it.key().as_text() == Some(&key);
-    let Some(read) = history.operations().find(is_total) else {
+    let Some(read) = final_read(history, &key) else {
         return Harm::new(None, 0);
     };
-    let flow = Flow::read(history);
     let wanted = flow.tallies(config).remove(&key).unwrap_or_default();
     let [stored, wanted] =
         [stored(read), wanted].map(|it| it.get("events").map_or(0, |it| *it as usize));
@@ -392,6 +396,7 @@ mod tests {
     fn the_harm_counts_events_wherever_they_went_astray() {
         use Check::{NoDuplicates, NoLoss};
         let (config, right) = (Config::new(Vec::new(), Vec::new()), Some("bad-time"));
+        let harm = |history: &History| harm(history, &Flow::read(history), &config);
         for (history, check, (lost, duplicated), clause) in [
             (
                 run(&[], right, &[]),
@@ -407,11 +412,11 @@ mod tests {
                 "2 duplicate events were counted",
             ),
         ] {
-            assert_eq!(harm(&history, &config), Harm::new(Some(lost), duplicated));
+            assert_eq!(harm(&history), Harm::new(Some(lost), duplicated));
             let finding = judge(check, &history, &config);
             assert_eq!(finding.witness().unwrap().harm.as_deref(), Some(clause));
         }
-        assert_eq!(harm(&History::new(), &config).lost, None);
+        assert_eq!(harm(&History::new()).lost, None);
     }
 
     #[test]
