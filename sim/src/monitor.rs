@@ -1,11 +1,12 @@
 //! Watches the servers: keeps their roles, checks the invariants among them, and records the trace.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
+    rc::Rc,
     task::{Context, Poll, Waker},
 };
 
-use caplab_env::{Probe, Role};
+use caplab_env::{Probe, Role, backend};
 use caplab_faults::{Happening, Lookup, Place, Rank, Topology};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -22,7 +23,11 @@ pub struct Monitor {
     digest: Cell<u64>,
     message_count: Cell<u64>,
     state: RefCell<State>,
+    state_watcher: OnceCell<Box<StateWatcher>>,
 }
+
+/// Hears the time, the process and the state that it reported.
+type StateWatcher = dyn Fn(u64, Place, Rc<dyn backend::State>);
 
 #[derive(Default)]
 struct State {
@@ -82,6 +87,7 @@ impl Monitor {
             origin: Cell::new(u64::MAX),
             digest: Cell::new(0),
             message_count: Cell::new(0),
+            state_watcher: OnceCell::new(),
         }
     }
 
@@ -206,6 +212,22 @@ impl Monitor {
                     self.topology.name(first),
                 ),
             });
+        }
+    }
+
+    /// Hands each state that a process reports from now on to `watcher`, with the time. Only the
+    /// first watcher counts.
+    pub fn watch_states(&self, watcher: impl Fn(u64, Place, Rc<dyn backend::State>) + 'static) {
+        self.state_watcher.get_or_init(|| Box::new(watcher));
+    }
+
+    pub(crate) fn wants_state(&self) -> bool {
+        self.state_watcher.get().is_some()
+    }
+
+    pub(crate) fn report_state(&self, place: Place, state: Rc<dyn backend::State>) {
+        if let Some(watcher) = self.state_watcher.get() {
+            watcher(self.now(), place, state);
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use caplab_env::{
     Address, Bug, Instant, Io, Listener, Probe, Role, Stream,
-    backend::{Alarm, Backend, Observer},
+    backend::{Alarm, Backend, Observer, State},
 };
 use caplab_faults::{Place, Random};
 use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
@@ -110,6 +110,14 @@ impl Observer for Process {
         if self.alive.get() {
             self.monitor.report_memory(self.place, promise);
         }
+    }
+
+    fn wants_state(&self) -> bool {
+        self.alive.get() && self.monitor.wants_state()
+    }
+
+    fn state(&self, state: Rc<dyn State>) {
+        self.monitor.report_state(self.place, state);
     }
 
     fn probe(&self, probe: &'static Probe) {

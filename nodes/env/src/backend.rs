@@ -1,7 +1,8 @@
 //! What a world implements to offer an [`Env`](crate::Env). Node code does not need this module.
 
 use std::{
-    io,
+    any::Any,
+    fmt, io,
     path::{Path, PathBuf},
     rc::Rc,
     sync::Arc,
@@ -115,6 +116,11 @@ pub trait OpenFile {
     fn append_and_sync(&self, bytes: Bytes) -> Io<()>;
 }
 
+/// Whatever a process reports with [`Instruments::state`](crate::Instruments::state).
+pub trait State: Any + fmt::Debug {}
+
+impl<S: Any + fmt::Debug> State for S {}
+
 /// The back end of [`Instruments`](crate::Instruments).
 #[expect(missing_docs, reason = "documented on the handle")]
 pub trait Observer {
@@ -122,6 +128,10 @@ pub trait Observer {
     fn applied(&self, _index: u64, _digest: u64, _settled: bool) {}
     fn promised(&self, _epoch: u64) {}
     fn remembers(&self, _promise: Option<u64>) {}
+    fn wants_state(&self) -> bool {
+        false
+    }
+    fn state(&self, _state: Rc<dyn State>) {}
     fn probe(&self, _probe: &'static Probe) {}
     fn planted(&self, _bug: &Bug) -> bool {
         false

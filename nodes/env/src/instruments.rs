@@ -1,6 +1,6 @@
 //! What a node tells the testbed about itself, and how it learns of a planted bug.
 
-use std::{fmt, rc::Rc};
+use std::{any::Any, fmt, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 
@@ -133,6 +133,16 @@ impl Instruments {
     pub fn remembers(&self, promise: Option<u64>) {
         if let Some(observer) = &self.0 {
             observer.remembers(promise);
+        }
+    }
+
+    /// Reports this process's state, for the test's own invariants to judge. Call it after each
+    /// change that they care about. `state` is called only if some invariant looks at states, so
+    /// never in a real server.
+    #[inline]
+    pub fn state<S: Any + fmt::Debug>(&self, state: impl FnOnce() -> S) {
+        if let Some(observer) = self.0.as_ref().filter(|it| it.wants_state()) {
+            observer.state(Rc::new(state()));
         }
     }
 
