@@ -47,6 +47,16 @@ impl Happening {
         Self::Remove,
     ];
 
+    /// Whether it is something done to a file, and not a change of role.
+    pub fn is_of_files(self) -> bool {
+        match self {
+            Self::Electing | Self::CatchingUp | Self::Following | Self::Elected | Self::Leading => {
+                false
+            }
+            Self::Sync | Self::Create | Self::Rename | Self::Truncate | Self::Remove => true,
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Electing => "electing",

@@ -17,7 +17,9 @@ use rand::{
     seq::{IndexedRandom, SliceRandom},
 };
 
-use crate::{Effect, Fault, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream};
+use crate::{
+    Cue, Effect, Fault, Happening, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream,
+};
 
 /// The kinds with which a plan keeps hosts broken through recovery, each as often as its weight.
 pub const LASTING_KINDS: &[Kind] = &[
@@ -41,6 +43,8 @@ pub struct Cluster {
     pub services: Vec<String>,
     /// Those of them that elect a leader.
     pub led_services: Vec<String>,
+    /// The events that a fault may wait for: those that these services ever have.
+    pub cues: Vec<Cue>,
     /// How long the load lasts.
     pub duration: Duration,
     /// The kinds of fault to draw from.
@@ -57,8 +61,14 @@ impl Cluster {
     pub fn new(hosts: usize, services: &[&str], duration: Duration) -> Self {
         let services: Vec<_> = services.iter().map(|it| (*it).to_owned()).collect();
         let minority = hosts.saturating_sub(1) / 2;
+        let cues_of = |service| Happening::ALL.iter().map(move |it| Cue::new(service, *it));
         Self {
             hosts,
+            cues: services
+                .iter()
+                .map(String::as_str)
+                .flat_map(cues_of)
+                .collect(),
             led_services: services.clone(),
             services,
             duration,

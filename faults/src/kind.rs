@@ -127,6 +127,11 @@ impl Kind {
         self.reach() == Reach::SyncedData
     }
 
+    /// Whether it does nothing to a system that keeps no files, beyond what a crash does.
+    pub fn acts_on_disks_alone(self) -> bool {
+        self.is_destructive() || matches!(self, Self::SlowDisk | Self::DiskFull | Self::DiskError)
+    }
+
     /// Whether it happens once, and so has no length.
     pub fn is_instant(self) -> bool {
         matches!(

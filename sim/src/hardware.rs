@@ -2,75 +2,85 @@
 
 use std::time::Duration;
 
-use caplab_faults::{Random, stream};
-use rand::{Rng, RngCore, seq::IndexedRandom};
+use caplab_faults::Random;
+use rand::{Rng, RngCore};
 
-const MICROSECOND: u64 = 1_000;
-
-/// What swarm testing draws from, in rising order: microseconds, and bytes.
-const NETWORKS: [u64; 5] = [40, 150, 150, 600, 3_000];
-const CACHES: [u64; 3] = [20, 20, 300];
-const SYNCS: [u64; 5] = [100, 700, 700, 3_000, 10_000];
-const SOCKET_BUFFERS: [usize; 4] = [1 << 10, 8 << 10, 256 << 10, 256 << 10];
-
-/// How long the network and the disks take at most, apart from rare spikes.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Speed {
-    /// A round trip between two hosts, a write and a sync.
-    pub step: Duration,
-    round_trip: Duration,
-    socket_buffer: usize,
+/// The speeds and buffer sizes of a world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hardware {
+    /// One way, between hosts.
+    pub network: Delay,
+    /// One way, within a host.
+    pub loopback: Delay,
+    /// The unread bytes that one direction of a connection holds.
+    pub socket_buffer: usize,
+    /// The chance, out of 256, that a write arrives in two parts.
+    pub split_chance: u32,
+    /// Whether TCP waits ever longer to retransmit, so that a long partition outlasts its heal.
+    pub backs_off: bool,
+    /// A disk operation that the page cache serves.
+    pub cached: Delay,
+    /// A sync of a file or a directory.
+    pub sync: Delay,
 }
 
-impl Speed {
-    /// The worst of all that swarm testing draws.
-    pub const SLOWEST: Self = Self::new(&Hardware {
-        network: Delay::steady(*NETWORKS.last().unwrap()),
-        cached: Delay::steady(*CACHES.last().unwrap()),
-        sync: Delay::steady(*SYNCS.last().unwrap()),
-        socket_buffer: SOCKET_BUFFERS[0],
-        ..Hardware::USUAL
-    });
+impl Hardware {
+    /// One rack, with solid-state disks.
+    pub const USUAL: Self = Self {
+        network: Delay::steady(Duration::from_micros(150)),
+        loopback: Delay::steady(Duration::from_micros(20)),
+        socket_buffer: 256 << 10,
+        split_chance: 4,
+        backs_off: false,
+        cached: Delay::steady(Duration::from_micros(20)),
+        sync: Delay::steady(Duration::from_micros(700)),
+    };
 
-    /// That of a world with this [`Options::swarm`](crate::Options::swarm).
-    pub fn of(swarm: Option<u64>) -> Self {
-        Self::new(&Hardware::of(swarm))
+    /// The longest that a round trip between two hosts, a write and a sync take, apart from spikes.
+    pub fn step(&self) -> Duration {
+        2 * self.network.most() + self.cached.most() + self.sync.most()
     }
 
-    const fn new(hardware: &Hardware) -> Self {
-        let round_trip = 2 * hardware.network.most();
-        Self {
-            step: Duration::from_nanos(round_trip + hardware.cached.most() + hardware.sync.most()),
-            round_trip: Duration::from_nanos(round_trip),
-            socket_buffer: hardware.socket_buffer,
-        }
-    }
-
-    /// How long one connection takes to carry `bytes`.
+    /// The longest that one connection takes to carry `bytes`, apart from spikes.
     pub fn transfer(&self, bytes: usize) -> Duration {
-        (self.round_trip).mul_f64(bytes as f64 / self.socket_buffer as f64)
+        (2 * self.network.most()).mul_f64(bytes as f64 / self.socket_buffer as f64)
     }
 }
 
-/// A time that varies evenly from `least` to twice that, and now and then is far longer.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Delay {
+/// A time that varies evenly from its least to twice that, and now and then is far longer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Delay {
+    /// In nanoseconds.
     least: u64,
     /// Out of 1024.
     spike_chance: u32,
 }
 
 impl Delay {
-    const fn steady(micros: u64) -> Self {
+    /// One without spikes.
+    pub const fn steady(least: Duration) -> Self {
         Self {
-            least: micros * MICROSECOND,
+            least: least.as_nanos() as u64,
             spike_chance: 0,
         }
     }
 
-    const fn most(self) -> u64 {
-        2 * self.least
+    /// The same, but this `share` of the times it is 2 to 40 times as long.
+    #[must_use]
+    pub fn with_spikes(self, share: f64) -> Self {
+        Self {
+            spike_chance: (share * 1024.0).round() as u32,
+            ..self
+        }
+    }
+
+    /// The shortest that it is.
+    pub fn least(self) -> Duration {
+        Duration::from_nanos(self.least)
+    }
+
+    fn most(self) -> Duration {
+        2 * self.least()
     }
 
     #[inline]
@@ -83,59 +93,4 @@ impl Delay {
             usual
         }
     }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Hardware {
-    /// One way, between hosts.
-    pub(crate) network: Delay,
-    /// One way, within a host.
-    pub(crate) loopback: Delay,
-    /// The unread bytes that one direction of a connection holds.
-    pub(crate) socket_buffer: usize,
-    /// The chance, out of 256, that a write arrives in two parts.
-    pub(crate) split_chance: u32,
-    /// Whether TCP waits ever longer to retransmit, so that a long partition outlasts its heal.
-    pub(crate) backs_off: bool,
-    /// A disk operation that the page cache serves.
-    pub(crate) cached: Delay,
-    pub(crate) sync: Delay,
-}
-
-impl Hardware {
-    /// One rack, with solid-state disks.
-    pub(crate) const USUAL: Self = Self {
-        network: Delay::steady(150),
-        loopback: Delay::steady(20),
-        socket_buffer: 256 << 10,
-        split_chance: 4,
-        backs_off: false,
-        cached: Delay::steady(20),
-        sync: Delay::steady(700),
-    };
-
-    pub(crate) fn of(swarm: Option<u64>) -> Self {
-        swarm.map_or(Self::USUAL, Self::draw)
-    }
-
-    fn draw(seed: u64) -> Self {
-        let random = &mut stream(seed, "hardware");
-        let mut delay = |micros: &[u64]| Delay {
-            least: pick(random, micros) * MICROSECOND,
-            spike_chance: pick(random, &[0, 0, 2, 20]),
-        };
-        Self {
-            network: delay(&NETWORKS),
-            loopback: delay(&[20]),
-            cached: delay(&CACHES),
-            sync: delay(&SYNCS),
-            socket_buffer: pick(random, &SOCKET_BUFFERS),
-            split_chance: pick(random, &[0, 4, 4, 48]),
-            backs_off: random.random(),
-        }
-    }
-}
-
-fn pick<T: Copy>(random: &mut Random, choices: &[T]) -> T {
-    *choices.choose(random).expect("a choice")
 }

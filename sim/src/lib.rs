@@ -25,7 +25,7 @@ mod trace;
 mod world;
 
 pub use disk::DiskImage;
-pub use hardware::Speed;
+pub use hardware::{Delay, Hardware};
 pub use monitor::Monitor;
 pub use nemesis::{Episode, Nemesis, Stage};
 pub use simulation::{Options, simulate};

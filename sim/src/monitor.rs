@@ -56,6 +56,8 @@ struct Standing {
     applied: Option<(u64, u64)>,
     /// The latest epoch that its peers rely on it to remember.
     promised: u64,
+    /// How often it has gone down.
+    deaths: u32,
 }
 
 /// A fault that waits for an event.
@@ -74,6 +76,7 @@ impl Monitor {
             epoch: 0,
             applied: None,
             promised: 0,
+            deaths: 0,
         };
         Self {
             state: RefCell::new(State {
@@ -111,6 +114,11 @@ impl Monitor {
         self.state.borrow().processes[place.index()].role
     }
 
+    /// How often `place` has gone down.
+    pub fn deaths(&self, place: Place) -> u32 {
+        self.state.borrow().processes[place.index()].deaths
+    }
+
     /// The index and the digest that `place` last reported since it started.
     pub fn applied(&self, place: Place) -> Option<(u64, u64)> {
         self.state.borrow().processes[place.index()].applied
@@ -130,6 +138,7 @@ impl Monitor {
         (standing.role, standing.epoch) = (role, epoch);
         if role == Role::Down {
             standing.applied = None;
+            standing.deaths += 1;
         }
         let change = RoleChange {
             time,
@@ -338,6 +347,10 @@ impl Monitor {
 
     pub(crate) fn happened(&self, place: Place, happening: Happening) {
         let state = &mut *self.state.borrow_mut();
+        if let Some(service) = self.topology.service(place) {
+            let seen = &mut state.trace.happenings;
+            seen.insert((service, happening), self.now());
+        }
         state.watches.retain_mut(|watch| {
             if watch.happening != happening || Some(watch.service) != self.topology.service(place) {
                 return true;

@@ -17,7 +17,7 @@ use std::{
 use caplab_faults::Topology;
 use madsim::{Config, runtime::Runtime};
 
-use crate::{DiskImage, Incident, Trace, World};
+use crate::{DiskImage, Hardware, Incident, Trace, World};
 
 /// A task that has not yielded for this many real seconds never will.
 const PATIENCE_IN_SECONDS: u32 = 60;
@@ -30,8 +30,8 @@ pub struct Options {
     pub seed: u64,
     /// The hosts and services.
     pub topology: Topology,
-    /// The seed that draws the speeds and buffer sizes of the hardware. Without one they are usual.
-    pub swarm: Option<u64>,
+    /// The speeds and buffer sizes.
+    pub hardware: Hardware,
     /// The names of the bugs to switch on.
     pub plants: Vec<String>,
     /// What `foreign-disk` puts into each host: the [disks](World::disks) of another world.
@@ -46,7 +46,7 @@ impl Options {
         Self {
             seed,
             topology,
-            swarm: None,
+            hardware: Hardware::USUAL,
             plants: Vec::new(),
             foreign_disks: Vec::new(),
             detail: false,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use caplab_env::Role;
-use caplab_faults::Place;
+use caplab_faults::{Happening, Place};
+use rustc_hash::FxHashMap;
 
 /// What the servers did. The last three lists are filled only when detail is asked for.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,8 @@ pub struct Trace {
     pub roles: Vec<RoleChange>,
     /// How often each probe was reached.
     pub probes: BTreeMap<&'static str, u64>,
+    /// When each event that a fault can wait for last came in each service, by its number.
+    pub happenings: FxHashMap<(usize, Happening), u64>,
     /// The panic or endless loop that ended the run.
     pub halt: Option<Incident>,
     /// The first time that an epoch had a second leader, or a voter forgot a promise.

@@ -80,7 +80,8 @@ impl Weather<'_> {
     /// The host with the most to catch up on is sometimes slow to write it, which widens the gap
     /// between what it has been sent and what it would keep.
     fn cold_disk(&mut self, service: &str, host: usize, from: Duration) -> Option<Fault> {
-        let possible = self.cluster.kinds.contains(&Kind::SlowDisk) && self.has_leader(service);
+        let is_elected = !self.that_come(service, &[Happening::Elected]).is_empty();
+        let possible = self.cluster.kinds.contains(&Kind::SlowDisk) && is_elected;
         (possible && self.random.random_bool(0.5)).then(|| {
             let delay = self.between(millis(5), millis(40));
             let mut fault = Fault::new(
@@ -120,7 +121,7 @@ impl Weather<'_> {
             if let Some(previous) = rounds.last_mut().filter(|_| self.random.random_bool(0.5)) {
                 // A guess at how long the event takes to come.
                 previous.lit = self.between(millis(50), millis(500));
-                cue = Some(self.recovery_event(service));
+                cue = self.recovery_event(service);
             }
             let (dark, lit) = (
                 self.between(millis(400), millis(1_200)),
@@ -132,14 +133,12 @@ impl Weather<'_> {
     }
 
     /// An event of a recovery, how many such to let pass, and how long after it to strike.
-    fn recovery_event(&mut self, service: &str) -> (Cue, u32, Duration) {
+    fn recovery_event(&mut self, service: &str) -> Option<(Cue, u32, Duration)> {
         use Happening::{CatchingUp, Following, Leading, Rename};
-        let happening = match self.has_leader(service) {
-            true => self.pick(&[
-                CatchingUp, CatchingUp, CatchingUp, Following, Leading, Rename,
-            ]),
-            false => Rename,
-        };
+        let all = [
+            CatchingUp, CatchingUp, CatchingUp, Following, Leading, Rename,
+        ];
+        let happening = *self.that_come(service, &all).choose(&mut self.random)?;
         let skip = if happening == Rename {
             self.random.random_range(0..8)
         } else {
@@ -149,6 +148,6 @@ impl Weather<'_> {
             CatchingUp => self.between(Duration::from_micros(300), millis(40)),
             _ => self.between(Duration::from_micros(10), millis(3)),
         };
-        (Cue::new(service, happening), skip, after)
+        Some((Cue::new(service, happening), skip, after))
     }
 }

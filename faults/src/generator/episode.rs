@@ -27,7 +27,7 @@ impl Weather<'_> {
             let expendable = self.unlucky_hosts[..self.cluster.expendable_hosts].to_vec();
             vec![Target::Host(self.pick(&expendable))]
         } else {
-            self.targets(kind, service, cued)
+            self.targets(kind, service, fault.on.is_some())
         };
         if !kind.is_instant() {
             fault.length = Some(self.length());
@@ -72,7 +72,16 @@ impl Weather<'_> {
         choices.choose(&mut self.random).expect("a choice").clone()
     }
 
-    pub(super) fn has_leader(&self, service: &str) -> bool {
+    /// Those of `happenings` that `service` ever has.
+    pub(super) fn that_come(&self, service: &str, happenings: &[Happening]) -> Vec<Happening> {
+        let comes = |it: &Happening| {
+            (it.is_of_files() || self.has_leader(service))
+                && self.cluster.cues.contains(&Cue::new(service, *it))
+        };
+        happenings.iter().copied().filter(comes).collect()
+    }
+
+    fn has_leader(&self, service: &str) -> bool {
         self.cluster.led_services.iter().any(|it| it == service)
     }
 
@@ -85,14 +94,18 @@ impl Weather<'_> {
         }
     }
 
+    /// Leaves `fault` as it is if `service` has no event to wait for.
     fn wait_for_event(&mut self, fault: &mut Fault, service: &str) {
         use Happening::{
             CatchingUp, Create, Elected, Following, Leading, Remove, Rename, Sync, Truncate,
         };
-        let happening = if self.has_leader(service) && self.random.random_bool(0.6) {
-            self.pick(&[CatchingUp, CatchingUp, Following, Elected, Leading])
-        } else {
-            self.pick(&[Sync, Sync, Create, Rename, Rename, Rename, Truncate, Remove])
+        let of_roles = [CatchingUp, CatchingUp, Following, Elected, Leading];
+        let of_files = [Sync, Sync, Create, Rename, Rename, Rename, Truncate, Remove];
+        let [of_roles, of_files] = [&of_roles[..], &of_files].map(|it| self.that_come(service, it));
+        let happening = match (of_roles.is_empty(), of_files.is_empty()) {
+            (true, true) => return,
+            (false, no_files) if no_files || self.random.random_bool(0.6) => self.pick(&of_roles),
+            _ => self.pick(&of_files),
         };
         fault.on = Some(Cue::new(service, happening));
         fault.skip = self.pick(&[0, 0, 0, 1, 1, 2, 3]);

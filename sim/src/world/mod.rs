@@ -22,7 +22,6 @@ use crate::{
     clock::{Clock, HostClock, nanos},
     descriptors::{Limit, Table},
     disk::{Drive, Mount},
-    hardware::Hardware,
     network::{Crowd, Network},
     process::Process,
     tasks::Scheduler,
@@ -76,7 +75,7 @@ struct Slot {
 impl World {
     pub(crate) fn new(options: Options, turns: Arc<AtomicU64>) -> Self {
         let Options { seed, topology, .. } = &options;
-        let hardware = Hardware::of(options.swarm);
+        let hardware = options.hardware;
         let clock = Rc::new(Clock::new());
         let time = clock.clone();
         let monitor = Rc::new(Monitor::new(topology.clone(), options.detail, move || {

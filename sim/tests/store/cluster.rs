@@ -193,7 +193,9 @@ pub(crate) fn run_from_the_start(
     script: impl AsyncFnOnce(Cluster) + Send + 'static,
 ) -> Trace {
     let mut options = Options::new(seed, Topology::new(hosts, &SERVICES));
-    options.swarm = (seed > 0).then_some(seed);
+    if seed > 0 {
+        options.hardware = crate::hardware::varied(seed);
+    }
     options.foreign_disks = foreign_disks;
     let (finished, trace) = simulate(options, move |world| async move {
         let address = |host, port| Address::new(format!("host-{host}"), port);

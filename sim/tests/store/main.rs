@@ -2,6 +2,8 @@
 //! confirmed reads, and repairs that take an operator.
 
 mod cluster;
+#[path = "../hardware/mod.rs"]
+mod hardware;
 mod identity;
 
 use std::{

@@ -51,7 +51,7 @@ fn on_swarmed_hardware(
 ) {
     for seed in 0..8 {
         let mut options = crate::options(seed);
-        options.swarm = Some(seed);
+        options.hardware = crate::hardware::varied(seed);
         let (output, trace) = simulate(options, async move |world| {
             let env = world.client(0);
             env.disk().create_directory("/data").await.unwrap();

@@ -3,6 +3,8 @@
 mod conformance;
 mod descriptors;
 mod disk;
+#[path = "../hardware/mod.rs"]
+mod hardware;
 mod network;
 mod processes;
 

@@ -167,10 +167,10 @@ fn keepalive_ends_a_silent_connection_to_a_host_that_has_vanished() {
 }
 
 #[test]
-fn under_swarm_testing_a_long_partition_can_outlast_its_heal() {
-    let wait_after_heal = |swarm| {
+fn when_tcp_backs_off_a_long_partition_can_outlast_its_heal() {
+    let wait_after_heal = |backs_off| {
         let mut options = crate::options(1);
-        options.swarm = swarm;
+        options.hardware.backs_off = backs_off;
         let (wait, _) = caplab_sim::simulate(options, async |world| {
             let (env, mut stream) = connected(&world).await;
             let heal = strike(&world, fault(Kind::Partition));
@@ -183,8 +183,7 @@ fn under_swarm_testing_a_long_partition_can_outlast_its_heal() {
         });
         wait.unwrap()
     };
-    assert_eq!(wait_after_heal(None), 0);
+    assert_eq!(wait_after_heal(false), 0);
     // The packet is repeated 12.6 s after it was sent, and next after 25.4 s.
-    let waits = std::collections::BTreeSet::from_iter((0..12).map(Some).map(wait_after_heal));
-    assert_eq!(waits, [0, 11].into());
+    assert_eq!(wait_after_heal(true), 11);
 }

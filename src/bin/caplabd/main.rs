@@ -3,7 +3,7 @@
 //! This binary must not name the `caplab` library, the simulator or the scenarios: linking madsim
 //! would override its clock.
 
-#[path = "../shared/completions.rs"]
+#[path = "../../cli/completions.rs"]
 mod completions;
 mod flow;
 mod up;
@@ -18,7 +18,10 @@ use caplab_servers::{
     ActiveMqXml, AgentToml, AnalyticsToml, Error, KvToml, ServerProperties, ZooCfg,
 };
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -87,18 +90,31 @@ enum Command {
     #[command(after_help = UP_EXAMPLES)]
     Up(up::Arguments),
     /// Print a script that completes this command in a shell
+    #[command(
+        after_help = "Examples:\n  source <(caplabd completions bash)\n  caplabd completions fish | source"
+    )]
     Completions(completions::Arguments),
+}
+
+/// `RUST_LOG` picks the lines. Without it, they are those of `info` and above.
+fn start_logging() {
+    let usual = Targets::new().with_default(LevelFilter::INFO);
+    let wanted = std::env::var("RUST_LOG").ok().filter(|it| !it.is_empty());
+    let targets = wanted.and_then(|it| {
+        let warn = |error: &_| eprintln!("caplabd: RUST_LOG is ignored: {error}");
+        it.parse().inspect_err(warn).ok()
+    });
+    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal() && !plain);
+    let subscriber = tracing_subscriber::registry().with(lines);
+    subscriber.with(targets.unwrap_or(usual)).init();
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    let plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal() && !plain)
-        .init();
+    start_logging();
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

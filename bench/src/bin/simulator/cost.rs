@@ -4,8 +4,8 @@
 
 use std::{collections::BTreeMap, error::Error, net::SocketAddr, time::Duration};
 
+use caplab::{Scenario, Sweep};
 use caplab_bench::{cpu_time, peak_megabytes};
-use caplab_scenarios::{Scenario, Sweep};
 use madsim::{
     net::{TcpListener, TcpStream},
     runtime::Runtime,

@@ -5,8 +5,8 @@
 
 use std::{error::Error, num::NonZeroUsize, process::ExitCode, time::Duration};
 
+use caplab::{Catalog, Scenario, Sweep, Verdict};
 use caplab_bench::cpu_time;
-use caplab_scenarios::{Catalog, Scenario, Sweep, Verdict};
 
 const STARTS: [u64; 5] = [0, 2_000, 4_000, 6_000, 8_000];
 const MOST_SEEDS: u64 = 2_000;

@@ -4,8 +4,8 @@
 
 use std::{error::Error, num::NonZeroUsize};
 
+use caplab::{Scenario, Sweep, SweepResult};
 use caplab_bench::cpu_time;
-use caplab_scenarios::{Scenario, Sweep, SweepResult};
 
 /// A sweep's result, and the CPU seconds that it took.
 fn sweep(scenario: &Scenario, seeds: u64, jobs: usize) -> (SweepResult, f64) {

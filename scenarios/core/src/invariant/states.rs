@@ -1,0 +1,238 @@
+//! Judges the states that processes report, while a run goes on.
+
+use std::{
+    any::{Any, type_name},
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    fmt::{Debug, Write},
+    rc::Rc,
+};
+
+use caplab_env::backend::State;
+use caplab_faults::{Place, Topology};
+use caplab_history::{Check, Finding, Witness};
+use caplab_sim::{Episode, Monitor};
+
+use super::{Invariant, Judge, Judgement};
+
+/// How much of a state a witness shows, in characters.
+const LONGEST_STATE: usize = 300;
+/// How many other processes' states it shows.
+const MOST_OTHERS: usize = 8;
+
+/// A process has reported its state.
+#[non_exhaustive]
+pub struct Change<'a, S> {
+    /// The process's host, from 1.
+    pub host: usize,
+    /// What it has reported.
+    pub now: &'a S,
+    /// What it reported last time, even if that was before a restart. It is `None` at first, and
+    /// after a restart on a disk that a fault has wiped, damaged or swapped.
+    pub before: Option<&'a S>,
+    /// Whether it has restarted since `before`.
+    pub restarted: bool,
+    peers: &'a BTreeMap<usize, Latest<S>>,
+    /// Whether the judge has looked at the others, so that the witness should show them.
+    has_compared: Cell<bool>,
+}
+
+impl<S> Change<'_, S> {
+    /// The host and the latest state of each other process of the same service, up or down.
+    pub fn others(&self) -> impl Iterator<Item = (usize, &S)> {
+        self.has_compared.set(true);
+        let others = self.peers.iter().filter(|(host, _)| **host != self.host);
+        others.map(|(host, latest)| (*host, &*latest.state))
+    }
+}
+
+struct Latest<S> {
+    state: Rc<S>,
+    /// How often the process had gone down by then.
+    deaths: u32,
+}
+
+/// One report, of any type.
+pub(super) struct Report<'a> {
+    topology: &'a Topology,
+    time: u64,
+    place: Place,
+    deaths: u32,
+    /// Whether a fault has ever taken synced data from its host.
+    may_forget: bool,
+    state: Rc<dyn Any>,
+}
+
+/// One invariant in one run.
+pub(super) trait Watcher {
+    fn see(&mut self, report: &Report<'_>);
+    fn finding(&self) -> Finding;
+}
+
+pub(super) struct Watching<S, F> {
+    judge: F,
+    /// By service, and then by host.
+    latest: BTreeMap<Option<usize>, BTreeMap<usize, Latest<S>>>,
+    finding: Finding,
+}
+
+impl<S, F> Watching<S, F> {
+    pub(super) fn new(judge: F) -> Self {
+        Self {
+            judge,
+            latest: BTreeMap::new(),
+            finding: Finding::Held,
+        }
+    }
+}
+
+impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Watching<S, F> {
+    fn see(&mut self, report: &Report<'_>) {
+        let Ok(state) = report.state.clone().downcast::<S>() else {
+            return;
+        };
+        if self.finding.is_violated() {
+            return;
+        }
+        let (topology, deaths) = (report.topology, report.deaths);
+        let peers = self
+            .latest
+            .entry(topology.service(report.place))
+            .or_default();
+        let host = topology.host(report.place);
+        let restarted = peers.get(&host).is_some_and(|it| it.deaths != deaths);
+        let before = peers
+            .get(&host)
+            .filter(|_| !(restarted && report.may_forget));
+        let change = Change {
+            host,
+            now: &*state,
+            before: before.map(|it| &*it.state),
+            restarted,
+            peers,
+            has_compared: Cell::new(false),
+        };
+        let witness = |why| Witness::new(report.time, describe(&change, report, why));
+        let finding = (self.judge)(&change).finding(&witness);
+        if finding != Finding::Held {
+            self.finding = finding;
+        }
+        peers.insert(host, Latest { state, deaths });
+    }
+
+    fn finding(&self) -> Finding {
+        match self.latest.is_empty() {
+            true => Finding::Unknown(format!(
+                "no process reported a state of the type `{}`; call `env.instruments().state(…)`",
+                type_name::<S>()
+            )),
+            false => self.finding.clone(),
+        }
+    }
+}
+
+/// The judge's own sentence, if it has one, and then the states that it saw.
+fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<String>) -> String {
+    let show = |state: &S| {
+        let text = format!("{state:?}");
+        match text.char_indices().nth(LONGEST_STATE) {
+            Some((end, _)) => format!("{}…", &text[..end]),
+            None => text,
+        }
+    };
+    let topology = report.topology;
+    let mut text = why.map_or(String::new(), |it| {
+        format!("{}. ", it.trim_end_matches('.'))
+    });
+    let _ = write!(
+        text,
+        "{} reported {}",
+        topology.name(report.place),
+        show(change.now)
+    );
+    if let Some(before) = change.before {
+        let when = if change.restarted {
+            "a restart and"
+        } else {
+            ""
+        };
+        let _ = write!(
+            text,
+            " after {}",
+            format!("{when} {}", show(before)).trim_start()
+        );
+    }
+    text.push('.');
+    if let Some(service) = topology
+        .service(report.place)
+        .filter(|_| change.has_compared.get())
+    {
+        for (host, state) in change.others().take(MOST_OTHERS) {
+            let name = topology.name(topology.process(service, host));
+            let _ = write!(text, " {name} was at {}.", show(state));
+        }
+    }
+    text
+}
+
+/// All the invariants over states of one run. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Watchers(Rc<RefCell<Inner>>);
+
+struct Inner {
+    watchers: Vec<(Check, Box<dyn Watcher>)>,
+    /// The hosts that a fault has taken synced data from.
+    damaged: BTreeSet<usize>,
+}
+
+impl Watchers {
+    /// Shows each of `invariants` that judges states all that `monitor` hears from now on.
+    pub(crate) fn start(invariants: &[Invariant], monitor: &Rc<Monitor>) -> Self {
+        let watchers = invariants.iter().filter_map(|it| match &it.judge {
+            Judge::State(watcher) => Some((it.check, watcher())),
+            Judge::History(_) | Judge::Runner(_) => None,
+        });
+        let this = Self(Rc::new(RefCell::new(Inner {
+            watchers: watchers.collect(),
+            damaged: BTreeSet::new(),
+        })));
+        if !this.0.borrow().watchers.is_empty() {
+            // The monitor holds this closure, so the closure must not hold the monitor.
+            let (watchers, weak) = (this.clone(), Rc::downgrade(monitor));
+            monitor.watch_states(move |time, place, state| {
+                if let Some(monitor) = weak.upgrade() {
+                    watchers.see(&monitor, time, place, state);
+                }
+            });
+        }
+        this
+    }
+
+    fn see(&self, monitor: &Monitor, time: u64, place: Place, state: Rc<dyn State>) {
+        let (inner, topology) = (&mut *self.0.borrow_mut(), monitor.topology());
+        let report = Report {
+            topology,
+            time,
+            place,
+            deaths: monitor.deaths(place),
+            may_forget: inner.damaged.contains(&topology.host(place)),
+            state,
+        };
+        for (_, watcher) in &mut inner.watchers {
+            watcher.see(&report);
+        }
+    }
+
+    pub(crate) fn note_fault(&self, episode: &Episode, topology: &Topology) {
+        if episode.fault.kind().is_destructive() {
+            let places = episode.strike.iter().flat_map(|it| &it.places);
+            let damaged = &mut self.0.borrow_mut().damaged;
+            damaged.extend(places.map(|it| topology.host(*it)));
+        }
+    }
+
+    pub(crate) fn findings(&self) -> Vec<(Check, Finding)> {
+        let watchers = &self.0.borrow().watchers;
+        (watchers.iter().map(|(check, it)| (*check, it.finding()))).collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! One run of a scenario.
+
+mod conductor;
+mod judge;
+mod load;
+mod real;
+mod settle;
+mod simulated;
+
+use std::{fmt, io};
+
+use caplab_history::History;
+use caplab_report::{Metrics, Record, Recording, Setup};
+use caplab_sim::Trace;
+
+pub use self::real::{RealError, RealServers};
+pub(crate) use self::simulated::simulate;
+use crate::{Report, RunResult, Scenario, Verdict};
+
+/// A finished run. Its `Display` is what `caplab run` prints.
+pub struct Run {
+    /// With nothing left to draw.
+    pub(crate) scenario: Scenario,
+    /// Whether it had to violate what its scenario demonstrates.
+    demonstrating: bool,
+    pub(crate) recording: Recording,
+}
+
+impl Scenario {
+    /// Simulates `seed`, and keeps the detail that a report needs. The same seed gives the same
+    /// run within one version of caplab.
+    pub fn run(&self, seed: u64) -> Run {
+        let drawn = self.drawn(seed);
+        let (record, trace) = simulate(&drawn, true);
+        Run::new(drawn, record, trace, self.is_unchanged(seed))
+    }
+
+    /// The same run as one of many: without detail, and with nothing to demonstrate.
+    pub(crate) fn run_briefly(&self, seed: u64) -> Run {
+        let drawn = self.drawn(seed);
+        let (record, trace) = simulate(&drawn, false);
+        Run::new(drawn, record, trace, false)
+    }
+}
+
+impl Run {
+    fn new(scenario: Scenario, mut record: Record, trace: Trace, demonstrating: bool) -> Self {
+        settle::samples(&mut record);
+        record.samples.sort_by_key(|it| it.scheduled);
+        let setup = Setup {
+            description: scenario.description.clone(),
+            topology: scenario.topology(),
+            clients: scenario.clients,
+            operations: scenario.operations,
+            duration: scenario.duration,
+            demonstrates: scenario.demonstrates.clone(),
+            replay: scenario.command("run", scenario.seed),
+        };
+        let metrics = Metrics::new(&setup.topology, &record, &trace);
+        let recording = Recording {
+            result: judge::result(&scenario, &record, &trace, &metrics, demonstrating),
+            setup,
+            record,
+            trace,
+            metrics,
+        };
+        Self {
+            scenario,
+            demonstrating,
+            recording,
+        }
+    }
+
+    /// The verdict, the checks and the figures.
+    pub fn result(&self) -> &RunResult {
+        &self.recording.result
+    }
+
+    /// Everything that the clients saw.
+    pub fn history(&self) -> &History {
+        &self.recording.record.history
+    }
+
+    /// The name and the output of each server, if they were real processes.
+    pub fn server_logs(&self) -> &[(String, Vec<u8>)] {
+        &self.recording.record.logs
+    }
+
+    /// Writes the history as JSON lines, and says in it which operation of the load or which fault
+    /// each event belongs to.
+    pub fn write_history(&self, out: impl io::Write) -> io::Result<()> {
+        self.recording.write_history(out)
+    }
+
+    /// A scenario file that replays this run, with every drawn fault, speed and size written out.
+    pub fn replay_file(&self) -> String {
+        let scenario = &self.scenario;
+        scenario.to_toml(scenario.seed, &scenario.faults, self.demonstrating)
+    }
+
+    /// What happened, in a few sentences.
+    pub fn story(&self) -> Vec<String> {
+        self.recording.story()
+    }
+
+    /// The timeline that `caplab run` prints.
+    pub fn timeline(&self) -> String {
+        self.recording.timeline()
+    }
+
+    /// The story, the timeline, the cluster, the messages and the witnesses, as a page.
+    pub fn report(&self) -> Report {
+        self.recording.report()
+    }
+
+    /// For tests: panics with the full account unless the verdict is a pass.
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert!(self.recording.result.verdict == Verdict::Pass, "\n{self}");
+    }
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.recording.fmt(out)
+    }
+}

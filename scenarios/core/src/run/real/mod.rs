@@ -1,0 +1,233 @@
+//! A scenario on real processes, on loopback and without root.
+//!
+//! The clients, the conductor and the checks are those of the simulation. Crashes and pauses are
+//! signals. Every connection goes through a [`proxy`], which can hold, delay and reset it.
+
+mod addresses;
+mod proxy;
+mod server;
+mod sockets;
+
+use std::{collections::BTreeMap, fmt, io, path::PathBuf, pin::pin, rc::Rc};
+
+use caplab_env::{Env, real};
+use caplab_faults::{Fault, Kind, Strike};
+use caplab_report::Record;
+use caplab_settings::find_name;
+use caplab_sim::{Hardware, Monitor, Stage, Trace};
+use futures::future::{Either, select, select_all};
+
+use self::{addresses::Addresses, proxy::Proxies, server::Server};
+use super::{
+    Run,
+    conductor::{Venue, conduct},
+};
+use crate::Scenario;
+
+/// Each place needs a listening socket for each port of each host.
+const MOST_HOSTS: usize = 9;
+
+/// Why a scenario did not run on real processes.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RealError {
+    /// It asks for something that only the simulator can do.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A server would not start.
+    #[error("{0}")]
+    Server(String),
+    /// SIGINT or SIGTERM came.
+    #[error("interrupted")]
+    Interrupted,
+    /// The operating system refused something.
+    #[error("cannot set up the real cluster: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// What to start for each service.
+#[derive(Clone, Debug)]
+pub struct RealServers {
+    caplabd: PathBuf,
+    commands: BTreeMap<String, String>,
+}
+
+impl RealServers {
+    /// The `caplabd` program at this path, for every service.
+    pub fn new(caplabd: impl Into<PathBuf>) -> Self {
+        Self {
+            caplabd: caplabd.into(),
+            commands: BTreeMap::new(),
+        }
+    }
+
+    /// Another implementation of `service`: a shell command that stays in the foreground, in which
+    /// `{config}` stands for the path of its configuration file.
+    #[must_use]
+    pub fn replace(mut self, service: &str, command: &str) -> Self {
+        self.commands.insert(service.to_owned(), command.to_owned());
+        self
+    }
+}
+
+/// The part of `fault` that only the simulator can do, if any.
+fn beyond_reach(fault: &Fault) -> Option<String> {
+    let possible = [
+        Kind::Crash,
+        Kind::Stop,
+        Kind::Pause,
+        Kind::Partition,
+        Kind::Latency,
+        Kind::ConnectionReset,
+    ];
+    if !possible.contains(&fault.kind()) {
+        return Some(fault.kind().to_string());
+    }
+    let hidden = (fault.on.as_ref()).filter(|cue| cue.happening.is_of_files());
+    hidden.map(|cue| format!("a fault on {cue}"))
+}
+
+impl Scenario {
+    /// Runs the plan of `seed` on real processes, in real time. No two such runs are the same.
+    ///
+    /// A scripted fault that only the simulator can apply is refused. One that chaos draws is left
+    /// out, and named in [`RunResult::skipped`](crate::RunResult::skipped), as is any check that
+    /// cannot be made. It needs Linux, where all of 127.0.0.0/8 is loopback.
+    pub fn run_real(&self, seed: u64, servers: &RealServers) -> Result<Run, RealError> {
+        let refuse = |what: &dyn fmt::Display| {
+            Err(RealError::Unsupported(format!(
+                "{what} is possible only in simulation, not with --real"
+            )))
+        };
+        if let Some(what) = self.faults.iter().find_map(beyond_reach) {
+            return refuse(&what);
+        } else if !self.plants.is_empty() {
+            return refuse(&"planting a bug");
+        } else if self.hosts > MOST_HOSTS {
+            return refuse(&format!("a cluster of more than {MOST_HOSTS} hosts"));
+        }
+        let topology = self.topology();
+        let mut servers = servers.clone();
+        for (name, command) in std::mem::take(&mut servers.commands) {
+            let name = find_name(
+                "service",
+                &name,
+                topology.services().iter().map(|it| (it, it)),
+            );
+            let name = name.map_err(|error| RealError::Unsupported(error.to_string()))?;
+            servers.commands.insert(name.clone(), command);
+        }
+
+        let mut scenario = self.clone();
+        (scenario.seed, scenario.faults, scenario.chaos) = (seed, self.plan(seed), None);
+        let mut skipped: Vec<_> = scenario.faults.iter().filter_map(beyond_reach).collect();
+        skipped.sort();
+        skipped.dedup();
+        scenario.faults.retain(|it| beyond_reach(it).is_none());
+        scenario.is_about_faults = !scenario.faults.is_empty();
+        for invariant in self.invariants().iter().filter(|it| it.needs_simulation()) {
+            scenario.promises.retain(|it| *it != invariant.check);
+            skipped.push(invariant.check.to_string());
+        }
+        if self.system.hardware != Hardware::USUAL {
+            skipped.push("hardware".to_owned());
+        }
+        let (mut record, trace) = real::run(|env| perform(env, &scenario, &servers))??;
+        record.skipped = Some(skipped);
+        Ok(Run::new(scenario, record, trace, self.is_unchanged(seed)))
+    }
+}
+
+async fn perform(
+    env: Env,
+    scenario: &Scenario,
+    commands: &RealServers,
+) -> Result<(Record, Trace), RealError> {
+    let interrupted = real::terminated()?;
+    let directory = tempfile::Builder::new().prefix("caplab-").tempdir()?;
+    let (topology, services) = (scenario.topology(), scenario.system.workload.services());
+    let clock = env.clone();
+    let monitor = Rc::new(Monitor::new(topology.clone(), true, move || {
+        clock.now().as_nanos()
+    }));
+    let ports: Vec<_> = services.iter().flat_map(|it| it.ports()).collect();
+    let addresses = Rc::new(Addresses::claim(
+        topology.clone(),
+        &ports,
+        directory.path(),
+    )?);
+
+    let mut servers = Vec::new();
+    for (number, service) in services.iter().enumerate() {
+        for place in topology.processes(number) {
+            servers.push(Server::prepare(
+                service.clone(),
+                place,
+                addresses.site(place),
+                commands,
+                monitor.clone(),
+            )?);
+        }
+    }
+    let servers: Rc<[Server]> = servers.into();
+    let proxies = Proxies::start(&env, &addresses, &services, Rc::downgrade(&servers))?;
+    let client = |number| (env.clone(), addresses.site(topology.client(number)));
+    let venue = Venue {
+        env: env.clone(),
+        monitor: monitor.clone(),
+        stage: Rc::new(Cluster {
+            servers: servers.clone(),
+            proxies: proxies.clone(),
+        }),
+        clients: (0..scenario.clients).map(client).collect(),
+    };
+    let supervision = select_all(servers.iter().map(|it| Box::pin(it.supervise(&env))));
+    let outcome = match select(
+        pin!(conduct(scenario, venue)),
+        select(pin!(interrupted), supervision),
+    )
+    .await
+    {
+        Either::Left((record, _)) => Ok(record),
+        Either::Right((Either::Left(_), _)) => Err(RealError::Interrupted),
+        Either::Right((Either::Right(((error, ..), _)), _)) => Err(error),
+    };
+    let mut trace = monitor.take_trace();
+    trace.message_count = proxies.relayed();
+    servers.iter().for_each(Server::kill);
+    let logs = servers
+        .iter()
+        .map(Server::whole_log)
+        .collect::<io::Result<_>>()?;
+    Ok((Record { logs, ..outcome? }, trace))
+}
+
+struct Cluster {
+    servers: Rc<[Server]>,
+    proxies: Rc<Proxies>,
+}
+
+impl Cluster {
+    fn switch(&self, fault: &Fault, strike: &Strike, on: bool) {
+        let hit = self
+            .servers
+            .iter()
+            .filter(|it| strike.places.contains(&it.place));
+        match fault.kind() {
+            Kind::Crash => hit.for_each(|server| server.hold(on)),
+            Kind::Stop => hit.for_each(|server| server.shut_down(on)),
+            Kind::Pause => hit.for_each(|server| server.pause(on)),
+            _ => self.proxies.switch(fault, strike, on),
+        }
+    }
+}
+
+impl Stage for Cluster {
+    fn strike(&self, fault: &Fault, strike: &Strike) {
+        self.switch(fault, strike, true);
+    }
+
+    fn heal(&self, fault: &Fault, strike: &Strike) {
+        self.switch(fault, strike, false);
+    }
+}

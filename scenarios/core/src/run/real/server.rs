@@ -1,0 +1,248 @@
+//! One real process: starting it, signalling it, and learning its role.
+
+use std::{
+    cell::{Cell, RefCell},
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::PathBuf,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use caplab_env::{Env, Role, real};
+use caplab_faults::Place;
+use caplab_history::Check;
+use caplab_servers::Process;
+use caplab_sim::Monitor;
+
+use super::{RealError, RealServers};
+use crate::{Service, Site};
+
+const LOG_INTERVAL: Duration = Duration::from_millis(10);
+const QUESTION_INTERVAL: Duration = Duration::from_millis(50);
+const RESTART_DELAY: Duration = Duration::from_millis(600);
+
+/// Ends another implementation's process group if `caplab` is killed outright. `kill -0` would
+/// take it for alive until it is reaped.
+const WATCHDOG: &str =
+    "(while grep -qa . /proc/$CAPLAB_LAUNCHER/cmdline; do sleep 1; done; kill -9 0) 2>/dev/null &";
+
+pub(super) struct Server {
+    pub(super) place: Place,
+    service: Arc<dyn Service>,
+    site: Site,
+    command: Vec<String>,
+    /// Another implementation logs no roles, and must be asked.
+    pub(super) is_ours: bool,
+    log_path: PathBuf,
+    log: RefCell<BufReader<File>>,
+    /// The end of the log, for saying why the process stopped.
+    last_line: RefCell<String>,
+    monitor: Rc<Monitor>,
+    process: RefCell<Option<Process>>,
+    holds: Cell<u32>,
+    pauses: Cell<u32>,
+}
+
+impl Server {
+    /// Writes its files. [`supervise`](Self::supervise) starts it.
+    pub(super) fn prepare(
+        service: Arc<dyn Service>,
+        place: Place,
+        site: Site,
+        commands: &RealServers,
+        monitor: Rc<Monitor>,
+    ) -> Result<Self, RealError> {
+        let name = service.name();
+        let home = site.directory().parent().unwrap_or(site.directory());
+        fs::create_dir_all(site.directory())?;
+        let files = service.files(&site).map_err(RealError::Unsupported)?;
+        for (file, text) in &files {
+            fs::write(home.join(file), text)?;
+        }
+        let Some(config) = files
+            .first()
+            .map(|(file, _)| home.join(file).display().to_string())
+        else {
+            return Err(RealError::Unsupported(format!(
+                "the service {name} has no real server"
+            )));
+        };
+        let command = match commands.commands.get(name) {
+            Some(command) => {
+                let command =
+                    command.replace("{config}", &shell_escape::unix::escape(config.into()));
+                vec![
+                    "sh".to_owned(),
+                    "-c".to_owned(),
+                    format!("{WATCHDOG}\n{command}"),
+                ]
+            }
+            None if !commands.caplabd.exists() => {
+                let path = commands.caplabd.display();
+                let advice = "--real needs this program; `cargo build` makes both";
+                return Err(RealError::Unsupported(format!("{path}: {advice}")));
+            }
+            None => vec![
+                commands.caplabd.display().to_string(),
+                name.to_owned(),
+                "--config".to_owned(),
+                config,
+            ],
+        };
+        let log_path = home.join("log");
+        File::create(&log_path)?;
+        Ok(Self {
+            place,
+            command,
+            is_ours: !commands.commands.contains_key(name),
+            log: RefCell::new(BufReader::new(File::open(&log_path)?)),
+            log_path,
+            last_line: RefCell::default(),
+            monitor,
+            process: RefCell::default(),
+            holds: Cell::new(0),
+            pauses: Cell::new(0),
+            service,
+            site,
+        })
+    }
+
+    /// Keeps it running, except under a crash, and follows its role. It ends only if the server
+    /// cannot start at all.
+    pub(super) async fn supervise(&self, env: &Env) -> RealError {
+        loop {
+            if self.holds.get() == 0
+                && self.process.borrow().is_none()
+                && let Err(error) = self.start()
+            {
+                return RealError::Server(error.to_string());
+            }
+            env.sleep(if self.is_ours {
+                LOG_INTERVAL
+            } else {
+                QUESTION_INTERVAL
+            })
+            .await;
+            let status = self.process.borrow_mut().as_mut().and_then(Process::status);
+            self.read_log();
+            if let Some(status) = status {
+                self.kill();
+                let (name, why) = (self.name(), self.last_line.take());
+                if self.monitor.now() == 0 {
+                    return RealError::Server(format!(
+                        "{name} stopped at its start ({status}): {why}"
+                    ));
+                }
+                self.monitor
+                    .note(self.place, || format!("stopped ({status}): {why}"));
+                env.sleep(RESTART_DELAY).await;
+            } else if !self.is_ours && self.is_awake() {
+                let answer = env
+                    .timeout(
+                        10 * QUESTION_INTERVAL,
+                        self.service.ask_role(env, &self.site),
+                    )
+                    .await;
+                if let Ok(Some((role, epoch))) = answer
+                    && self.is_awake()
+                {
+                    self.monitor.report_role(self.place, role, epoch);
+                }
+            }
+        }
+    }
+
+    /// Its name, and all that it has written in all its lives.
+    pub(super) fn whole_log(&self) -> io::Result<(String, Vec<u8>)> {
+        Ok((self.name(), fs::read(&self.log_path)?))
+    }
+
+    fn name(&self) -> String {
+        self.monitor.topology().name(self.place)
+    }
+
+    fn is_awake(&self) -> bool {
+        self.pauses.get() == 0 && self.process.borrow().is_some()
+    }
+
+    fn start(&self) -> Result<(), caplab_servers::Error> {
+        // Whatever the user's filter is, the roles must be logged.
+        let process = Process::start(&self.command, &[("RUST_LOG", "info")], &self.log_path)?;
+        if self.pauses.get() > 0 {
+            process.pause();
+        }
+        self.process.replace(Some(process));
+        let has_leader = self.service.checks().contains(&Check::SingleLeader);
+        let role = if has_leader || self.is_ours {
+            Role::Electing
+        } else {
+            Role::Peer
+        };
+        self.monitor.report_role(self.place, role, 0);
+        Ok(())
+    }
+
+    fn read_log(&self) {
+        let mut line = Vec::new();
+        while let Ok(1..) = self.log.borrow_mut().read_until(b'\n', &mut line) {
+            let text = String::from_utf8_lossy(&line).trim().to_owned();
+            line.clear();
+            if let Some((role, epoch)) = logged_role(&text) {
+                self.monitor.report_role(self.place, role, epoch);
+            } else if text.contains("panicked at") {
+                self.monitor.halt(format!("{}: {text}", self.name()));
+            } else if !text.is_empty() {
+                self.last_line.replace(text);
+            }
+        }
+    }
+
+    pub(super) fn kill(&self) {
+        if self.process.take().is_some() {
+            self.read_log();
+            self.monitor.report_role(self.place, Role::Down, 0);
+        }
+    }
+
+    pub(super) fn hold(&self, on: bool) {
+        self.holds.update(|it| if on { it + 1 } else { it - 1 });
+        if on {
+            self.kill();
+        }
+    }
+
+    pub(super) fn shut_down(&self, on: bool) {
+        self.holds.update(|it| if on { it + 1 } else { it - 1 });
+        if let Some(process) = self.process.borrow().as_ref().filter(|_| on) {
+            process.terminate();
+        }
+    }
+
+    pub(super) fn pause(&self, on: bool) {
+        self.pauses.update(|it| if on { it + 1 } else { it - 1 });
+        match (&*self.process.borrow(), self.pauses.get()) {
+            (Some(process), 0) => process.resume(),
+            (Some(process), _) => process.pause(),
+            (None, _) => {}
+        }
+    }
+
+    /// The id of its process, while it runs.
+    pub(super) fn process_id(&self) -> Option<u32> {
+        self.process.borrow().as_ref().map(Process::id)
+    }
+}
+
+/// The role and epoch in a line that the real `Env` has logged.
+fn logged_role(line: &str) -> Option<(Role, u64)> {
+    use Role::{CatchingUp, Electing, Follower, Leader, Peer, Preparing};
+    let (_, report) = line.split_once(real::ROLE_LOG_TARGET)?;
+    let (name, epoch) = report.strip_prefix(": now ")?.split_once(" in epoch ")?;
+    let mut roles = [Electing, CatchingUp, Follower, Preparing, Leader, Peer].into_iter();
+    Some((
+        roles.find(|it| it.to_string() == name)?,
+        epoch.parse().ok()?,
+    ))
+}

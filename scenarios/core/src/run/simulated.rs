@@ -1,0 +1,106 @@
+//! Sets a scenario's cluster up in the simulator.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use caplab_env::{Env, Role};
+use caplab_faults::{Cue, Fault, Happening, Kind, Rank, Start, Target, stream};
+use caplab_history::Check;
+use caplab_report::Record;
+use caplab_sim::{DiskImage, Options, Trace, World};
+use rand::Rng;
+
+use super::conductor::{Venue, conduct};
+use crate::{Scenario, Site};
+
+const MOST_RESTARTS: u32 = 12;
+/// About how long the twin cluster runs between two restarts.
+const TWIN_LIFE: Duration = Duration::from_millis(500);
+
+/// Simulates a scenario that has been [drawn](Scenario::drawn).
+pub(crate) fn simulate(scenario: &Scenario, detail: bool) -> (Record, Trace) {
+    let mut options = Options::new(scenario.seed, scenario.topology());
+    options.hardware = scenario.system.hardware;
+    options.plants.clone_from(&scenario.plants);
+    options.detail = detail;
+    if (scenario.faults.iter()).any(|it| it.kind() == Kind::ForeignDisk) {
+        options.foreign_disks = twin_disks(scenario);
+    }
+    let scenario = scenario.clone();
+    let (record, trace) = caplab_sim::simulate(options, async move |world| {
+        conduct(&scenario, venue(&scenario, world)).await
+    });
+    (record.unwrap_or_default(), trace)
+}
+
+/// The disks of another cluster with the same settings, after a short life of its own. It is
+/// restarted over and over, since the stranger that does harm is the one with the later epoch.
+fn twin_disks(scenario: &Scenario) -> Vec<DiskImage> {
+    let mut twin = scenario.clone();
+    let services = scenario.topology().services().to_vec();
+    let restarts = (scenario.faults.len() as u32 + 2).min(MOST_RESTARTS);
+    let everyone = services
+        .iter()
+        .map(|it| Target::Ranked(it.clone(), Rank::All));
+    let crash = Fault::new(Kind::Crash, Start::At(TWIN_LIFE), everyone.collect());
+    let crash = crash.lasting(TWIN_LIFE / 10);
+    let last_to_serve = scenario.led_services().pop();
+    let again = |skip| {
+        let mut crash = crash.clone();
+        crash.on = Some(Cue::new(last_to_serve.as_ref()?, Happening::Leading));
+        (crash.skip, crash.after) = (skip, TWIN_LIFE / 2);
+        Some(crash)
+    };
+    twin.faults = (0..restarts)
+        .filter_map(again)
+        .chain([crash.clone()])
+        .collect();
+    twin.duration = 2 * TWIN_LIFE * (restarts + 2);
+    twin.operations = 10 * u64::from(restarts);
+    twin.seed = stream(scenario.seed, "twin").random();
+
+    let mut options = Options::new(twin.seed, twin.topology());
+    options.hardware = twin.system.hardware;
+    let (disks, _) = caplab_sim::simulate(options, async move |world| {
+        conduct(&twin, venue(&twin, world.clone())).await;
+        world.disks()
+    });
+    disks.unwrap_or_default()
+}
+
+fn venue(scenario: &Scenario, world: World) -> Venue {
+    let host_names: Arc<[Arc<str>]> = (1..=scenario.hosts)
+        .map(|it| format!("host-{it}").into())
+        .collect();
+    let site = |host: usize, name: &str| Site {
+        host,
+        host_names: host_names.clone(),
+        bind_name: host_names[host - 1].clone(),
+        directory: format!("/{name}").into(),
+    };
+    let topology = world.topology();
+    for (number, service) in scenario.system.workload.services().into_iter().enumerate() {
+        let has_leader = service.checks().contains(&Check::SingleLeader);
+        for place in topology.processes(number) {
+            let (service, site) = (service.clone(), site(topology.host(place), service.name()));
+            let program = move |env: Env| {
+                if !has_leader {
+                    env.instruments().role(Role::Peer, 0);
+                }
+                service.start(env, &site)
+            };
+            world.install(place, Rc::new(program));
+        }
+    }
+    let client = |number| {
+        (
+            world.client(number),
+            site(topology.host(topology.client(number)), "clients"),
+        )
+    };
+    Venue {
+        env: world.client(scenario.clients),
+        monitor: world.monitor(),
+        clients: (0..scenario.clients).map(client).collect(),
+        stage: Rc::new(world.clone()),
+    }
+}

@@ -1,0 +1,277 @@
+//! A scenario: a cluster, a load, faults and promises.
+
+mod chaos;
+mod fault;
+mod hardware;
+mod read;
+mod replay;
+mod swarm;
+mod system;
+mod table;
+mod waits;
+
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use caplab_faults::{Cluster, Fault, Kind, Topology};
+use caplab_history::Check;
+use caplab_settings::{Source, find_name};
+
+use self::{chaos::Survey, swarm::Swarm, system::System};
+pub(crate) use self::{
+    replay::Origin,
+    waits::{USUAL_RECOVERY, Waits},
+};
+pub use self::{swarm::Tunable, table::Table};
+use crate::{Catalog, Invariant, ScenarioError, Setting};
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const LONGEST_RUN: Duration = Duration::from_secs(24 * 3_600);
+
+/// A scenario that has been read and checked. Changing one gives another.
+#[derive(Clone)]
+pub struct Scenario {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) seed: u64,
+    pub(crate) duration: Duration,
+    /// How long recovery may take once a majority is healthy, if the file says.
+    recovery_time: Option<Duration>,
+    pub(crate) hosts: usize,
+    pub(crate) clients: usize,
+    /// How many operations are scheduled.
+    pub(crate) operations: u64,
+    pub(crate) timeout: Duration,
+    pub(crate) promises: Vec<Check>,
+    pub(crate) demonstrates: Vec<Check>,
+    pub(crate) plants: Vec<String>,
+    pub(crate) faults: Vec<Fault>,
+    /// The kinds of fault that the seed adds.
+    pub(crate) chaos: Option<Vec<Kind>>,
+    /// What chaos draws for instead of this cluster, so that several scenarios get one plan.
+    pub(crate) shared_cluster: Option<Cluster>,
+    /// Whether it asks for faults, so that a run without any shows nothing.
+    pub(crate) is_about_faults: bool,
+    survey: Arc<OnceLock<Survey>>,
+    swarm: Swarm,
+    pub(crate) system: Arc<System>,
+    pub(crate) source: Arc<Source>,
+    pub(crate) origin: Origin,
+    settings: Arc<[Setting]>,
+    catalog: Catalog,
+}
+
+impl Scenario {
+    /// The largest number that a TOML file can hold.
+    pub const LARGEST_SEED: u64 = i64::MAX as u64;
+
+    /// The names of the built-in scenarios.
+    pub fn built_in() -> impl Iterator<Item = &'static str> {
+        Catalog::new().scenarios()
+    }
+
+    /// The built-in scenario called `name`, never a file.
+    pub fn named(name: &str) -> Result<Self, ScenarioError> {
+        Catalog::new().named(name)
+    }
+
+    /// A built-in scenario, or else a file.
+    pub fn load(name_or_path: impl AsRef<Path>) -> Result<Self, ScenarioError> {
+        Catalog::new().load(name_or_path)
+    }
+
+    /// A file that may name any workload of `catalog`.
+    pub fn load_with(path: impl AsRef<Path>, catalog: Catalog) -> Result<Self, ScenarioError> {
+        let name = path
+            .as_ref()
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy();
+        Self::read(
+            &name,
+            Source::read(path.as_ref())?,
+            Origin::Argument,
+            &catalog,
+        )
+    }
+
+    /// Reads the text of a scenario file. `name` is for results and errors.
+    pub fn parse(name: &str, text: &str) -> Result<Self, ScenarioError> {
+        Self::parse_with(name, text, Catalog::new())
+    }
+
+    /// Reads a text that may name any workload of `catalog`.
+    pub fn parse_with(name: &str, text: &str, catalog: Catalog) -> Result<Self, ScenarioError> {
+        let origin = Origin::Value("scenario");
+        Self::read(name, Source::parse(name, text)?, origin, &catalog)
+    }
+
+    pub(crate) fn read(
+        name: &str,
+        source: Source,
+        origin: Origin,
+        catalog: &Catalog,
+    ) -> Result<Self, ScenarioError> {
+        read::scenario(name, source, origin, catalog)
+    }
+
+    /// This scenario with one dotted key changed, as by `--set KEY=VALUE`.
+    pub fn set(&self, key: &str, value: impl fmt::Display) -> Result<Self, ScenarioError> {
+        self.set_all([(key, value.to_string())])
+    }
+
+    /// This scenario with several keys changed, which need to fit together only at the end.
+    pub fn set_all(
+        &self,
+        changes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<Self, ScenarioError> {
+        let mut source = (*self.source).clone();
+        for (key, value) in changes {
+            source.set(key.as_ref(), value.as_ref())?;
+        }
+        Self::read(&self.name, source, self.origin, &self.catalog)
+    }
+
+    /// This scenario with one more bug switched on, as by `--plant`.
+    pub fn plant(&self, bug: &str) -> Result<Self, ScenarioError> {
+        let plants: Vec<_> = self
+            .plants
+            .iter()
+            .map(String::as_str)
+            .chain([bug])
+            .collect();
+        self.set("plant", plants.join(","))
+    }
+
+    /// This scenario with exactly these faults, and none drawn from the seed.
+    pub fn with_faults(&self, faults: &[Fault]) -> Result<Self, ScenarioError> {
+        self.reread(&self.to_toml(self.seed, faults, false))
+    }
+
+    /// Reads `text` under this scenario's name and catalog.
+    pub(crate) fn reread(&self, text: &str) -> Result<Self, ScenarioError> {
+        Self::parse_with(&self.name, text, self.catalog.clone())
+    }
+
+    /// The built-in name, or the file's name without its ending.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it is about.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The file as it was read, with its comments and without later changes.
+    pub fn text(&self) -> &str {
+        &self.source.text
+    }
+
+    /// The seed that it runs with unless told otherwise.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The checks whose violation fails a run.
+    pub fn promises(&self) -> &[Check] {
+        &self.promises
+    }
+
+    /// Its check that `name` spells, promised or not.
+    pub fn check(&self, name: &str) -> Result<Check, ScenarioError> {
+        let checks = self
+            .invariants()
+            .into_iter()
+            .map(|it| (it.check.name(), it.check));
+        find_name("check", name, checks).map_err(|error| ScenarioError::new("", error))
+    }
+
+    /// The checks that must be violated when it runs unchanged.
+    pub fn demonstrates(&self) -> &[Check] {
+        &self.demonstrates
+    }
+
+    /// Whether the seed adds faults.
+    pub fn is_chaos(&self) -> bool {
+        self.chaos.is_some()
+    }
+
+    /// Its settings, in the order in which they are read. Lists, faults, and the speeds and sizes
+    /// that only swarm testing cares for are not among them.
+    pub fn settings(&self) -> &[Setting] {
+        &self.settings
+    }
+
+    /// How many operations a run schedules.
+    pub fn operations(&self) -> u64 {
+        self.operations
+    }
+
+    pub(crate) fn topology(&self) -> Topology {
+        let services = self.system.workload.services();
+        Topology::new(
+            self.hosts,
+            &Vec::from_iter(services.iter().map(|it| it.name())),
+        )
+    }
+
+    /// Every check of its runs. Whether each is promised is for [`Self::promises`] to say.
+    pub(crate) fn invariants(&self) -> Vec<Invariant> {
+        let kinds = Vec::from_iter(self.faults.iter().map(Fault::kind));
+        self.system.invariants(&kinds)
+    }
+
+    pub(crate) fn is_unchanged(&self, seed: u64) -> bool {
+        seed == self.seed && self.source.changes.is_empty()
+    }
+
+    /// This scenario with nothing left to draw: the faults, speeds and sizes are those of `seed`.
+    pub(crate) fn drawn(&self, seed: u64) -> Self {
+        Self {
+            faults: self.plan(seed),
+            chaos: None,
+            ..self.with_sizes_of(seed)
+        }
+    }
+
+    /// This scenario with the speeds and sizes that `seed` draws, as keys of its file.
+    pub(crate) fn with_sizes_of(&self, seed: u64) -> Self {
+        let mut scenario = Self {
+            seed,
+            swarm: Swarm::Off,
+            ..self.clone()
+        };
+        if let Some(swarm) = self.swarm.seed(seed) {
+            let source = Arc::make_mut(&mut scenario.source);
+            source.document.insert("swarm".into(), false.into());
+            for knob in &self.system.knobs {
+                if let Some(value) = knob.draw(swarm) {
+                    source.insert(&knob.key, value.clone());
+                }
+            }
+            let system = System::read(&Table::top(source.clone()), &self.catalog);
+            scenario.system = Arc::new(system.unwrap_or_else(|error| {
+                panic!("the workload refuses values that it gave to `Table::vary`: {error}")
+            }));
+        }
+        scenario
+    }
+
+    /// This scenario with the dotted `keys` taken out of its file.
+    pub(crate) fn without(&self, keys: &[String]) -> Result<Self, ScenarioError> {
+        let mut source = (*self.source).clone();
+        keys.iter().for_each(|key| source.remove(key));
+        Self::read(&self.name, source, self.origin, &self.catalog)
+    }
+}
+
+impl fmt::Debug for Scenario {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.to_toml(self.seed, &self.plan(self.seed), false))
+    }
+}

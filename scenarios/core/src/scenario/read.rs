@@ -1,0 +1,150 @@
+//! Turns a parsed file into a scenario, or says what is wrong with it.
+
+use std::{sync::Arc, time::Duration};
+
+use caplab_faults::{Kind, Topology};
+use caplab_history::Check;
+use caplab_report::FORMAT;
+use caplab_settings::{Source, find_name};
+
+use super::{
+    MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, system, table::Read,
+    waits::USUAL_RECOVERY,
+};
+use crate::{Catalog, Damage};
+
+const HOUR: Duration = Duration::from_secs(3_600);
+const MOST_FAULTS: usize = 20_000;
+
+pub(super) fn scenario(
+    name: &str,
+    source: Source,
+    origin: Origin,
+    catalog: &Catalog,
+) -> Read<Scenario> {
+    let top = Table::top(source.clone());
+    let format = top.integer("format", FORMAT, 1..=u32::MAX)?;
+    if format > FORMAT {
+        return Err(top.error(
+            "format",
+            format!("format {format} needs a newer caplab; this one reads format {FORMAT}"),
+        ));
+    }
+    let hosts = top.hosts()?;
+    let duration = top.load_time()?;
+    let system = System::read(&top, catalog)?;
+    system::check_other_tables(&top, catalog)?;
+    let workload = system.workload.clone();
+    let services = workload.services();
+    let names: Vec<_> = services.iter().map(|it| it.name()).collect();
+
+    let load = top.table("workload")?;
+    let operations = top.operations()?;
+
+    let tables = top.tables("fault")?;
+    if tables.len() > MOST_FAULTS {
+        return Err(top.error(
+            "fault",
+            format!("a scenario may have {MOST_FAULTS} faults at most"),
+        ));
+    }
+    let faults: Vec<_> = tables
+        .iter()
+        .map(|it| fault::read(it, hosts, &names))
+        .collect::<Read<_>>()?;
+    let chaos = top.table("chaos")?.list("kinds", str::parse::<Kind>)?;
+    let chaos = top
+        .has("chaos")
+        .then(|| chaos.unwrap_or_else(|| workload.tolerance(hosts).kinds));
+
+    let kinds: Vec<_> = faults
+        .iter()
+        .map(|it| it.kind())
+        .chain(chaos.iter().flatten().copied())
+        .collect();
+    let (topology, tolerance) = (Topology::new(hosts, &names), workload.tolerance(hosts));
+    let recovers = services.iter().enumerate().all(|(number, service)| {
+        let drawn = chaos.as_deref().unwrap_or_default();
+        service.recovers_from(&Damage::to_service(
+            number, &topology, &tolerance, &faults, drawn,
+        ))
+    });
+    let invariants = system.invariants(&kinds);
+    system::check_names(&top, &invariants)?;
+    let checks: Vec<_> = invariants.iter().map(|it| it.check).collect();
+    let promised = invariants.iter().filter(|it| it.is_promised);
+    let promised = (promised.map(|it| it.check)).filter(|it| recovers || *it != Check::Recovers);
+    let promises = check_list(&top, "promises", &checks)?;
+    let mut promises = promises.unwrap_or_else(|| promised.collect());
+    promises.push(Check::NoPanic);
+    promises.sort();
+    promises.dedup();
+
+    let bugs: Vec<_> = services.iter().flat_map(|it| it.bugs()).collect();
+    let plant = |name: &str| {
+        find_name(
+            "bug",
+            name,
+            bugs.iter().map(|it| (it.name, it.name.to_owned())),
+        )
+        .map_err(|unknown| {
+            match find_name(
+                "bug",
+                name,
+                catalog.bugs().iter().map(|it| (it.name, it.scenario)),
+            ) {
+                Ok(scenario) => format!(
+                    "`{name}` is in a service that this workload does not run; try {scenario}"
+                ),
+                Err(_) => unknown.to_string(),
+            }
+        })
+    };
+    let plants = top.list("plant", plant)?.unwrap_or_default();
+    let mut scenario = Scenario {
+        name: name.to_owned(),
+        description: top.text("description")?.unwrap_or_default().to_owned(),
+        seed: top.integer("seed", 1, 0..=Scenario::LARGEST_SEED)?,
+        duration,
+        recovery_time: Some(top.duration("recovery_time", USUAL_RECOVERY, MILLISECOND..=HOUR)?)
+            .filter(|_| top.has("recovery_time")),
+        hosts,
+        clients: top.clients()?,
+        operations,
+        timeout: load.duration("timeout", Duration::from_secs(5), MILLISECOND..=HOUR)?,
+        demonstrates: check_list(&top, "demonstrates", &checks)?.unwrap_or_default(),
+        promises,
+        plants,
+        faults,
+        swarm: Swarm::read(&top, chaos.is_some())?,
+        shared_cluster: None,
+        is_about_faults: chaos.is_some() || !kinds.is_empty(),
+        survey: Arc::default(),
+        chaos,
+        system: Arc::new(system),
+        source: Arc::new(source),
+        origin,
+        settings: Arc::default(),
+        catalog: catalog.clone(),
+    };
+    let unlisted = scenario.system.knobs.iter().filter(|it| !it.is_listed);
+    let mut settings = top.settings();
+    settings.retain(|setting| unlisted.clone().all(|it| it.key != setting.key));
+    scenario.settings = settings.into();
+    top.refuse_unknown_keys()?;
+    scenario.check_timeouts(&top)?;
+    Ok(scenario)
+}
+
+fn check_list(top: &Table, key: &str, fitting: &[Check]) -> Read<Option<Vec<Check>>> {
+    let names = || fitting.iter().map(|it| it.name());
+    top.list(key, |name| {
+        find_name("check", name, names().zip(fitting.iter().copied())).map_err(|unknown| {
+            let Ok(check) = name.parse::<Check>() else {
+                return unknown.to_string();
+            };
+            let names = Vec::from_iter(names()).join(", ");
+            format!("`{check}` does not fit this workload, which has: {names}")
+        })
+    })
+}

@@ -1,0 +1,92 @@
+//! How a user gets a run again: a file that holds all of it, and a line that starts it.
+
+use caplab_faults::Fault;
+use caplab_history::Check;
+use caplab_report::{FORMAT, Rerun};
+use toml::Value;
+
+use super::{Scenario, Swarm};
+
+/// How a user came by a scenario.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// By a name or a path, which a command takes too.
+    Argument,
+    /// As a Rust value, which a replay line calls so.
+    Value(&'static str),
+}
+
+impl Scenario {
+    /// A file that runs `seed` under exactly `faults`, with the promises that this one makes.
+    pub(crate) fn to_toml(&self, seed: u64, faults: &[Fault], demonstrates: bool) -> String {
+        let mut document = self.source.document.clone();
+        document.remove("chaos");
+        document.remove("fault");
+        if !demonstrates {
+            document.remove("demonstrates");
+        }
+        document.insert("format".into(), FORMAT.into());
+        document.insert("seed".into(), (seed as i64).into());
+        document.insert("promises".into(), names(&self.promises));
+        match self.swarm {
+            Swarm::Off => drop(document.remove("swarm")),
+            Swarm::On => drop(document.insert("swarm".into(), true.into())),
+            Swarm::Pinned(_) => {}
+        }
+        if !self.plants.is_empty() {
+            document.insert("plant".into(), self.plants.clone().into());
+        }
+        let mut text = document.to_string();
+        for fault in faults {
+            text += "\n[[fault]]\n";
+            text += &toml::to_string(fault).expect("a fault is a plain table");
+        }
+        text
+    }
+
+    /// The command line that gives `seed` of this scenario to `subcommand`. If no command knows
+    /// the scenario, it is a line of Rust instead, such as `scenario.run(17)`.
+    pub fn command(&self, subcommand: &str, seed: u64) -> String {
+        let (Origin::Argument, Some(program)) = (self.origin, self.catalog.program()) else {
+            let value = match self.origin {
+                Origin::Value(name) => name,
+                Origin::Argument => "scenario",
+            };
+            return match subcommand {
+                "shrink" => format!("{value}.shrink({seed}, |_, _| {{}})"),
+                _ => format!("{value}.{subcommand}({seed})"),
+            };
+        };
+        let seed = seed.to_string();
+        let mut words = Vec::from(
+            [program, subcommand, &self.source.origin, "--seed", &seed].map(str::to_owned),
+        );
+        for (key, value) in &self.source.changes {
+            match key.as_str() {
+                "seed" => {}
+                "plant" if !self.plants.is_empty() => {
+                    let plants = self.plants.iter();
+                    words.extend(plants.flat_map(|it| ["--plant".to_owned(), it.clone()]));
+                }
+                _ => words.extend(["--set".to_owned(), format!("{key}={value}")]),
+            }
+        }
+        if subcommand == "shrink" {
+            words.extend(["-o", "shrunk.toml"].map(str::to_owned));
+        }
+        let words = words.iter().map(|it| shell_escape::unix::escape(it.into()));
+        words.collect::<Vec<_>>().join(" ")
+    }
+
+    pub(crate) fn rerun(&self, seed: u64) -> Rerun {
+        Rerun {
+            replay: self.command("run", seed),
+            shrink: self.command("shrink", seed),
+        }
+    }
+}
+
+/// As a file lists them.
+fn names(checks: &[Check]) -> Value {
+    Vec::from_iter(checks.iter().map(|it| it.name())).into()
+}

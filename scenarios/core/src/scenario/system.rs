@@ -1,0 +1,114 @@
+//! The system under test, as a scenario file sets it up.
+
+use std::{sync::Arc, time::Duration};
+
+use caplab_faults::Kind;
+use caplab_history::Check;
+use caplab_report::Varied;
+use caplab_settings::{canonical, find_name};
+use caplab_sim::Hardware;
+
+use super::{Table, hardware, swarm::Knob, table::Read};
+use crate::{Catalog, Invariant, Workload};
+
+/// All that can depend on what swarm testing draws.
+pub(crate) struct System {
+    pub(crate) workload: Arc<dyn Workload>,
+    pub(crate) hardware: Hardware,
+    /// Operations start only at multiples of this time, so that they come in bursts.
+    pub(crate) burst: Duration,
+    pub(super) knobs: Vec<Knob>,
+}
+
+impl System {
+    pub(super) fn read(top: &Table, catalog: &Catalog) -> Read<Self> {
+        let first_kind = catalog.workloads.first().map_or("mine", |it| it.0);
+        let example = &format!("kind = \"{first_kind}\" under [workload]");
+        if !top.has("workload") {
+            return Err(top.missing("workload", example));
+        }
+        let table = top.table("workload")?;
+        let kind = table
+            .text("kind")?
+            .ok_or_else(|| table.missing("kind", example))?;
+        let read = find_name("workload", kind, catalog.workloads.iter().cloned());
+        let bursts = [0, 0, 50, 400].map(Duration::from_millis);
+        Ok(Self {
+            workload: read.map_err(|error| table.error("kind", error))?(top)?,
+            hardware: hardware::read(top)?,
+            burst: table.vary("burst", Duration::ZERO, &bursts)?,
+            knobs: top.knobs.take(),
+        })
+    }
+
+    /// The speeds and sizes that are not usual.
+    pub(crate) fn varied(&self) -> Vec<Varied> {
+        let mut varied = Vec::from_iter(self.knobs.iter().filter_map(Knob::varied));
+        varied.sort_by(|a, b| a.key.cmp(&b.key));
+        varied
+    }
+
+    /// Every check of a run with these kinds of fault, in the order of reports.
+    pub(crate) fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
+        let workload = &self.workload;
+        let mut names = workload.checks();
+        names.extend(workload.services().iter().flat_map(|it| it.checks()));
+        names.extend([Check::Recovers, Check::NoPanic]);
+        names.sort();
+        names.dedup();
+        let by_name = |check| {
+            let judge = workload.clone();
+            Invariant::of_the_runner(check).unwrap_or_else(|| {
+                Invariant::of_history(check, move |evidence| judge.judge(check, evidence))
+            })
+        };
+        let mut all = workload.invariants(faults);
+        all.extend(names.into_iter().map(by_name));
+        for invariant in &mut all {
+            invariant.is_promised &= workload.promises(invariant.check, faults);
+        }
+        all.sort_by_key(|it| it.check);
+        all
+    }
+}
+
+/// Refuses a name that could not tell its check from the others, in a file or in a result.
+pub(super) fn check_names(top: &Table, invariants: &[Invariant]) -> Read<()> {
+    let mut names = Vec::new();
+    for Invariant { check, .. } in invariants {
+        let name = canonical(check.name());
+        let flaw = if name.is_empty() {
+            "an invariant with no name".to_owned()
+        } else if names.contains(&name) {
+            format!("two checks called `{check}`; give your invariant another name")
+        } else {
+            names.push(name);
+            continue;
+        };
+        let table = top.table("workload")?;
+        return Err(table.error("kind", format!("this workload has {flaw}")));
+    }
+    Ok(())
+}
+
+/// The table of a role that this workload does not run is allowed, and checked all the same. It is
+/// enough that one workload of `catalog` could run with it.
+pub(super) fn check_other_tables(top: &Table, catalog: &Catalog) -> Read<()> {
+    let own = top.asked_tables();
+    let (mut accepted, mut refused) = (Vec::new(), Vec::new());
+    for (_, read) in &catalog.workloads {
+        let apart = Table::around(top.apart());
+        let outcome = read(&apart);
+        for name in apart.asked_tables() {
+            if !own.contains(&name) {
+                top.adopt(&apart, &name);
+                match &outcome {
+                    Ok(_) => accepted.push(name),
+                    Err(error) => refused.push((name, error.clone())),
+                }
+            }
+        }
+    }
+    refused.retain(|(name, _)| top.has(name) && !accepted.contains(name));
+    refused.into_iter().next().map_or(Ok(()), |it| Err(it.1))
+}

@@ -1,0 +1,101 @@
+//! The tables of a scenario file, as workloads read them.
+
+use std::{cell::RefCell, ops::Deref, rc::Rc, time::Duration};
+
+use caplab_settings::Source;
+
+use super::{LONGEST_RUN, MILLISECOND, swarm::Knob};
+use crate::ScenarioError;
+
+const MOST_HOSTS: usize = 64;
+const MOST_CLIENTS: usize = 1_000;
+const MOST_OPERATIONS: u64 = 5_000_000;
+
+pub(super) type Read<T> = Result<T, ScenarioError>;
+
+/// One table of a scenario file, which may be absent. Each reader takes the key and its default,
+/// and its error names the file and the line. Cheap to clone.
+#[derive(Clone)]
+pub struct Table {
+    keys: caplab_settings::Table,
+    top: caplab_settings::Table,
+    /// The keys that swarm testing may draw, of all tables.
+    pub(super) knobs: Rc<RefCell<Vec<Knob>>>,
+    /// Whether the run goes by what is read here.
+    pub(super) is_used: bool,
+}
+
+impl Deref for Table {
+    type Target = caplab_settings::Table;
+
+    fn deref(&self) -> &Self::Target {
+        &self.keys
+    }
+}
+
+impl Table {
+    pub(crate) fn top(source: Source) -> Self {
+        Self::around(caplab_settings::Table::top(source))
+    }
+
+    pub(super) fn around(top: caplab_settings::Table) -> Self {
+        Self {
+            keys: top.clone(),
+            top,
+            knobs: Rc::default(),
+            is_used: true,
+        }
+    }
+
+    /// The table under `key`.
+    pub fn table(&self, key: &str) -> Read<Self> {
+        Ok(Self {
+            keys: self.keys.table(key)?,
+            ..self.clone()
+        })
+    }
+
+    /// The same table. Unless it `is_used`, what is read from it is checked and never
+    /// [varied](Self::vary): this suits the settings of a mode that is switched off.
+    #[must_use]
+    pub fn used_if(&self, is_used: bool) -> Self {
+        Self {
+            is_used: is_used && self.is_used,
+            ..self.clone()
+        }
+    }
+
+    /// The scenario's number of hosts.
+    pub fn hosts(&self) -> Read<usize> {
+        self.top.integer("hosts", 3, 1..=MOST_HOSTS)
+    }
+
+    /// Its number of clients.
+    pub fn clients(&self) -> Read<usize> {
+        let load = self.top.table("workload")?;
+        load.integer("clients", 6, 1..=MOST_CLIENTS)
+    }
+
+    /// How many operations it schedules.
+    pub fn operations(&self) -> Read<u64> {
+        let load = self.top.table("workload")?;
+        let rate = load.number("rate", 50.0, 0.001..=1e6)?;
+        let operations = (rate * self.load_time()?.as_secs_f64()).round().max(1.0);
+        if operations > MOST_OPERATIONS as f64 {
+            let excess = format!(
+                "`rate` times `duration` is {operations} operations; the limit is {MOST_OPERATIONS}"
+            );
+            return Err(if load.has("rate") {
+                load.error("rate", excess)
+            } else {
+                self.top.error("duration", excess)
+            });
+        }
+        Ok(operations as u64)
+    }
+
+    pub(super) fn load_time(&self) -> Read<Duration> {
+        let usual = Duration::from_secs(60);
+        (self.top).duration("duration", usual, MILLISECOND..=LONGEST_RUN)
+    }
+}

@@ -1,0 +1,87 @@
+//! The messages that the space-time diagram can show: all, or those around the moments that matter.
+
+use std::ops::Range;
+
+use caplab_env::Role;
+use caplab_sim::Message;
+use serde_json::{Value, json};
+
+use super::Allowance;
+use crate::{Recording, metrics::seconds, text::count};
+
+const MOST_MESSAGES: usize = 90_000;
+/// How many faults and changes of leader get a stretch of messages, and how many ordinary moments.
+const STRETCHES: usize = 24;
+
+pub(super) fn describe(run: &Recording, allowance: &mut Allowance) -> Value {
+    let all = &run.trace.messages;
+    // What was sent before the load has no time of its own.
+    let messages = &all[all.partition_point(|it| it.sent == 0)..];
+    let stretches = stretches(run, messages, allowance.of(MOST_MESSAGES));
+    let kept: usize = stretches.iter().map(Range::len).sum();
+    let sent = run.trace.message_count - (all.len() - messages.len()) as u64;
+    if (kept as u64) < sent {
+        let [kept, sent] = [kept as u64, sent].map(count);
+        allowance.omit(format!(
+            "Of {sent} messages, {kept} are kept: those around violations, faults, changes of \
+             leader and evenly spaced moments."
+        ));
+    }
+    if run.trace.message_count > all.len() as u64 {
+        let last = seconds(all.last().map_or(0, |it| it.sent));
+        allowance.omit(format!("No message after {last:.1} s was recorded."));
+    }
+
+    let mut names = Vec::new();
+    let mut encode = |stretch: &Range<usize>| {
+        let (mut numbers, mut previous) = (Vec::new(), 0);
+        for message in &messages[stretch.clone()] {
+            let name = names.iter().position(|it| *it == message.name);
+            let name = name.unwrap_or_else(|| {
+                names.push(message.name);
+                names.len() - 1
+            });
+            let sent = (message.sent / 1_000) as i64;
+            let flight = message.received.map_or(-1, |it| (it / 1_000) as i64 - sent);
+            let [from, to] = [message.from, message.to].map(|it| it.index() as i64);
+            numbers.extend([sent - previous, flight, name as i64, from, to]);
+            previous = sent;
+        }
+        numbers
+    };
+    let stretches: Vec<_> = stretches.iter().map(&mut encode).collect();
+    json!({"names": names, "stretches": stretches, "complete": kept as u64 == sent})
+}
+
+/// At most `most` of `messages`, as ranges that are in order and apart.
+fn stretches(run: &Recording, messages: &[Message], most: usize) -> Vec<Range<usize>> {
+    if messages.len() <= most {
+        return Vec::from_iter(Some(0..messages.len()));
+    }
+    let focus = run.focus();
+    let witnesses = run.result.checks.iter().flat_map(|it| &it.witness);
+    let faults = run.record.episodes.iter().flat_map(|it| [it.start, it.end]);
+    let leaders = run.trace.roles.iter().filter(|it| it.role == Role::Leader);
+    let mut events: Vec<_> = faults.flatten().chain(leaders.map(|it| it.time)).collect();
+    super::keep_least(&mut events, STRETCHES, |it| it.abs_diff(focus));
+    events.extend(witnesses.map(|it| it.time));
+    events.extend((0..STRETCHES as u64).map(|it| run.trace.end / STRETCHES as u64 * it));
+
+    let around = |time: u64, length: usize| {
+        let middle = messages.partition_point(|it| it.sent < time);
+        middle.saturating_sub(length / 2)..messages.len().min(middle + length / 2)
+    };
+    let each = most * 3 / 4 / events.len();
+    let mut ranges: Vec<_> = events.iter().map(|it| around(*it, each)).collect();
+    ranges.push(around(focus, most / 4));
+    ranges.retain(|it| !it.is_empty());
+    ranges.sort_by_key(|it| it.start);
+    ranges.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    ranges
+}

@@ -1,0 +1,73 @@
+//! What the runner saw of a run, beside the servers' trace.
+
+use caplab_history::{Check, Finding, History, Witness};
+use caplab_sim::Episode;
+
+/// What the runner saw.
+#[derive(Default)]
+pub struct Record {
+    /// Everything that clients saw.
+    pub history: History,
+    /// The operations of the load.
+    pub samples: Vec<Sample>,
+    /// Why some events of the history happened, by their index.
+    pub causes: Vec<(usize, Cause)>,
+    /// What became of each fault.
+    pub episodes: Vec<Episode>,
+    /// The index of the first event after clients were asked to finish, if they were.
+    pub final_phase: Option<usize>,
+    /// Whether they all did finish.
+    pub finished: bool,
+    /// The first time that progress was due and did not come.
+    pub stall: Option<Witness>,
+    /// How the replicas differed at the end.
+    pub divergence: Option<Witness>,
+    /// What each invariant over the servers' states found.
+    pub state_findings: Vec<(Check, Finding)>,
+    /// On real processes, the faults and checks that were left out.
+    pub skipped: Option<Vec<String>>,
+    /// On real processes, the name and the output of each.
+    pub logs: Vec<(String, Vec<u8>)>,
+}
+
+/// What an event of the history belongs to.
+#[derive(Clone, Copy)]
+pub enum Cause {
+    /// The operation of this number.
+    Operation(u64),
+    /// The fault at this position in the plan.
+    Fault(usize),
+}
+
+/// One scheduled operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// Whose it is.
+    pub client: usize,
+    /// Its number in the run.
+    pub number: u64,
+    /// Nanoseconds since the load began.
+    pub scheduled: u64,
+    /// From then until it ended.
+    pub latency: u64,
+    /// How it ended.
+    pub outcome: Outcome,
+}
+
+impl Sample {
+    /// When it ended.
+    pub fn end(&self) -> u64 {
+        self.scheduled + self.latency
+    }
+}
+
+/// How an operation counts towards availability.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was served. A compare-and-set that is rightly refused was served too.
+    Ok,
+    /// It was not, and certainly had no effect.
+    Failed,
+    /// It was not, and may have had an effect.
+    Unknown,
+}

@@ -1,0 +1,178 @@
+//! The `events` workload: clients hand unique numbers to the agent beside them, as lines over TCP
+//! or in a log file that it follows. Agents send them to collectors, which write rolling files.
+//!
+//! An event is delivered if it is in those files at the end. A copy with an identity that was
+//! already seen is a `repeat` and no delivery, so `no-duplicates` demands that a resent event keeps
+//! its identity, and `no-loss` that no two events share one.
+
+mod application;
+mod archive;
+mod client;
+mod evidence;
+pub(crate) mod lines;
+mod operator;
+pub(crate) mod service;
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use caplab_agent::{Reliability, SinkKind};
+use caplab_core::{
+    Client, Evidence, Invariant, ScenarioError, Seat, Service, Site, Table, Timeout, Tolerance,
+    Workload,
+};
+use caplab_faults::Kind;
+use caplab_history::{Check, queue};
+
+use self::client::{EventClient, Shared};
+use crate::{
+    agent::service::Agents, agent::service::COLLECTOR_PORT, coordinator::service::Coordinator,
+};
+
+/// What the history calls the one flow of events.
+const KEY: &str = "events";
+const SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Clone, Copy)]
+struct Settings {
+    agents: Agents,
+    /// The share of events that go through a log file.
+    logged: f64,
+    /// Whether an operator keeps changing the flows that follow those files.
+    reconfigures: bool,
+    /// Whether an operator keeps reading the table of logical nodes.
+    watches: bool,
+    /// The size at which the application rotates its log file.
+    rotate_bytes: u64,
+    /// Whether each agent tries the collector of the next host first, and not that of host 1.
+    spreads: bool,
+    /// The hosts that have a client to read their files.
+    hosts: usize,
+}
+
+impl Settings {
+    fn collectors(&self, site: &Site) -> SinkKind {
+        let mut addresses = site.addresses(COLLECTOR_PORT);
+        addresses.truncate(self.hosts);
+        let first = if self.spreads { site.host() } else { 0 };
+        addresses.rotate_left(first % self.hosts);
+        SinkKind::Collector(addresses)
+    }
+}
+
+pub(crate) struct Events {
+    settings: Settings,
+    coordinator: Coordinator,
+    /// The load, and a few probes of each client.
+    most_events: u64,
+}
+
+impl Events {
+    pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
+        let table = top.table("workload")?;
+        let agents = Agents::read(top, true)?;
+        let logged = table.number("logged", 0.0, 0.0..=1.0)?;
+        let rotations = [300, 1 << 20];
+        let settings = Settings {
+            agents,
+            logged,
+            rotate_bytes: (table.used_if(logged > 0.0)).vary(
+                "rotate_bytes",
+                2 << 10,
+                &rotations,
+            )?,
+            spreads: table.vary("spread_collectors", false, &[false, true])?,
+            reconfigures: table.flag("reconfigures", false)?,
+            watches: table.flag("watches", false)?,
+            hosts: top.hosts()?.min(top.clients()?),
+        };
+        Ok(Self {
+            settings,
+            coordinator: Coordinator::read(top)?,
+            most_events: top.operations()? + 4 * top.clients()? as u64,
+        })
+    }
+}
+
+impl Workload for Events {
+    fn services(&self) -> Vec<Arc<dyn Service>> {
+        let settings = self.settings;
+        vec![
+            Arc::new(self.coordinator.clone()),
+            settings.agents.collectors(),
+            settings
+                .agents
+                .service(move |site| settings.collectors(site)),
+        ]
+    }
+
+    fn clients(&self, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
+        let shared = Rc::new(Shared::new(self.settings, &seats));
+        let client = |seat| Rc::new(EventClient::new(seat, shared.clone())) as Rc<dyn Client>;
+        seats.into_iter().map(client).collect()
+    }
+
+    fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
+        let Settings {
+            agents,
+            logged,
+            reconfigures,
+            ..
+        } = self.settings;
+        let keeps_disks = !faults.iter().any(|it| it.is_destructive());
+        let is_exact = agents.reliability == Reliability::EndToEnd && keeps_disks;
+        vec![
+            Invariant::of_history(Check::NoLoss, |it| queue::no_loss(it.history, it.finished))
+                .promised(is_exact || (faults.is_empty() && !reconfigures)),
+            Invariant::of_history(Check::NoPhantom, |it| {
+                queue::no_phantom(it.history).and_then(|| evidence::no_remnant(it))
+            }),
+            // Only a file is ever read twice.
+            Invariant::of_history(Check::NoDuplicates, |it| queue::no_duplicates(it.history))
+                .promised(is_exact || logged == 0.0 || faults.is_empty()),
+        ]
+    }
+
+    fn tolerance(&self, hosts: usize) -> Tolerance {
+        Agents::tolerance(hosts)
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        let Settings { agents, hosts, .. } = self.settings;
+        // An agent may try every collector.
+        let timeout = agents.timeout().waits(hosts as u32);
+        let timeout = match agents.reliability {
+            Reliability::BestEffort => timeout,
+            // A collector answers only once it has written.
+            _ => (timeout.spans(2)).outlasts("`agent.collector_linger`", agents.collector_linger),
+        };
+        vec![timeout, agents.lingering(self.most_events)]
+    }
+
+    fn settling_time(&self) -> Duration {
+        client::QUIET
+    }
+
+    fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
+        let health = self
+            .settings
+            .watches
+            .then(|| ("health", evidence::health(evidence)));
+        [("deliveries", evidence::deliveries(evidence))]
+            .into_iter()
+            .chain(health)
+            .collect()
+    }
+}
+
+/// An event's line: its number, and a check by which a torn line is told from a whole one.
+fn line_of(number: u64) -> String {
+    format!("{number} {:016x}", number.wrapping_mul(SCRAMBLER))
+}
+
+fn number_in(line: &[u8]) -> Option<u64> {
+    let (digits, check) = str::from_utf8(line).ok()?.split_once(' ')?;
+    let number: u64 = digits.parse().ok()?;
+    let is_whole =
+        check.len() == 16 && u64::from_str_radix(check, 16) == Ok(number.wrapping_mul(SCRAMBLER));
+    is_whole.then_some(number)
+}

@@ -1,0 +1,100 @@
+//! The `znode` workload: registers, a growing set and ephemeral members, all in the coordinator.
+//!
+//! | `f` | Request | Judged by |
+//! |---|---|---|
+//! | `write`, `cas` | A set of a register, unversioned or versioned | `linearizable` |
+//! | `read` | A sync, then a get | `linearizable` |
+//! | `local-read`, `watch` | A get, without or with a watch | `monotonic-reads`, `read-your-writes` |
+//! | `add`, `list` | A create in one multi with a `cas`; the final listing | `no-loss`, `no-phantom` |
+//! | `join`, `leave`, `find` | A create, delete or check of an ephemeral node | `ephemerals-stay` |
+//! | `notified`, `new-session` | What the session was told | `watches-fire` |
+//! | `leftovers` | The ephemeral nodes, once all their sessions have ended | `ephemerals-go` |
+
+mod checks;
+mod client;
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use caplab_core::{
+    Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
+};
+use caplab_faults::Kind;
+use caplab_history::{Check, Limits, Model, linearizable, register, set};
+
+use self::client::ZnodeClient;
+use super::session;
+use crate::coordinator::service::Coordinator;
+
+const SEARCH_STEPS: u64 = 20_000_000;
+
+#[derive(Clone)]
+pub(crate) struct Znode {
+    coordinator: Coordinator,
+    session_timeout: Duration,
+    registers: usize,
+    /// How many operations in a thousand end their session or its connection.
+    churn: u64,
+}
+
+impl Znode {
+    pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
+        let table = top.table("workload")?;
+        Ok(Self {
+            coordinator: Coordinator::read(top)?,
+            session_timeout: session::read_timeout(top)?,
+            registers: table.integer("keys", 4, 1..=1_000)?,
+            churn: table.vary("session_churn", 0, &[5, 20, 60])?,
+        })
+    }
+}
+
+impl Workload for Znode {
+    fn services(&self) -> Vec<Arc<dyn Service>> {
+        vec![Arc::new(self.coordinator.clone())]
+    }
+
+    fn clients(&self, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
+        seats
+            .into_iter()
+            .map(|seat| Rc::new(ZnodeClient::new(self, seat)) as _)
+            .collect()
+    }
+
+    fn tolerance(&self, hosts: usize) -> Tolerance {
+        Tolerance::guarded(hosts)
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![session::timeout(self.session_timeout)]
+    }
+
+    /// The last sessions must expire, and a change of leader starts that wait anew.
+    fn settling_time(&self) -> Duration {
+        4 * (self.session_timeout + 3 * self.coordinator.tick_time)
+    }
+
+    fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
+        let local_reads =
+            |it: &Evidence<'_>| checks::as_reads(it.history, &["local-read", "watch"]);
+        let listings = |it: &Evidence<'_>| checks::as_reads(it.history, &["list"]);
+        vec![
+            Invariant::of_history(Check::NoLoss, move |it| set::no_loss(&listings(it))),
+            Invariant::of_history(Check::NoPhantom, move |it| set::no_phantom(&listings(it))),
+            Invariant::of_history(Check::Linearizable, |it| {
+                linearizable(it.history, Model::CasRegister, Limits::steps(SEARCH_STEPS))
+            }),
+            Invariant::of_history(Check::MonotonicReads, move |it| {
+                register::monotonic_reads(&local_reads(it))
+            }),
+            Invariant::of_history(Check::ReadYourWrites, move |it| {
+                register::read_your_writes(&local_reads(it))
+            }),
+            Invariant::of_history("watches-fire", |it| checks::watches_fire(it.history))
+                .demands("A session hears of a change that it watches for before it can read it"),
+            Invariant::of_history("ephemerals-stay", |it| checks::members_stay(it.history))
+                .demands("An ephemeral node stays for as long as its session is served"),
+            Invariant::of_history("ephemerals-go", |it| checks::members_go(it.history))
+                .demands("No ephemeral node outlives its session"),
+        ]
+    }
+}

@@ -1,0 +1,187 @@
+//! The workloads of the key-value service, and what their clients share.
+
+mod register;
+pub(crate) mod service;
+mod set;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use caplab_core::{Evidence, ScenarioError, Seat, Table};
+use caplab_history::{Completion, Finding, Text, Value, Witness};
+use caplab_kv::{Answer, ClientError, Siblings};
+use futures::future::join_all;
+
+pub(crate) use self::{register::Register, set::Set};
+use crate::{REQUEST_TIMEOUT, kv::service::CLIENT_PORT, kv::service::Kv};
+
+const DIFFERENT: &str = "the replicas' copies differ";
+const MOST_KEYS: usize = 100_000;
+/// The pause between two looks at replicas that do not agree yet.
+const SETTLING_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+struct Keys {
+    all: Arc<[Text]>,
+    /// How many of them get the load. Under swarm testing some seeds crowd it all onto one.
+    hot: usize,
+}
+
+impl Keys {
+    fn read(top: &Table, default: usize) -> Result<Self, ScenarioError> {
+        let table = top.table("workload")?;
+        let count = table.integer("keys", default, 1..=MOST_KEYS)?;
+        Ok(Self {
+            all: (1..=count).map(|it| format!("k{it}").into()).collect(),
+            hot: table.vary("hot_keys", count, &[1, count])?,
+        })
+    }
+}
+
+/// What one server said of its copy of a key.
+type Peeked = Result<Option<Siblings>, ClientError>;
+
+/// How a workload reads a key's siblings.
+#[derive(Clone, Copy)]
+struct Reading {
+    decode: fn(&[Bytes]) -> Value,
+    /// Whether the siblings of several replicas, in any order, decode to the key's value too.
+    merges: bool,
+}
+
+/// One client's way to the servers.
+struct Session {
+    seat: Seat,
+    client: caplab_kv::Client,
+    keys: Arc<[Text]>,
+    hot_keys: usize,
+    /// The keys whose final state this client reads.
+    own_keys: Vec<Text>,
+    server_names: Vec<Text>,
+    settling_time: Duration,
+    /// Whether the settings bring the replicas to agree in that time.
+    settles: bool,
+}
+
+impl Session {
+    fn all(seats: Vec<Seat>, kv: &Kv, keys: &Keys) -> impl Iterator<Item = Self> {
+        let (clients, hot_keys, keys) = (seats.len(), keys.hot, &keys.all);
+        seats.into_iter().map(move |seat| {
+            let (site, own_keys) = (&seat.site, keys.iter().skip(seat.number).step_by(clients));
+            let servers = site.addresses(CLIENT_PORT);
+            Self {
+                client: caplab_kv::Client::new(&seat.env, servers, site.host() - 1),
+                keys: keys.clone(),
+                hot_keys,
+                own_keys: own_keys.cloned().collect(),
+                server_names: (1..=site.hosts())
+                    .map(|it| format!("kv-{it}").into())
+                    .collect(),
+                settling_time: kv.settling_time(),
+                settles: kv.settles(),
+                seat,
+            }
+        })
+    }
+
+    fn draw_key(&self) -> usize {
+        self.seat.env.random_below(self.hot_keys as u64) as usize
+    }
+
+    /// How a command ended, for the history. `served` says so for one that got its answer.
+    fn completion<T>(
+        &self,
+        outcome: Result<Answer<T>, ClientError>,
+        served: impl FnOnce(T) -> Completion,
+    ) -> Completion {
+        match outcome {
+            Ok(answer) => served(answer.value).node(self.server_names[answer.server].clone()),
+            Err(ClientError::Failed(cause)) => Completion::fail(cause),
+            Err(ClientError::Unknown(cause)) => Completion::info(cause),
+        }
+    }
+
+    /// Reads each replica's own copy of this client's keys, without repairing any.
+    ///
+    /// It waits for the copies to agree, until the settling time is up. What they hold then stands,
+    /// for `converges` to judge. It takes two looks in a row: a copy that is being handed over can
+    /// slip past one, by leaving the stand-in before that is asked and reaching the owner after.
+    async fn read_final_state(&self, reading: Reading) {
+        let env = &self.seat.env;
+        let end = env.now() + self.settling_time;
+        for key in &self.own_keys {
+            loop {
+                let is_last = env.now() >= end;
+                let is_promising = is_last || agree(&self.look(key).await);
+                if is_promising && self.record_look(key, reading, is_last).await {
+                    break;
+                }
+                env.sleep(SETTLING_PAUSE).await;
+            }
+        }
+    }
+
+    async fn look(&self, key: &Text) -> Vec<Peeked> {
+        let deadline = self.seat.env.now() + REQUEST_TIMEOUT;
+        let peek = |server| self.client.peek(server, key.as_bytes(), deadline);
+        join_all((0..self.server_names.len()).map(peek)).await
+    }
+
+    /// Returns whether the look stands. If not, its reads are recorded as failed.
+    async fn record_look(&self, key: &Text, reading: Reading, is_last: bool) -> bool {
+        let invoke = |_| self.seat.recorder.invoke("read", key.clone(), ());
+        let calls: Vec<_> = self.server_names.iter().map(invoke).collect();
+        let copies = self.look(key).await;
+        let stands = agree(&copies) || is_last && copies.iter().all(Result::is_ok);
+        // A replica that was given no time to catch up must not answer for the whole service.
+        let are_reads = agree(&copies) || stands && self.settles;
+        for ((call, copy), name) in calls.into_iter().zip(&copies).zip(&self.server_names) {
+            let completion = match copy {
+                Ok(Some(copy)) if are_reads => {
+                    Completion::ok().value((reading.decode)(&copy.values))
+                }
+                Ok(Some(_)) => Completion::fail("the replicas have not settled"),
+                Ok(None) => Completion::fail("it is no replica of this key"),
+                Err(error) => Completion::fail(error.to_string()),
+            };
+            call.complete(completion.node(name.clone()));
+        }
+        if stands && !are_reads && reading.merges {
+            let held = copies.iter().flatten().flatten();
+            let values = Vec::from_iter(held.flat_map(|it| it.values.clone()));
+            let call = self.seat.recorder.invoke("read", key.clone(), ());
+            call.complete(Completion::ok().value((reading.decode)(&values)));
+        }
+        // Copies with different siblings can decode to one value.
+        if stands && !agree(&copies) {
+            let call = self.seat.recorder.invoke("read", key.clone(), ());
+            call.complete(Completion::fail(DIFFERENT));
+        }
+        stands
+    }
+}
+
+fn agree(copies: &[Peeked]) -> bool {
+    let held: Vec<_> = copies.iter().flatten().flatten().collect();
+    copies.iter().all(Result::is_ok) && held.windows(2).all(|pair| pair[0] == pair[1])
+}
+
+fn converges(evidence: &Evidence<'_>) -> Finding {
+    let finding = caplab_history::register::converges(evidence.history, evidence.final_phase);
+    let finding = finding.and_then(|| {
+        let mut all = evidence.history.operations();
+        let look = all.find(|it| it.last_event().error.as_deref() == Some(DIFFERENT));
+        let witness = look.map(|it| {
+            let summary = format!(
+                "After everything had healed, the copies of {} differed.",
+                it.key()
+            );
+            Witness::new(it.last_event().time, summary).with([it])
+        });
+        witness.into()
+    });
+    finding.and_then(|| match evidence.finished {
+        true => Finding::Held,
+        false => Finding::Unknown("not every replica answered the final reads".to_owned()),
+    })
+}

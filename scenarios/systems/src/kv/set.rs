@@ -1,0 +1,172 @@
+//! `set`: clients add elements to one value by reading it, changing it and writing it back.
+//!
+//! Each client does the best that its mode allows. With a primary it compares and sets, and tries
+//! again if it lost the race. Without one it merges the siblings that it read, and hands their
+//! context back if there are version vectors to use it. The value is a bitmap of the elements.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use caplab_core::{
+    Client, Invariant, Operation, Outcome, ScenarioError, Seat, Service, Table, Tolerance, Workload,
+};
+use caplab_env::Instant;
+use caplab_faults::Kind;
+use caplab_history::{Check, Completion, Value, set};
+use caplab_kv::{Answer, ClientError};
+use futures::future::LocalBoxFuture;
+
+use super::{Keys, Reading, Session};
+use crate::kv::service::Kv;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(4);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
+
+pub(crate) struct Set {
+    kv: Kv,
+    keys: Keys,
+}
+
+impl Set {
+    pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
+        Ok(Self {
+            kv: Kv::read(top)?,
+            keys: Keys::read(top, 1)?,
+        })
+    }
+}
+
+impl Workload for Set {
+    fn services(&self) -> Vec<Arc<dyn Service>> {
+        self.kv.services()
+    }
+
+    fn clients(&self, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
+        let (swaps, is_blind) = (
+            self.kv.has_compare_and_set(),
+            !self.kv.keeps_concurrent_updates(),
+        );
+        let client = |session| -> Rc<dyn Client> {
+            Rc::new(SetClient {
+                session,
+                swaps,
+                is_blind,
+            })
+        };
+        Session::all(seats, &self.kv, &self.keys)
+            .map(client)
+            .collect()
+    }
+
+    fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
+        let kv = &self.kv;
+        vec![
+            Invariant::of_history(Check::NoLoss, |it| set::no_loss(it.history))
+                .promised(kv.keeps_concurrent_updates() && kv.is_durable(faults)),
+            Invariant::of_history(Check::NoPhantom, |it| set::no_phantom(it.history))
+                .promised(kv.keeps_strangers_out(faults)),
+            Invariant::of_history(Check::Converges, super::converges)
+                .promised(kv.converges(faults)),
+        ]
+    }
+
+    fn tolerance(&self, hosts: usize) -> Tolerance {
+        self.kv.tolerance(hosts)
+    }
+
+    fn settling_time(&self) -> Duration {
+        self.kv.settling_time()
+    }
+}
+
+fn union(bitmaps: &[Bytes]) -> Vec<u8> {
+    let mut all = vec![0; bitmaps.iter().map(Bytes::len).max().unwrap_or(0)];
+    for bitmap in bitmaps {
+        all.iter_mut()
+            .zip(bitmap)
+            .for_each(|(byte, more)| *byte |= more);
+    }
+    all
+}
+
+fn with_element(bitmaps: &[Bytes], element: u64) -> Vec<u8> {
+    let (mut bitmap, position) = (union(bitmaps), (element / 8) as usize);
+    bitmap.resize(bitmap.len().max(position + 1), 0);
+    bitmap[position] |= 1 << (element % 8);
+    bitmap
+}
+
+fn elements(bitmaps: &[Bytes]) -> Value {
+    let bitmap = union(bitmaps);
+    let is_set = |element: &usize| bitmap[element / 8] >> (element % 8) & 1 == 1;
+    (0..8 * bitmap.len()).filter(is_set).collect()
+}
+
+struct SetClient {
+    session: Session,
+    swaps: bool,
+    /// The mode has no write that takes account of what the client read.
+    is_blind: bool,
+}
+
+impl SetClient {
+    async fn add(
+        &self,
+        key: &[u8],
+        element: u64,
+        deadline: Instant,
+    ) -> Result<Answer<()>, ClientError> {
+        let (client, env) = (&self.session.client, &self.session.seat.env);
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let read = client.get_siblings(key, deadline).await?.value;
+            let value = with_element(&read.values, element);
+            if self.is_blind {
+                return client.set(key, &value, deadline).await;
+            }
+            if !self.swaps {
+                return client.supersede(key, &read.context, &value, deadline).await;
+            }
+            let expected = read.values.first().map(|it| &it[..]);
+            let swap = client
+                .compare_and_set(key, expected, &value, deadline)
+                .await?;
+            if swap.value {
+                return Ok(swap.map(drop));
+            }
+            // At random, or the losers of one race would all meet in the next.
+            let pause = Duration::from_nanos(env.random_below(backoff.as_nanos() as u64));
+            if env.now() + pause >= deadline {
+                return Err(ClientError::Failed(
+                    "other adds kept coming first".to_owned(),
+                ));
+            }
+            env.sleep(pause).await;
+            backoff = LONGEST_BACKOFF.min(2 * backoff);
+        }
+    }
+}
+
+impl Client for SetClient {
+    fn operation(&self, operation: Operation) -> LocalBoxFuture<'_, Outcome> {
+        let session = &self.session;
+        let key = &session.keys[session.draw_key()];
+        Box::pin(async move {
+            let call = session
+                .seat
+                .recorder
+                .invoke("add", key.clone(), operation.number);
+            let outcome = self
+                .add(key.as_bytes(), operation.number, operation.deadline)
+                .await;
+            call.complete(session.completion(outcome, |()| Completion::ok()))
+        })
+    }
+
+    fn finish(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(self.session.read_final_state(Reading {
+            decode: elements,
+            merges: true,
+        }))
+    }
+}

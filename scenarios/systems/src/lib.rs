@@ -1,0 +1,48 @@
+//! The bundled systems under test, a folder for each: its service, workloads, checks and scenarios.
+//!
+//! They use only what `caplab` offers any user. Linking this crate adds them to `Catalog::new`.
+
+mod agent;
+mod broker;
+mod coordinator;
+mod kv;
+mod pipeline;
+mod recovery;
+mod store;
+mod stream;
+
+use std::time::Duration;
+
+use caplab_core::{Bundle, Catalog};
+
+/// The name and the text of each file in a system's `scenarios/`.
+const SCENARIOS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
+
+/// How long a request that is no part of the load may take, before it is given up or sent again.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+inventory::submit!(Bundle(bundled));
+
+fn bundled(catalog: Catalog) -> Catalog {
+    let catalog = catalog
+        .with("queue", broker::Messaging::queue)
+        .with("topic", broker::Messaging::topic)
+        .with("znode", coordinator::Znode::read)
+        .with("lock", coordinator::Lock::read)
+        .with("register", kv::Register::read)
+        .with("set", kv::Set::read)
+        .with("stream", stream::Streaming::read)
+        .with("events", agent::Events::read)
+        .with("pipeline", pipeline::Pipeline::read);
+    let with =
+        |catalog: Catalog, (name, text): &(_, &'static str)| catalog.with_scenario(*name, *text);
+    SCENARIOS.iter().fold(catalog, with)
+}
+
+/// Lets swarm testing draw some fields of `$sizes`, each as the key of that name in `$table`.
+macro_rules! vary {
+    ($table:expr, $sizes:expr, { $($field:ident: $alternatives:expr,)* }) => {
+        $($sizes.$field = $table.vary(stringify!($field), $sizes.$field, &$alternatives)?;)*
+    };
+}
+use vary;

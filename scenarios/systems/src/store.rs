@@ -1,0 +1,109 @@
+//! The `[store]` table, for the services that run on the replicated store.
+
+use std::time::Duration;
+
+use caplab_core::{Damage, ScenarioError, Site, Table, Timeout, Tolerance};
+use caplab_env::{Bug, Probe};
+use caplab_faults::Kind;
+use caplab_store::{Config, Sizes, SyncMode};
+
+use crate::{
+    coordinator::service as coordinator, recovery::may_be_crowded, recovery::may_limp, vary,
+};
+
+/// The faults that can take away what was written and not synced.
+const LOSE_UNSYNCED: &[Kind] = &[
+    Kind::PowerLoss,
+    Kind::DiskError,
+    Kind::DiskWipe,
+    Kind::BitRot,
+    Kind::FileTruncate,
+    Kind::ForeignDisk,
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Store {
+    sync: SyncMode,
+    session_timeout: Duration,
+    sizes: Sizes,
+    hosts: usize,
+}
+
+impl Store {
+    pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
+        let table = top.table("store")?;
+        let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
+        let timeouts = Duration::from_millis(10)..=Duration::from_secs(600);
+        let mut sizes = Sizes::default();
+        vary!(table, sizes, {
+            segment_bytes: [8 << 10, 64 << 10, 256 << 10],
+            checkpoint_bytes: [32 << 10, 128 << 10, 512 << 10],
+            cache_bytes: [1, 1 << 10, 16 << 10],
+            batch_bytes: [1, 64, 512, 8 << 10],
+            window_bytes: [512, 16 << 10],
+        });
+        Ok(Self {
+            sizes,
+            sync: table.choice("sync", SyncMode::default(), modes)?,
+            session_timeout: table.duration("session_timeout", Duration::from_secs(4), timeouts)?,
+            hosts: top.hosts()?,
+        })
+    }
+
+    /// The settings of the replica at `site`, whose peers reach it on `port`.
+    pub(crate) fn config(&self, site: &Site, port: u16) -> Config {
+        let coordinators = site.addresses(coordinator::CLIENT_PORT);
+        let mut config = Config::new(site.directory(), site.listen(port), coordinators);
+        config.hostname = Some(site.address(site.host(), port).host().to_owned());
+        config.first_coordinator = Some(site.host() - 1);
+        config.replicas = self.hosts;
+        config.sync = self.sync;
+        config.session_timeout = self.session_timeout;
+        config.sizes = self.sizes;
+        config
+    }
+
+    pub(crate) fn timeouts(&self) -> Vec<Timeout> {
+        // A master steps down, its session ends, a claim fails, and the claimant stands back.
+        vec![
+            Timeout::new("`store.session_timeout`", self.session_timeout)
+                .waits(5)
+                .spans(3),
+        ]
+    }
+
+    pub(crate) fn recovers_from(&self, damage: &Damage) -> bool {
+        let timeout = self.session_timeout;
+        damage.broken() <= damage.spare_hosts()
+            && !may_limp(damage, timeout, timeout)
+            && !may_be_crowded(damage)
+    }
+
+    fn syncs_on_a_majority(&self) -> bool {
+        self.sync.durable_copies(self.hosts) > self.hosts / 2
+    }
+
+    /// Whether what was committed outlasts these kinds of fault.
+    pub(crate) fn is_durable(&self, faults: &[Kind]) -> bool {
+        let replicates = self.sync.slaves_needed(self.hosts) == self.hosts / 2;
+        let survives = |kind: &Kind| !LOSE_UNSYNCED.contains(kind) || self.syncs_on_a_majority();
+        faults.iter().all(|kind| replicates && survives(kind))
+    }
+
+    pub(crate) fn tolerance(&self, hosts: usize) -> Tolerance {
+        let mut tolerance = Tolerance::guarded(hosts);
+        if !self.syncs_on_a_majority() {
+            tolerance = tolerance.without(LOSE_UNSYNCED);
+            tolerance.expendable_hosts = 0;
+        }
+        tolerance
+    }
+
+    pub(crate) fn probes() -> Vec<&'static Probe> {
+        [caplab_store::PROBES, caplab_journal::PROBES].concat()
+    }
+
+    pub(crate) fn bugs() -> Vec<&'static Bug> {
+        [caplab_store::BUGS, caplab_journal::BUGS].concat()
+    }
+}

@@ -1,0 +1,15 @@
+//! The built-in scenarios show what they say.
+
+// Linking it fills the catalog.
+use caplab_systems as _;
+
+mod agent;
+mod broker;
+mod coordinator;
+mod kv;
+mod mistakes;
+mod pipeline;
+mod settings;
+mod stream;
+mod verdicts;
+mod waits;

@@ -1,0 +1,92 @@
+// The course's index, and its lessons. A lesson shows its runs only after a prediction.
+
+import { fill, html, pageData, showPage } from "../../report/web/dom.js";
+import { Moment } from "../../report/web/moment.js";
+import { command, hint, patterns, section } from "../../report/web/parts.js";
+import { story, witnesses } from "../../report/web/run.js";
+import { timeline } from "../../report/web/timeline.js";
+
+/**
+ * Text in which `backticks` mark code.
+ * @param {string} text
+ */
+function inline(text) {
+  return text.split("`").map((part, number) => (number % 2 === 1 ? html("code", {}, part) : part));
+}
+
+/** @param {string[]} paragraphs */
+function prose(paragraphs) {
+  return html("div", { class: "prose" }, paragraphs.map((it) => html("p", {}, inline(it))));
+}
+
+/** @param {CourseData} course */
+function indexPage({ lessons }) {
+  const entry = (/** @type {CourseData["lessons"][number]} */ it) =>
+    html("li", {}, html("a", { href: it.page }, it.title), html("div", { class: "quiet" }, it.summary));
+  return [
+    html("h1", {}, "CAP by experiment"),
+    prose([
+      "Each lesson asks you to predict what a cluster does under a fault, and then shows what it did. " +
+        "The servers are real code, run on a simulated network and disk, and every figure comes from those runs.",
+      "The exercises need the `caplab` command. `caplab play` lets you do them in a browser.",
+    ]),
+    html("ol", { class: "contents" }, lessons.map(entry)),
+  ];
+}
+
+/** @param {LessonData["runs"][number]} shown */
+function runColumn({ label, page, run }) {
+  const moment = new Moment(run);
+  return html(
+    "article",
+    {},
+    html("h2", { class: "side" }, inline(label)),
+    timeline(moment),
+    section("What happened", story(moment)),
+    html(
+      "div",
+      {},
+      run.checks.some((it) => it.witness) && html("details", {}, html("summary", {}, "The evidence"), witnesses(run)),
+      hint(html("a", { href: page }, "The full report"), " has the cluster at every moment, and its messages."),
+    ),
+  );
+}
+
+/** @param {LessonData} lesson */
+function lessonPage(lesson) {
+  const outcome = html("div", { tabindex: -1, class: "outcome" });
+  const options = lesson.choices.map(() => html("input", { type: "radio", name: "prediction" }));
+  const reveal = () => {
+    const right = lesson.choices.findIndex((it) => it.isRight);
+    const picked = options.findIndex((it) => it.checked);
+    const [tone, words] = picked === right ? ["good", "✓ Right"] : ["bad", "✕ Not quite"];
+    const mark = picked >= 0 && html("span", { class: `badge ${tone}` }, words);
+    fill(
+      outcome,
+      html("p", { class: "verdict prose" }, mark, " The answer: ", inline(lesson.choices[right].text)),
+      prose(lesson.explanation),
+      html("div", { class: "runs" }, lesson.runs.map(runColumn)),
+      section("Your turn", prose(lesson.exercise), command(lesson.command)),
+    ).focus();
+  };
+  const choices = lesson.choices.map((it, number) => html("label", {}, options[number], html("span", {}, inline(it.text))));
+  const link = (/** @type {LessonLink | null} */ to, /** @type {string} */ words) => to && html("a", { href: to.page }, `${words}: ${to.title}`);
+  return [
+    html("nav", {}, html("a", { href: "index.html" }, "CAP by experiment")),
+    html("h1", {}, `${lesson.number}. ${lesson.title}`),
+    prose(lesson.introduction),
+    html(
+      "fieldset",
+      { class: "prose" },
+      html("legend", {}, "Predict"),
+      html("p", {}, inline(lesson.question)),
+      choices,
+      html("button", { type: "button", click: reveal }, "Show what happened"),
+    ),
+    outcome,
+    html("nav", {}, link(lesson.previous, "Previous"), link(lesson.next, "Next")),
+  ];
+}
+
+const coursePage = /** @type {CourseData | LessonData} */ (pageData());
+showPage(patterns(), "lessons" in coursePage ? indexPage(coursePage) : lessonPage(coursePage));

@@ -1,0 +1,122 @@
+//! The testbed's command line.
+
+mod arguments;
+mod check;
+mod compare;
+mod completions;
+mod help;
+mod learn;
+mod list;
+mod logging;
+mod merge;
+mod output;
+mod play;
+mod run;
+mod shrink;
+mod sweep;
+
+use std::{env, path::Path, process::ExitCode};
+
+use caplab_core::Catalog;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+pub use self::logging::start_logging;
+
+/// Bad usage or input. Verdicts are not errors.
+type Error = Box<dyn std::error::Error>;
+
+const AFTER_HELP: &str = "\
+Examples:
+  caplab run activemq-failover
+  caplab run activemq-failover --set store.sync=local_mem --out results
+  caplab sweep activemq-chaos --seeds 0..1000
+
+Exit status: 0 every promise held, 1 one was violated, 2 bad usage or input, 3 undecided.";
+
+/// Runs distributed systems under seeded faults, and checks what they promise.
+#[derive(Parser)]
+#[command(name = "caplab", version, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the scenarios that have a name
+    #[command(after_help = "Examples:\n  caplab list\n  caplab list --json")]
+    List(list::Listing),
+    /// Print one of them as TOML, to copy and edit
+    Show(list::Show),
+    /// Run one seed of a scenario
+    Run(run::Arguments),
+    /// Run many seeds, on all cores
+    Sweep(sweep::Arguments),
+    /// Join the --out folders of a sharded sweep
+    Merge(merge::Arguments),
+    /// Run the same seeds and faults under several settings
+    Compare(compare::Arguments),
+    /// Cut a failing run down to the few faults that matter
+    Shrink(shrink::Arguments),
+    /// Check saved histories, from caplab or Jepsen
+    Check(check::Arguments),
+    /// List the bugs that can be planted
+    #[command(after_help = "Examples:\n  caplab bugs\n  caplab bugs --json")]
+    Bugs(list::Listing),
+    /// Take a short course on CAP, by experiment
+    Learn(learn::Arguments),
+    /// Change a scenario in a browser, and watch what happens
+    Play(play::Arguments),
+    /// Print a script that completes this command in a shell
+    #[command(
+        after_help = "Examples:\n  source <(caplab completions bash)\n  caplab completions fish | source"
+    )]
+    Completions(completions::Arguments),
+}
+
+/// Every command of `caplab`, for the workloads and scenarios of `catalog`, or for one
+/// [`Test`](crate::Test). Replay lines name this program, and `RUST_LOG` picks log lines.
+///
+/// ```no_run
+/// # fn test() -> caplab::Test { unimplemented!() }
+/// fn main() -> std::process::ExitCode {
+///     caplab::main(test())
+/// }
+/// ```
+pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
+    let (mut catalog, mut definition) = (catalog.into(), Arguments::command());
+    let program = env::args_os().next().unwrap_or_default();
+    let is_stock = Path::new(&program).ends_with("caplab") && catalog.program().is_some();
+    if !is_stock {
+        catalog = catalog.run_by(&program.to_string_lossy());
+        definition = help::for_own_program(definition, &catalog);
+    }
+    let arguments = Arguments::from_arg_matches(&definition.clone().get_matches());
+    let Arguments { command } = arguments.unwrap_or_else(|error| error.exit());
+    start_logging();
+    let is_sweep = matches!(command, Command::Sweep(_));
+    let outcome = match command {
+        Command::List(listing) => listing.scenarios(&catalog),
+        Command::Show(show) => show.execute(&catalog),
+        Command::Run(run) => run.execute(&catalog),
+        Command::Sweep(sweep) => sweep.execute(&catalog),
+        Command::Merge(merge) => merge.execute(),
+        Command::Compare(compare) => compare.execute(&catalog),
+        Command::Shrink(shrink) => shrink.execute(&catalog),
+        Command::Check(check) => check.execute(),
+        Command::Bugs(listing) => listing.bugs(&catalog),
+        Command::Learn(learn) => learn.execute(),
+        Command::Play(play) => play.execute(&catalog),
+        Command::Completions(completions) => completions
+            .print(definition)
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(Error::from),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        match is_sweep && sweep::is_temporary(&error) {
+            true => ExitCode::from(sweep::TRY_AGAIN),
+            false => ExitCode::from(2),
+        }
+    })
+}

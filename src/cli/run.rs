@@ -1,0 +1,77 @@
+//! `caplab run`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use caplab_core::{Catalog, RealError, RealServers};
+use clap::Args;
+
+use super::{
+    Error,
+    arguments::{self, Changes},
+    output::{Output, exit_status},
+};
+
+/// What a shell reports after Ctrl-C.
+const INTERRUPTED: u8 = 130;
+
+const AFTER_HELP: &str = "\
+Examples:
+  caplab run activemq-failover
+  caplab run zookeeper-chaos --seed 17 --set hosts=5 --out results
+  caplab run zookeeper-failover --real
+  RUST_LOG=info caplab run mine.toml";
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub(crate) struct Arguments {
+    /// A built-in name or a file
+    scenario: PathBuf,
+    /// The seed, instead of the scenario's own
+    #[arg(long, value_name = "N", value_parser = arguments::seed)]
+    seed: Option<u64>,
+    /// Run on real caplabd processes on loopback, in real time
+    #[arg(long)]
+    real: bool,
+    /// With --real, start another implementation, as in coordinator='COMMAND {config}'
+    #[arg(long, value_name = "SERVICE=COMMAND", requires = "real", value_parser = arguments::assignment)]
+    server: Vec<(String, String)>,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Arguments {
+    pub(crate) fn execute(&self, catalog: &Catalog) -> Result<ExitCode, Error> {
+        let scenario = self.changes.load(catalog, &self.scenario)?;
+        self.output.prepare()?;
+        let seed = self.seed.unwrap_or(scenario.seed());
+        let run = match self.real.then(|| self.servers()).transpose()? {
+            None => scenario.run(seed),
+            Some(servers) => match scenario.run_real(seed, &servers) {
+                Err(RealError::Interrupted) => return Ok(ExitCode::from(INTERRUPTED)),
+                outcome => outcome?,
+            },
+        };
+        self.output.deliver(run.result(), &run)?;
+        self.output
+            .save("history.jsonl", |file| run.write_history(file))?;
+        self.output.save("scenario.toml", |file| {
+            file.write_all(run.replay_file().as_bytes())
+        })?;
+        self.output.report(|| run.report())?;
+        for (server, log) in run.server_logs() {
+            self.output
+                .save(&format!("{server}.log"), |file| file.write_all(log))?;
+        }
+        Ok(exit_status(run.result().verdict))
+    }
+
+    fn servers(&self) -> Result<RealServers, Error> {
+        let caplabd = std::env::current_exe()?.with_file_name("caplabd");
+        let replace = |servers: RealServers, (service, command): &(String, String)| {
+            servers.replace(service, command)
+        };
+        Ok(self.server.iter().fold(RealServers::new(caplabd), replace))
+    }
+}
