@@ -110,6 +110,7 @@ pub trait OpenFile {
     fn status(&self) -> Io<FileStatus>;
     fn read_at(&self, offset: u64, length: usize) -> Io<Bytes>;
     fn append(&self, bytes: Bytes) -> Io<()>;
+    fn write_at(&self, offset: u64, bytes: Bytes) -> Io<()>;
     fn truncate(&self, size: u64) -> Io<()>;
     fn reserve(&self, size: u64) -> Io<()>;
     fn sync(&self) -> Io<()>;

@@ -1,4 +1,4 @@
-//! Append-only files, and the few directory operations that make them durable.
+//! Files, and the few directory operations that make them durable.
 //!
 //! Nothing survives a power loss until it is synced: a file's bytes and size by [`File::sync`],
 //! its name by [`Disk::sync_directory`]. Poll an operation's future to its end; one that is
@@ -48,7 +48,7 @@ impl Disk {
         self.0.create(path.as_ref())
     }
 
-    /// Opens an existing file for reading and appending. Bytes that a crashed process left
+    /// Opens an existing file for reading and writing. Bytes that a crashed process left
     /// unsynced are readable and still at risk.
     pub fn open(&self, path: impl AsRef<Path>) -> Io<File> {
         self.0.open(path.as_ref())
@@ -142,8 +142,9 @@ impl FileStatus {
     }
 }
 
-/// An open file. Cheap to clone. Keep at most one append or truncation in flight, and write
-/// through one handle or its clones; reads and a sync may overlap a write.
+/// An open file. Cheap to clone. Write through one handle or its clones, and keep at most one write
+/// or truncation in flight. There are two exceptions: reads and a sync may overlap a write, and
+/// calls of [`write_at`](Self::write_at) on different bytes may overlap each other.
 #[derive(Clone)]
 pub struct File(Rc<dyn OpenFile>);
 
@@ -173,6 +174,17 @@ impl File {
     /// [`io::ErrorKind::StorageFull`].
     pub fn append(&self, bytes: Bytes) -> Io<()> {
         self.0.append(bytes)
+    }
+
+    /// Writes `bytes` at `offset`, over what is there. Beyond the end it lengthens the file, and
+    /// any gap reads as zeros. Appends go on at the new end.
+    ///
+    /// Until a [`sync`](Self::sync), a power loss can leave each 512-byte sector of it old, new or
+    /// garbled. The bytes around it are safe. A full disk takes what overwrites and some of the
+    /// rest, and then gives [`io::ErrorKind::StorageFull`]. In simulation, a write that would end
+    /// beyond 2 GiB gives [`io::ErrorKind::FileTooLarge`].
+    pub fn write_at(&self, offset: u64, bytes: Bytes) -> Io<()> {
+        self.0.write_at(offset, bytes)
     }
 
     /// Shortens the file to `size`. Sync before appending, or a power loss can mix old and new.

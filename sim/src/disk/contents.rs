@@ -5,7 +5,9 @@ use std::{cell::RefCell, ops::Range, rc::Rc};
 use caplab_faults::Random;
 use rand::{Rng, RngCore};
 
-const SECTOR: usize = 512;
+use super::overwrites::{Overwrites, Patch};
+
+pub(super) const SECTOR: usize = 512;
 
 pub(super) type Inode = Rc<RefCell<Contents>>;
 
@@ -35,13 +37,14 @@ pub(super) struct Extent {
     length: usize,
     reserved: usize,
     truncations: usize,
+    overwrites: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Contents {
     /// Counts the drive's files.
     pub(super) number: u64,
-    /// The true time of the last append, or else of the creation.
+    /// The true time of the last write, or else of the creation.
     pub(super) modified: u64,
     bytes: Vec<u8>,
     /// How many of `bytes` the page cache takes to be on the disk.
@@ -55,7 +58,11 @@ pub(super) struct Contents {
     /// The size after each truncation so far.
     truncations: Vec<usize>,
     /// What the disk really holds, at each offset where a sync failed.
-    unwritten: Vec<(usize, Vec<u8>)>,
+    unwritten: Vec<Patch>,
+    /// No byte is both here and in `unwritten`.
+    overwrites: Overwrites,
+    /// The gaps that unsynced writes have left. Nothing was written there, so nothing garbles them.
+    holes: Vec<Range<usize>>,
 }
 
 impl Contents {
@@ -79,12 +86,56 @@ impl Contents {
         self.bytes.extend_from_slice(bytes);
     }
 
+    /// How many bytes from `offset` on can be overwritten without more room on the disk.
+    pub(super) fn written_from(&self, offset: usize) -> usize {
+        self.bytes.len().saturating_sub(offset)
+    }
+
+    /// Writes anywhere. What lies beyond the bytes written so far is as an append.
+    pub(super) fn write_at(&mut self, offset: usize, bytes: &[u8]) {
+        let (inside, beyond) = bytes.split_at(self.written_from(offset).min(bytes.len()));
+        if !inside.is_empty() {
+            let range = offset..offset + inside.len();
+            // It is the disk's bytes that a power loss would bring back, not the cache's.
+            for patch in self.take_unwritten(&range) {
+                patch.apply(&mut self.bytes);
+            }
+            self.overwrites.record(&self.bytes, range.clone());
+            self.bytes[range].copy_from_slice(inside);
+        }
+        if !beyond.is_empty() {
+            if offset > self.bytes.len() {
+                self.holes.push(self.bytes.len()..offset);
+            }
+            self.write(offset, beyond);
+        }
+    }
+
+    /// Takes out what failed syncs left in `range`, which a later sync will write after all.
+    fn take_unwritten(&mut self, range: &Range<usize>) -> Vec<Patch> {
+        let mut taken = Vec::new();
+        for mut patch in std::mem::take(&mut self.unwritten) {
+            if patch.offset < range.end && range.start < patch.range().end {
+                self.unwritten.push(patch.split_off(range.end));
+                taken.push(patch.split_off(range.start));
+            }
+            self.unwritten.push(patch);
+        }
+        self.unwritten.retain(|it| !it.bytes.is_empty());
+        taken
+    }
+
     pub(super) fn reserve(&mut self, size: usize) {
         self.reserved = self.reserved.max(size);
     }
 
     pub(super) fn truncate(&mut self, size: usize) {
         self.reserved = self.reserved.min(size);
+        self.overwrites.truncate(&mut self.bytes, size);
+        self.holes.retain_mut(|hole| {
+            hole.end = hole.end.min(size);
+            hole.start < hole.end
+        });
         if size < self.synced {
             self.forget_cache();
             self.cut_off
@@ -95,11 +146,12 @@ impl Contents {
         self.truncations.push(size);
     }
 
-    pub(super) fn extent(&self) -> Extent {
+    pub(super) fn begin_sync(&mut self) -> Extent {
         Extent {
             length: self.bytes.len(),
             reserved: self.reserved,
             truncations: self.truncations.len(),
+            overwrites: self.overwrites.begin_sync(),
         }
     }
 
@@ -114,6 +166,8 @@ impl Contents {
         };
         let gained = covered.saturating_sub(self.synced);
         self.synced += gained;
+        self.overwrites.take_first(extent.overwrites);
+        self.holes.retain(|it| it.end > self.synced);
         if since.is_empty() {
             self.cut_off.clear();
         } else {
@@ -123,19 +177,25 @@ impl Contents {
 
     /// The cache marks the pages clean all the same, so no later sync writes them.
     pub(super) fn fail_sync(&mut self, extent: Extent, random: &mut Random) {
-        let start = self.synced;
-        let mut on_disk = self.unsynced_after(Fate::draw(random), random);
+        let (offset, fate) = (self.synced, Fate::draw(random));
+        let covered = self.overwrites.take_first(extent.overwrites);
+        self.unwritten.extend(covered.meet(fate, random));
+        let mut bytes = self.unsynced_after(fate, random);
         let reserved_on_disk = self.reserved_on_disk;
         self.sync(extent);
         self.reserved_on_disk = reserved_on_disk;
-        on_disk.resize(self.synced - start, 0);
-        self.unwritten.push((start, on_disk));
+        bytes.resize(self.synced - offset, 0);
+        self.unwritten.push(Patch { offset, bytes });
+        // What was overwritten while the sync ran is still dirty.
+        for range in Vec::from_iter(self.overwrites.ranges()) {
+            self.take_unwritten(&range);
+        }
     }
 
     /// Shows what failed syncs left on the disk.
     pub(super) fn forget_cache(&mut self) {
-        for (start, on_disk) in self.unwritten.drain(..) {
-            self.bytes[start..][..on_disk.len()].copy_from_slice(&on_disk);
+        for patch in self.unwritten.drain(..) {
+            patch.apply(&mut self.bytes);
         }
     }
 
@@ -152,12 +212,16 @@ impl Contents {
             };
             self.reserved_on_disk = self.reserved;
         }
+        for patch in self.overwrites.take_all().meet(fate, random) {
+            patch.apply(&mut self.bytes);
+        }
         if self.synced < self.bytes.len() || !self.cut_off.is_empty() {
             let tail = self.unsynced_after(fate, random);
             self.bytes.splice(self.synced.., tail);
             self.synced = self.bytes.len();
             self.cut_off.clear();
         }
+        self.holes.clear();
     }
 
     pub(super) fn flip_a_bit(&mut self, random: &mut Random) {
@@ -202,6 +266,11 @@ impl Contents {
                         _ => copy_from(new, start, sector),
                     }
                     start = end;
+                }
+                for hole in &self.holes {
+                    let [start, end] =
+                        [hole.start, hole.end].map(|it| it.saturating_sub(self.synced).min(length));
+                    copy_from(new, start, &mut tail[start..end]);
                 }
                 tail
             }

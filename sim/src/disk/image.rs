@@ -39,7 +39,7 @@ impl Drive {
                 let inode = self.new_inode();
                 let mut contents = inode.borrow_mut();
                 contents.write(0, bytes);
-                let extent = contents.extent();
+                let extent = contents.begin_sync();
                 contents.sync(extent);
                 directory.change(inode.clone(), None, Some(name));
             }

@@ -1,13 +1,15 @@
 //! A host's disk: how long its operations take, and how they fail.
 //!
 //! An operation takes effect when it completes, so one that a crash interrupts has none. What a
-//! power loss does to a file is in [`contents`], and what it does to names in [`directory`].
+//! power loss does to a file is in [`contents`] and [`overwrites`], and what it does to names in
+//! [`directory`].
 
 mod contents;
 mod damage;
 mod directory;
 mod image;
 mod mount;
+mod overwrites;
 
 use std::{
     cell::{Cell, RefCell},

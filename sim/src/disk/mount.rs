@@ -19,6 +19,9 @@ use rand::Rng;
 use super::{Drive, contents::Inode, directory::Directory};
 use crate::descriptors::{Descriptor, Table};
 
+/// Files are kept in memory, holes and all, so a stray offset must not be taken at its word.
+const FURTHEST_WRITE: u64 = 2 << 30;
+
 /// Tells operations apart in the digest.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Operation {
@@ -28,6 +31,7 @@ enum Operation {
     Truncate,
     Sync,
     Reserve,
+    Write,
 }
 
 #[derive(Clone)]
@@ -102,20 +106,44 @@ impl Mount {
         File::new(Rc::new(Handle { mount, opened }))
     }
 
+    /// How many of `wanted` new bytes the disk takes.
+    fn room(&self, wanted: usize) -> usize {
+        match self.drive.full.get() == 0 || wanted == 0 {
+            true => wanted,
+            false => self.drive.random.borrow_mut().random_range(0..wanted),
+        }
+    }
+
     fn append(&self, opened: &Opened, bytes: &[u8]) -> io::Result<()> {
-        let room = match self.drive.full.get() == 0 || bytes.is_empty() {
-            true => bytes.len(),
-            false => self.drive.random.borrow_mut().random_range(0..bytes.len()),
-        };
+        let room = self.room(bytes.len());
         let end = opened.end();
         let mut contents = opened.inode.borrow_mut();
         contents.modified = self.drive.clock.now();
         contents.write(end, &bytes[..room]);
         opened.position.update(|it| it.map(|_| end + room));
-        match room == bytes.len() {
-            true => Ok(()),
-            false => Err(io::ErrorKind::StorageFull.into()),
+        all_written(room, bytes)
+    }
+
+    fn write_at(&self, opened: &Opened, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        if offset.saturating_add(bytes.len() as u64) > FURTHEST_WRITE {
+            return Err(io::ErrorKind::FileTooLarge.into());
         }
+        let (offset, mut contents) = (offset as usize, opened.inode.borrow_mut());
+        let in_place = contents.written_from(offset).min(bytes.len());
+        let length = in_place + self.room(bytes.len() - in_place);
+        if length > 0 {
+            contents.modified = self.drive.clock.now();
+            contents.write_at(offset, &bytes[..length]);
+            (opened.position).update(|it| it.map(|end| end.max(offset + length)));
+        }
+        all_written(length, bytes)
+    }
+}
+
+fn all_written(length: usize, bytes: &[u8]) -> io::Result<()> {
+    match length == bytes.len() {
+        true => Ok(()),
+        false => Err(io::ErrorKind::StorageFull.into()),
     }
 }
 
@@ -269,7 +297,7 @@ impl Handle {
     /// Starts a sync, which covers `appended` among the rest.
     fn start_sync(&self, appended: &[u8]) -> Io<()> {
         let inode = self.opened.inode.clone();
-        let extent = inode.borrow().extent();
+        let extent = inode.borrow_mut().begin_sync();
         self.mount.happened(Happening::Sync);
         self.mount.start(Operation::Sync, appended, move |mount| {
             let outcome = mount.drive.roll_for_error(true);
@@ -313,6 +341,14 @@ impl OpenFile for Handle {
         let (opened, kept) = (self.opened.clone(), bytes.clone());
         self.mount.start(Operation::Append, &bytes, move |mount| {
             mount.append(&opened, &kept)
+        })
+    }
+
+    fn write_at(&self, offset: u64, bytes: Bytes) -> Io<()> {
+        let (opened, drive) = (self.opened.clone(), &self.mount.drive);
+        drive.monitor.hash(drive.clock.now(), offset, &bytes);
+        self.mount.start(Operation::Write, &[], move |mount| {
+            mount.write_at(&opened, offset, &bytes)
         })
     }
 

@@ -13,7 +13,7 @@ const SYNCED: [u8; 700] = [1; 700];
 const UNSYNCED: [u8; 3_000] = [2; 3_000];
 
 /// A file with a durable name and a durable start.
-async fn durable_file(world: &World) -> (Env, File) {
+pub(crate) async fn durable_file(world: &World) -> (Env, File) {
     let env = world.client(0);
     env.disk().create_directory("/data").await.unwrap();
     let file = env.disk().create("/data/log").await.unwrap();

@@ -4,6 +4,7 @@ mod conformance;
 mod descriptors;
 mod disk;
 mod network;
+mod overwrites;
 mod processes;
 
 use std::{rc::Rc, time::Duration};

@@ -95,6 +95,7 @@ fn open_with(
             file,
             size,
             has_reserved: false.into(),
+            has_written_at: false.into(),
         })))
     });
     Box::pin(async move { Ok(File::new(Rc::new(opening.await?))) })
@@ -186,6 +187,8 @@ struct Shared {
     size: AtomicU64,
     /// Appends go to the descriptor's position, since the end of the file lies beyond it.
     has_reserved: AtomicBool,
+    /// `O_APPEND` is off, and the descriptor's position may lag behind `size`.
+    has_written_at: AtomicBool,
 }
 
 impl Shared {
@@ -200,7 +203,30 @@ impl Shared {
         outcome
     }
 
+    fn write_at(&self, mut offset: u64, mut bytes: &[u8]) -> io::Result<()> {
+        // Under `O_APPEND` Linux ignores the offset. The flag is set second, so that a write on
+        // another thread cannot slip in between.
+        if !self.has_written_at.load(Ordering::Acquire) {
+            rustix::fs::fcntl_setfl(&self.file, OFlags::empty())?;
+            self.has_written_at.store(true, Ordering::Release);
+        }
+        // Not `write_all_at`, since the size must count the part that a full disk took.
+        while !bytes.is_empty() {
+            let written =
+                rustix::io::retry_on_intr(|| rustix::io::pwrite(&self.file, bytes, offset))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            (offset, bytes) = (offset + written as u64, &bytes[written..]);
+            self.size.fetch_max(offset, Ordering::AcqRel);
+        }
+        Ok(())
+    }
+
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        if self.has_written_at.load(Ordering::Acquire) {
+            (&self.file).seek(SeekFrom::Start(self.size.load(Ordering::Acquire)))?;
+        }
         if let Err(error) = (&self.file).write_all(bytes) {
             let end = match self.has_reserved.load(Ordering::Acquire) {
                 true => (&self.file).stream_position()?,
@@ -255,6 +281,10 @@ impl OpenFile for RealFile {
 
     fn append(&self, bytes: Bytes) -> Io<()> {
         self.with(move |shared| shared.append(&bytes))
+    }
+
+    fn write_at(&self, offset: u64, bytes: Bytes) -> Io<()> {
+        self.with(move |shared| shared.write_at(offset, &bytes))
     }
 
     fn truncate(&self, size: u64) -> Io<()> {
