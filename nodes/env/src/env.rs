@@ -5,7 +5,8 @@ use std::{future::poll_fn, io, pin::pin, rc::Rc, task::Poll, time::Duration};
 use futures::future::LocalBoxFuture;
 
 use crate::{
-    Address, Disk, Instant, Instruments, Io, Listener, Stream, TimedOut, Timer, backend::Backend,
+    Address, Disk, Instant, Instruments, Io, JoinHandle, Listener, Stream, TimedOut, Timer,
+    backend::Backend,
 };
 
 /// Everything that one process can do to the world. Cheap to clone.
@@ -48,8 +49,12 @@ impl Env {
     }
 
     /// Runs `task` until it ends or the process does. A panic in it ends the process.
-    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.backend.spawn(Box::pin(task));
+    ///
+    /// The handle can be awaited for the output, or can abort the task. Dropping it does neither.
+    pub fn spawn<T: 'static>(&self, task: impl Future<Output = T> + 'static) -> JoinHandle<T> {
+        let (handle, task) = JoinHandle::of(task);
+        self.backend.spawn(task);
+        handle
     }
 
     /// A reusable timer.

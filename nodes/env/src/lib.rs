@@ -16,6 +16,7 @@ pub mod frame;
 mod instruments;
 mod network;
 pub mod real;
+mod task;
 mod time;
 
 pub use address::{Address, AddressError, is_loopback};
@@ -24,4 +25,5 @@ pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};
 pub use env::Env;
 pub use instruments::{Bug, Instruments, Probe, Role};
 pub use network::{Listener, Stream};
+pub use task::{Aborted, JoinHandle};
 pub use time::{Instant, TimedOut, Timer};

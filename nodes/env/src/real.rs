@@ -58,9 +58,10 @@ pub fn run<F: Future>(main: impl FnOnce(Env) -> F) -> io::Result<F::Output> {
     let disk = Disk::new(Rc::new(disk::RealDisk));
     let env = Env::new(world.clone(), disk, Instruments::new(world.clone()));
     let output = tokio::task::LocalSet::new().block_on(&runtime, async {
-        match select(pin!(main(env)), panicked).await {
-            Either::Left((output, _)) => output,
-            Either::Right((panic, _)) => resume_unwind(panic.expect("the world holds the sender")),
+        // The panic comes first, or a `main` that awaits the task could return and hide it.
+        match select(panicked, pin!(main(env))).await {
+            Either::Left((panic, _)) => resume_unwind(panic.expect("the world holds the sender")),
+            Either::Right((output, _)) => output,
         }
     });
     Ok(output)

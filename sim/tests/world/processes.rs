@@ -27,7 +27,7 @@ fn halt_of(program: impl AsyncFn(Env) + Send + 'static) -> String {
 
 #[test]
 fn a_panic_halts_the_run_and_names_its_process() {
-    let summary = halt_of(async |env: Env| env.spawn(async { panic!("the canary") }));
+    let summary = halt_of(async |env: Env| drop(env.spawn(async { panic!("the canary") })));
     assert!(
         summary.starts_with("server-1 panicked at") && summary.ends_with("the canary"),
         "{summary}"
@@ -240,4 +240,19 @@ fn a_stop_lets_a_process_finish_and_kills_one_that_does_not() {
             ]
         );
     }
+}
+
+#[test]
+fn a_task_that_dies_with_its_process_counts_as_aborted() {
+    let outcome = crate::on_two_hosts(1, async |world| {
+        let handle = Rc::new(std::cell::Cell::new(None));
+        let slot = handle.clone();
+        install(&world, async move |env: Env| {
+            slot.set(Some(env.spawn(std::future::pending::<()>())));
+        });
+        world.client(0).sleep(SECOND).await;
+        let _restart = strike(&world, fault(Kind::Crash));
+        handle.take().unwrap().await
+    });
+    assert_eq!(outcome, Err(caplab_env::Aborted));
 }
