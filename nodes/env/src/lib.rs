@@ -8,6 +8,7 @@
 //! its state machine from one task that polls a [`Connections`] hub and a [`Timer`].
 
 mod address;
+mod async_io;
 pub mod backend;
 mod connections;
 mod disk;
@@ -20,6 +21,7 @@ mod task;
 mod time;
 
 pub use address::{Address, AddressError, is_loopback};
+pub use async_io::ReadBuffer;
 pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent, ReadyList};
 pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};
 pub use env::Env;

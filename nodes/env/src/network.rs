@@ -3,13 +3,13 @@
 use std::{
     future::poll_fn,
     io,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use bytes::BytesMut;
 
 use crate::{
-    Address,
+    Address, ReadBuffer,
     backend::{Acceptor, Descriptors, Socket},
 };
 
@@ -95,15 +95,31 @@ impl Listener {
 /// One end of a connection. Bytes arrive in order, split anywhere. Dropping it closes the
 /// connection after what was written, unless input is unread: then the peer gets a reset, and
 /// may miss the end of what was written.
+///
+/// It implements `AsyncRead` and `AsyncWrite`, both tokio's and those of futures, so codecs, buffered
+/// readers and `split` work on it in either world. They can be mixed with its own methods, and no
+/// byte is lost. Three of its own methods hide those of the same name in the `Ext` traits:
+///
+/// - [`read`](Self::read) takes a slice, an array or a `Vec` as theirs does. It appends to a `BytesMut`.
+/// - [`write_all`](Self::write_all) does what theirs does.
+/// - [`shutdown`](Self::shutdown) needs no `.await`, unlike tokio's.
+///
+/// To call a trait's own, name it: `AsyncWriteExt::shutdown(&mut stream).await`.
 pub struct Stream {
     socket: Box<dyn Socket>,
+    /// What the socket gave beyond the room in a reader's slice.
+    surplus: BytesMut,
     peer: Address,
 }
 
 impl Stream {
     /// Wraps a world's socket, connected to `peer`.
     pub fn new(socket: Box<dyn Socket>, peer: Address) -> Self {
-        Self { socket, peer }
+        Self {
+            socket,
+            surplus: BytesMut::new(),
+            peer,
+        }
     }
 
     /// The other end's address.
@@ -124,7 +140,24 @@ impl Stream {
         context: &mut Context<'_>,
         into: &mut BytesMut,
     ) -> Poll<io::Result<usize>> {
-        self.socket.poll_read(context, into)
+        if self.surplus.is_empty() {
+            return self.socket.poll_read(context, into);
+        }
+        let surplus = std::mem::take(&mut self.surplus);
+        into.extend_from_slice(&surplus);
+        Poll::Ready(Ok(surplus.len()))
+    }
+
+    /// Takes up to `most` of the bytes that have arrived, and keeps the rest for the next read.
+    pub(crate) fn poll_take(
+        &mut self,
+        context: &mut Context<'_>,
+        most: usize,
+    ) -> Poll<io::Result<BytesMut>> {
+        if self.surplus.is_empty() && most > 0 {
+            ready!(self.socket.poll_read(context, &mut self.surplus))?;
+        }
+        Poll::Ready(Ok(self.surplus.split_to(most.min(self.surplus.len()))))
     }
 
     /// Writes as many of `bytes` as the send buffer has room for.
@@ -142,9 +175,10 @@ impl Stream {
         self.socket.shutdown();
     }
 
-    /// Waits for [`poll_read`](Self::poll_read).
-    pub async fn read(&mut self, into: &mut BytesMut) -> io::Result<usize> {
-        poll_fn(|context| self.poll_read(context, into)).await
+    /// Waits for bytes, puts them [`into`](ReadBuffer) a buffer and gives their length, which is 0
+    /// once the peer closed. Cancelling this loses nothing.
+    pub async fn read(&mut self, into: &mut (impl ReadBuffer + ?Sized)) -> io::Result<usize> {
+        poll_fn(|context| into.poll_fill(context, self)).await
     }
 
     /// Writes all of `bytes`.

@@ -24,6 +24,7 @@ macro_rules! in_both_worlds {
     };
 }
 
+mod async_io;
 mod files;
 mod streams;
 mod tasks;
