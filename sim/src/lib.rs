@@ -20,6 +20,7 @@ mod nemesis;
 mod network;
 mod process;
 mod simulation;
+mod summary;
 mod tasks;
 mod trace;
 mod world;

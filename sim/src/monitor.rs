@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
+    fmt::Display,
     rc::Rc,
     task::{Context, Poll, Waker},
 };
@@ -11,7 +12,7 @@ use caplab_faults::{Happening, Lookup, Place, Rank, Topology};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Incident, Message, Note, Position, RoleChange, Trace};
+use crate::{Incident, Message, Note, Position, RoleChange, Trace, summary::Summaries};
 
 /// The observer of one run, simulated or real.
 pub struct Monitor {
@@ -22,6 +23,7 @@ pub struct Monitor {
     origin: Cell<u64>,
     digest: Cell<u64>,
     message_count: Cell<u64>,
+    summaries: Summaries,
     state: RefCell<State>,
     state_watcher: OnceCell<Box<StateWatcher>>,
 }
@@ -87,6 +89,7 @@ impl Monitor {
             origin: Cell::new(u64::MAX),
             digest: Cell::new(0),
             message_count: Cell::new(0),
+            summaries: Summaries::new(),
             state_watcher: OnceCell::new(),
         }
     }
@@ -288,9 +291,23 @@ impl Monitor {
         self.digest.set(xxh3_64_with_seed(bytes, seed));
     }
 
+    /// Formats the summary of the next message, if that will be kept. This runs a node's code, so
+    /// call it with nothing borrowed.
+    #[inline]
+    pub(crate) fn summarize(&self, summary: Option<&dyn Display>) -> Option<Box<str>> {
+        let is_kept = self.detail && self.state.borrow().trace.messages.len() < Trace::MOST_DETAILS;
+        self.summaries.clip(summary.filter(|_| is_kept)?)
+    }
+
     /// Counts a message, and gives its number if it is kept.
     #[inline]
-    pub(crate) fn sent(&self, name: &'static str, from: Place, to: Place) -> Option<usize> {
+    pub(crate) fn sent(
+        &self,
+        name: &'static str,
+        summary: Option<Box<str>>,
+        from: Place,
+        to: Place,
+    ) -> Option<usize> {
         self.message_count.update(|it| it + 1);
         if !self.detail {
             return None;
@@ -303,6 +320,7 @@ impl Monitor {
                 to,
                 sent: self.now(),
                 received: None,
+                summary,
             });
             messages.len() - 1
         })

@@ -36,6 +36,8 @@ pub struct Trace {
 impl Trace {
     /// The longest that a list of details grows.
     pub const MOST_DETAILS: usize = 4_000_000;
+    /// The most text that all summaries together hold. Later messages have none.
+    pub const MOST_SUMMARY_BYTES: usize = 32 << 20;
 }
 
 /// A broken invariant.
@@ -87,7 +89,7 @@ pub struct Position {
 }
 
 /// One named message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
     /// Its name in its protocol.
@@ -100,4 +102,11 @@ pub struct Message {
     pub sent: u64,
     /// When the receiver read it, if ever.
     pub received: Option<u64>,
+    /// One line about its content, if the sender gave one.
+    pub summary: Option<Box<str>>,
+}
+
+impl Message {
+    /// The most characters in a summary. One that was longer ends in `…`.
+    pub const LONGEST_SUMMARY: usize = 120;
 }

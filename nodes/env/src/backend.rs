@@ -54,7 +54,8 @@ pub trait Socket {
     ) -> Poll<io::Result<usize>>;
     fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
     fn shutdown(&mut self) {}
-    fn label(&mut self, _name: &'static str) {}
+    /// Formatting `summary` runs the caller's closure, so do it only to keep the result.
+    fn label(&mut self, _name: &'static str, _summary: Option<&dyn fmt::Display>) {}
     /// How full this socket has left its process's table of descriptors, if that has a limit.
     fn descriptors(&self) -> Option<Descriptors> {
         None

@@ -5,6 +5,7 @@ mod ready;
 
 use std::{
     collections::VecDeque,
+    fmt::Display,
     io,
     task::{Context, Poll, Waker},
     time::Duration,
@@ -16,7 +17,7 @@ use serde::Serialize;
 
 use self::connection::{Connection, Link};
 pub use self::ready::ReadyList;
-use crate::{Address, Env, Listener, frame};
+use crate::{Address, Env, Listener, Stream, frame};
 
 /// How long a closed connection may take to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(10);
@@ -189,6 +190,28 @@ impl Connections {
         name: &'static str,
         encode: impl FnOnce(&mut BytesMut),
     ) {
+        self.queue(id, |stream| stream.label(name), encode);
+    }
+
+    /// Like [`send`](Self::send), with a [summary](Stream::label_with) for reports.
+    #[inline]
+    pub fn send_with<S: Display>(
+        &mut self,
+        id: ConnectionId,
+        name: &'static str,
+        encode: impl FnOnce(&mut BytesMut),
+        summary: impl FnOnce() -> S,
+    ) {
+        self.queue(id, |stream| stream.label_with(name, summary), encode);
+    }
+
+    #[inline]
+    fn queue(
+        &mut self,
+        id: ConnectionId,
+        label: impl FnOnce(&mut Stream),
+        encode: impl FnOnce(&mut BytesMut),
+    ) {
         let Some(connection) = self.connections.get_mut(&id.0).filter(|it| !it.closing) else {
             return;
         };
@@ -196,7 +219,7 @@ impl Connections {
             self.unflushed.push(id.0);
         }
         if let Link::Open(stream) = &mut connection.link {
-            stream.label(name);
+            label(stream);
         }
         encode(&mut connection.outbox);
     }
@@ -204,6 +227,17 @@ impl Connections {
     /// Queues `message` as one [`frame`].
     pub fn send_frame<T: Serialize>(&mut self, id: ConnectionId, name: &'static str, message: &T) {
         self.send(id, name, |out| frame::encode(out, message));
+    }
+
+    /// Like [`send_frame`](Self::send_frame), with a [summary](Stream::label_with) for reports.
+    pub fn send_frame_with<T: Serialize, S: Display>(
+        &mut self,
+        id: ConnectionId,
+        name: &'static str,
+        message: &T,
+        summary: impl FnOnce() -> S,
+    ) {
+        self.send_with(id, name, |out| frame::encode(out, message), summary);
     }
 
     /// The bytes queued and not yet taken by the socket. An owner that stops sending because of

@@ -1,6 +1,6 @@
 //! Messages on a byte stream: a big-endian 32-bit length, then the message in postcard.
 
-use std::io;
+use std::{fmt::Display, io};
 
 use bytes::{Buf, BufMut, BytesMut};
 use serde::{Serialize, de::DeserializeOwned};
@@ -74,9 +74,24 @@ impl Framed {
 
     /// Sends `message`, which reports call `name`. Drop the connection if this is cancelled.
     pub async fn send<T: Serialize>(&mut self, name: &'static str, message: &T) -> io::Result<()> {
+        self.stream.label(name);
+        self.write(message).await
+    }
+
+    /// Like [`send`](Self::send), with a [summary](Stream::label_with) for reports.
+    pub async fn send_with<T: Serialize, S: Display>(
+        &mut self,
+        name: &'static str,
+        message: &T,
+        summary: impl FnOnce() -> S,
+    ) -> io::Result<()> {
+        self.stream.label_with(name, summary);
+        self.write(message).await
+    }
+
+    async fn write<T: Serialize>(&mut self, message: &T) -> io::Result<()> {
         let mut out = BytesMut::new();
         encode(&mut out, message);
-        self.stream.label(name);
         self.stream.write_all(&out).await
     }
 

@@ -17,6 +17,7 @@ pub mod frame;
 mod instruments;
 mod network;
 pub mod real;
+mod summary;
 mod task;
 mod time;
 

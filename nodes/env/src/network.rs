@@ -1,6 +1,7 @@
 //! Ordered byte streams, as TCP gives them.
 
 use std::{
+    fmt::Display,
     future::poll_fn,
     io,
     task::{Context, Poll, ready},
@@ -11,6 +12,7 @@ use bytes::BytesMut;
 use crate::{
     Address, ReadBuffer,
     backend::{Acceptor, Descriptors, Socket},
+    summary,
 };
 
 /// The descriptors that clients may not take. Peers may take half of them, and the other half is
@@ -130,7 +132,17 @@ impl Stream {
     /// Names the message about to be written. The simulator counts it and draws it in reports.
     #[inline]
     pub fn label(&mut self, name: &'static str) {
-        self.socket.label(name);
+        self.socket.label(name, None);
+    }
+
+    /// Like [`label`](Self::label), with a summary of the content, such as `|| format!("term {term}")`.
+    /// Reports show its first 120 characters.
+    ///
+    /// `summary` is called only in a run that keeps detail, so never in a sweep or a real server.
+    /// It must therefore have no effects, such as drawing a random number.
+    #[inline]
+    pub fn label_with<S: Display>(&mut self, name: &'static str, summary: impl FnOnce() -> S) {
+        self.socket.label(name, Some(&summary::lazy(summary)));
     }
 
     /// Appends what has arrived to `into` and gives its length, which is 0 once the peer closed.

@@ -120,7 +120,7 @@ impl Feed {
             let part = self
                 .checkpoint
                 .split_to(batch_bytes.min(self.checkpoint.len()));
-            hub.send_frame(link, "checkpoint", &ToSlave::Checkpoint(part));
+            ToSlave::Checkpoint(part).send(hub, link, "checkpoint");
         }
         true
     }

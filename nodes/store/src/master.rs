@@ -292,7 +292,7 @@ impl Master {
             if let (Stage::Voted(ballot), true) = (&peer.stage, elected) {
                 let on_disk = node.config.sync.slaves_sync();
                 let (feed, attach) = Feed::start(ballot, on_disk, replica, application);
-                hub.send_frame(peer.link, "attach", &ToSlave::Attach(attach));
+                ToSlave::Attach(attach).send(hub, peer.link, "attach");
                 peer.stage = Stage::Fed(feed);
             }
             if let Stage::Fed(feed) = &mut peer.stage
@@ -306,7 +306,7 @@ impl Master {
                         commit,
                         round,
                     };
-                    hub.send_frame(peer.link, "append", &append);
+                    append.send(hub, peer.link, "append");
                     if let ToSlave::Append { records, .. } = append {
                         self.batch = records;
                         self.batch.clear();
@@ -321,7 +321,7 @@ impl Master {
                     commit,
                     round,
                 };
-                hub.send_frame(peer.link, "heartbeat", &heartbeat);
+                heartbeat.send(hub, peer.link, "heartbeat");
                 (peer.told_commit, peer.told_round) = (commit, round);
             }
             all_told &= peer.told_commit == commit;

@@ -7,7 +7,7 @@
 //! A replica that the registry has not admitted says `Knock`, and may get a `Refusal`.
 
 use bytes::Bytes;
-use caplab_env::Address;
+use caplab_env::{Address, ConnectionId, Connections};
 use caplab_journal::{Record, identity::ClusterId};
 use serde::{Deserialize, Serialize};
 
@@ -87,6 +87,17 @@ pub(crate) enum ToMaster {
     Knock(Box<Hello>),
 }
 
+impl ToMaster {
+    pub(crate) fn send(&self, hub: &mut Connections, link: ConnectionId, name: &'static str) {
+        // Not `Debug`, which would put the security token in reports.
+        hub.send_frame_with(link, name, self, || match self {
+            Self::Hello(hello) | Self::Knock(hello) => format!("epoch {}", hello.epoch),
+            Self::Ballot(it) => format!("last index {}, commit {}", it.last, it.commit),
+            Self::Ack(it) => format!("stored through {}, round {}", it.stored, it.round),
+        });
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ack {
     /// Records through this index have left the slave's memory, which makes room for more.
@@ -110,6 +121,26 @@ pub(crate) enum ToSlave {
     },
     /// The answer to a `Knock` that will never be let in, with the cause.
     Refusal(String),
+}
+
+impl ToSlave {
+    pub(crate) fn send(&self, hub: &mut Connections, link: ConnectionId, name: &'static str) {
+        hub.send_frame_with(link, name, self, || match self {
+            Self::Attach(it) => format!("after index {}, through {}", it.after, it.target),
+            Self::Checkpoint(part) => format!("{} bytes", part.len()),
+            Self::Append {
+                first,
+                records,
+                commit,
+                round,
+            } => match records.len() as u64 {
+                0 => format!("commit {commit}, round {round}"),
+                1 => format!("index {first}, commit {commit}"),
+                count => format!("indexes {first} to {}, commit {commit}", first + count - 1),
+            },
+            Self::Refusal(cause) => cause.clone(),
+        });
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -93,8 +93,7 @@ impl Slave {
             has_vote: replica.vote.standing == Standing::Voter || !replica.is_quiet(),
             ..Hello::new(&node.config, &node.card, cluster, &self.claim)
         };
-        node.hub
-            .send_frame(id, "hello", &ToMaster::Hello(Box::new(hello)));
+        ToMaster::Hello(Box::new(hello)).send(&mut node.hub, id, "hello");
         self.link = Some(Link {
             id,
             stage: Stage::Promising,
@@ -153,8 +152,7 @@ impl Slave {
             Stage::Promising if self.promised && replica.is_quiet() => {
                 replica.instruments.promised(self.claim.epoch);
                 let ballot = Ballot::of(replica, node.election.is_willing());
-                node.hub
-                    .send_frame(link.id, "ballot", &ToMaster::Ballot(ballot));
+                ToMaster::Ballot(ballot).send(&mut node.hub, link.id, "ballot");
                 link.stage = Stage::Voted;
             }
             Stage::Copying(attach, checkpoint, state)
@@ -196,7 +194,7 @@ impl Slave {
 impl Link {
     fn tell(&mut self, ack: Ack, node: &mut Node) {
         (self.told, self.told_at) = (ack, node.env.now());
-        node.hub.send_frame(self.id, "ack", &ToMaster::Ack(ack));
+        ToMaster::Ack(ack).send(&mut node.hub, self.id, "ack");
     }
 
     fn read(&mut self, node: &mut Node) -> Result<(), Breach> {

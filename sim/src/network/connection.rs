@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    fmt::Display,
     io,
     rc::Rc,
     task::{Context, Poll},
@@ -355,10 +356,11 @@ impl Socket for End {
         self.descriptor.as_ref()?.table().usage()
     }
 
-    fn label(&mut self, name: &'static str) {
+    fn label(&mut self, name: &'static str, summary: Option<&dyn Display>) {
+        let summary = self.network.monitor.summarize(summary);
         let connection = &mut *self.connection.borrow_mut();
         let (from, to) = connection.route(self.side);
-        if let Some(number) = self.network.monitor.sent(name, from, to) {
+        if let Some(number) = self.network.monitor.sent(name, summary, from, to) {
             connection.sides[self.side].pipe.label(number);
         }
     }

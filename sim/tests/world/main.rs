@@ -6,6 +6,7 @@ mod disk;
 mod network;
 mod overwrites;
 mod processes;
+mod summaries;
 
 use std::{rc::Rc, time::Duration};
 

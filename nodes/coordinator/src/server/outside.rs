@@ -29,7 +29,8 @@ impl Outside for Machine {
     }
 
     fn send(&mut self, link: ConnectionId, message: &Message) {
-        self.hub.send_frame(link, message.name(), message);
+        self.hub
+            .send_frame_with(link, message.name(), message, || message.summary());
     }
 
     fn close(&mut self, link: ConnectionId) {

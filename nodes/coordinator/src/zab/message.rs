@@ -109,4 +109,23 @@ impl Message {
             Self::Welcome { .. } => "welcome",
         }
     }
+
+    /// What a report shows beside the name, with zxids in hex as ZooKeeper logs them.
+    pub(crate) fn summary(&self) -> String {
+        let held = |it: &Credentials| format!("epoch {}, last zxid {:#x}", it.current, it.last);
+        match self {
+            Self::Status(it) => format!("{:?}, {}", it.stance, held(&it.credentials)),
+            Self::Join { credentials, .. } => held(credentials),
+            Self::NewEpoch { epoch, .. } => format!("epoch {epoch}"),
+            Self::Promised { last } => format!("last zxid {last:#x}"),
+            Self::Diff { after, through } => format!("after zxid {after:#x}, through {through:#x}"),
+            Self::Propose { zxid, .. } | Self::Ack(zxid) | Self::Commit(zxid) => {
+                format!("zxid {zxid:#x}")
+            }
+            Self::Snapshot { piece: bytes, .. } | Self::Forward(bytes) => {
+                format!("{} bytes", bytes.len())
+            }
+            _ => String::new(),
+        }
+    }
 }

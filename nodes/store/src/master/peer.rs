@@ -160,8 +160,7 @@ impl Peers {
                 },
                 (ToMaster::Knock(hello), _, false) => {
                     if let Answer::Refusal(cause) = self.answer(link, &hello, serves, node) {
-                        node.hub
-                            .send_frame(link, "refusal", &ToSlave::Refusal(cause));
+                        ToSlave::Refusal(cause).send(&mut node.hub, link, "refusal");
                     }
                     node.hub.close_after_flush(link);
                     self.forget(link);
