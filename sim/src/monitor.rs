@@ -328,7 +328,8 @@ impl Monitor {
 
     pub(crate) fn received(&self, number: usize) {
         if let Some(message) = self.state.borrow_mut().trace.messages.get_mut(number) {
-            message.received = Some(self.now());
+            // A datagram can arrive twice.
+            message.received.get_or_insert(self.now());
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use caplab_env::{
-    Address, Bug, Instant, Io, Listener, Probe, Role, Stream,
+    Address, Bug, Instant, Io, Listener, Probe, Role, Stream, UdpSocket,
     backend::{Alarm, Backend, Observer, State},
 };
 use caplab_faults::{Place, Random};
@@ -72,6 +72,11 @@ impl Backend for Process {
     fn connect(&self, address: &Address) -> Io<Stream> {
         let (network, descriptor) = (self.network.clone(), self.descriptors.open());
         Box::pin(network.connect(self.place, descriptor, address.clone()))
+    }
+
+    fn bind(&self, address: &Address) -> io::Result<UdpSocket> {
+        self.network
+            .bind(self.place, self.descriptors.open()?, address)
     }
 
     fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {

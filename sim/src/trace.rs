@@ -100,7 +100,7 @@ pub struct Message {
     pub to: Place,
     /// When it was sent.
     pub sent: u64,
-    /// When the receiver read it, if ever.
+    /// When the receiver first read it, if ever.
     pub received: Option<u64>,
     /// One line about its content, if the sender gave one.
     pub summary: Option<Box<str>>,

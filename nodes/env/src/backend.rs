@@ -13,7 +13,9 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use futures::future::LocalBoxFuture;
 
-use crate::{Address, Bug, File, FileStatus, Instant, Io, Listener, Probe, Role, Stream};
+use crate::{
+    Address, Bug, File, FileStatus, Instant, Io, Listener, Probe, Role, Stream, UdpSocket,
+};
 
 /// One process's view of a world. Each method is documented on [`Env`](crate::Env).
 #[expect(missing_docs, reason = "documented on the handle")]
@@ -25,6 +27,7 @@ pub trait Backend {
     fn alarm(&self) -> Box<dyn Alarm>;
     fn listen(&self, address: &Address) -> io::Result<Listener>;
     fn connect(&self, address: &Address) -> Io<Stream>;
+    fn bind(&self, address: &Address) -> io::Result<UdpSocket>;
     fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>>;
     fn descriptor_limit(&self) -> Option<u64>;
     fn run_command(&self, _program: &str, _arguments: &[String]) -> io::Result<Stream> {
@@ -60,6 +63,21 @@ pub trait Socket {
     fn descriptors(&self) -> Option<Descriptors> {
         None
     }
+}
+
+/// The back end of a [`UdpSocket`].
+#[expect(missing_docs, reason = "documented on the handle")]
+pub trait DatagramSocket {
+    fn poll_send_to(
+        &self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+        to: &Address,
+    ) -> Poll<io::Result<()>>;
+    fn poll_receive_from(&self, context: &mut Context<'_>) -> Poll<io::Result<(Bytes, Address)>>;
+    fn label(&self, _name: &'static str, _summary: Option<&dyn fmt::Display>) {}
+    /// The datagram that the label was for has been refused.
+    fn drop_label(&self) {}
 }
 
 /// A process's file descriptors.

@@ -6,7 +6,7 @@ use futures::future::LocalBoxFuture;
 
 use crate::{
     Address, Disk, Instant, Instruments, Io, JoinHandle, Listener, Stream, TimedOut, Timer,
-    backend::Backend,
+    UdpSocket, backend::Backend,
 };
 
 /// Everything that one process can do to the world. Cheap to clone.
@@ -91,6 +91,12 @@ impl Env {
     /// Connects to `address`. Across a partition this hangs, so give it a deadline.
     pub fn connect(&self, address: &Address) -> Io<Stream> {
         self.backend.connect(address)
+    }
+
+    /// Binds a socket for datagrams to `address`; port 0 picks a free port. These ports are apart
+    /// from those that [`listen`](Self::listen) takes.
+    pub fn bind(&self, address: &Address) -> io::Result<UdpSocket> {
+        self.backend.bind(address)
     }
 
     /// Starts `program`, with no shell, and gives its standard output. Where that ends, a read

@@ -6,6 +6,7 @@
 )]
 
 mod command;
+mod datagram;
 mod disk;
 mod names;
 mod network;
@@ -31,7 +32,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    Address, Disk, Env, Instant, Instruments, Io, Listener, Role, Stream,
+    Address, Disk, Env, Instant, Instruments, Io, Listener, Role, Stream, UdpSocket,
     backend::{Alarm, Backend, Observer},
 };
 
@@ -138,6 +139,10 @@ impl Backend for RealWorld {
 
     fn connect(&self, address: &Address) -> Io<Stream> {
         Box::pin(network::connect(address.clone()))
+    }
+
+    fn bind(&self, address: &Address) -> io::Result<UdpSocket> {
+        datagram::bind(address)
     }
 
     fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {

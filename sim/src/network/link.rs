@@ -10,6 +10,13 @@ pub(super) const RETRANSMISSION_TIMEOUT: u64 = 200_000_000;
 const MOST_RETRANSMISSIONS: u32 = 6;
 const LONGEST_RETRANSMISSION_TIMEOUT: u64 = 120_000_000_000;
 
+/// With no fault, this share of datagrams is lost, as many are repeated, and as many straggle.
+const MISHAP_CHANCE: f64 = 0.01;
+/// How far a straggler or a second copy falls behind, at most.
+const LONGEST_STRAGGLE: u64 = 20_000_000;
+/// A lossy link repeats this much of the share that it loses.
+const REPEATS_PER_LOSS: f64 = 0.25;
+
 /// When TCP next repeats a packet that it first sent at `sent`, and that is unanswered at `now`.
 pub(super) fn next_retransmission(sent: u64, now: u64) -> u64 {
     let (mut time, mut wait) = (sent, RETRANSMISSION_TIMEOUT);
@@ -26,8 +33,17 @@ struct Link {
     added_delay: u64,
     /// The share of packets that each fault in force loses.
     losses: Vec<f64>,
+    /// When the last datagram would arrive if nothing held it up.
+    last_datagram: u64,
     /// Made at first use, since most links of a large cluster carry nothing.
     traffic: Option<Box<(Delay, Random)>>,
+}
+
+impl Link {
+    /// The share of packets that no fault loses.
+    fn passing(&self) -> f64 {
+        self.losses.iter().map(|share| 1.0 - share).product()
+    }
 }
 
 pub(super) struct Links {
@@ -82,8 +98,7 @@ impl Links {
     /// How long the next packet takes, with its retransmissions.
     pub(super) fn delay(&mut self, from: Place, to: Place) -> u64 {
         let link = &self.links[self.position(from, to)];
-        let added = link.added_delay;
-        let passing: f64 = link.losses.iter().map(|share| 1.0 - share).product();
+        let (added, passing) = (link.added_delay, link.passing());
         let (usual, random) = self.traffic(from, to);
         let mut delay = usual.draw(random) + added;
         if passing < 1.0 {
@@ -91,6 +106,37 @@ impl Links {
             delay += losses.map(|it| RETRANSMISSION_TIMEOUT << it).sum::<u64>();
         }
         delay
+    }
+
+    /// When each copy of a datagram that is sent at `now` arrives. There are none, one or two.
+    pub(super) fn datagram_arrivals(
+        &mut self,
+        from: Place,
+        to: Place,
+        now: u64,
+    ) -> [Option<u64>; 2] {
+        let position = self.position(from, to);
+        let link = &self.links[position];
+        let (added, passing, last) = (link.added_delay, link.passing(), link.last_datagram);
+        if link.cuts > 0 {
+            return [None; 2];
+        }
+        let (usual, random) = self.traffic(from, to);
+        if !random.random_bool(passing * (1.0 - MISHAP_CHANCE)) {
+            return [None; 2];
+        }
+        // A healthy link keeps its order, or jitter alone would shuffle every burst.
+        let in_order = last.max(now + usual.draw(random));
+        let straggles = random.random_bool(MISHAP_CHANCE);
+        let repeats = random.random_bool(MISHAP_CHANCE + REPEATS_PER_LOSS * (1.0 - passing));
+        let mut arrival = |straggles: bool| {
+            let behind = random.random_range(0..=u64::from(straggles) * LONGEST_STRAGGLE);
+            let latency = (added / 2).saturating_add(random.random_range(0..=added));
+            (in_order + behind).saturating_add(latency)
+        };
+        let arrivals = [Some(arrival(straggles)), repeats.then(|| arrival(true))];
+        self.links[position].last_datagram = in_order;
+        arrivals
     }
 
     pub(super) fn cut(&mut self, strike: &Strike, on: bool) {

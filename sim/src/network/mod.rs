@@ -1,13 +1,17 @@
-//! Ordered byte streams over links that can be cut, slowed and made lossy.
+//! Ordered byte streams and datagrams, over links that can be cut, slowed and made lossy.
 //!
 //! A partition is silent: connects and reads hang, and what was sent arrives after the heal. Loss
 //! shows only as the delay of retransmission. There is no congestion, and a connection times
 //! out by itself only when its peer has lost power.
+//!
+//! Nothing retransmits a datagram, so those are lost, repeated and reordered.
 
 mod connection;
 mod crowd;
+mod datagram;
 mod link;
 mod listener;
+mod mailbox;
 mod pipe;
 
 use std::{
@@ -27,6 +31,7 @@ use self::{
     connection::{Connection, End},
     link::Links,
     listener::{Backlog, Port},
+    mailbox::Mailbox,
 };
 use crate::{Monitor, clock::Clock, descriptors::Descriptor, hardware::Hardware};
 
@@ -35,13 +40,18 @@ const CONNECT_RETRY: u64 = 1_000_000_000;
 const LONGEST_CONNECT_RETRY: u64 = 64 * CONNECT_RETRY;
 const EPHEMERAL_PORTS: std::ops::Range<u16> = 32_768..61_000;
 
+/// A host, and a port of it.
+type PortKey = (usize, u16);
+
 pub(crate) struct Network {
     clock: Rc<Clock>,
     monitor: Rc<Monitor>,
     hardware: Hardware,
     links: RefCell<Links>,
-    /// The listening ports, by host and number.
-    ports: RefCell<FxHashMap<(usize, u16), Rc<Backlog>>>,
+    /// The listening ports.
+    ports: RefCell<FxHashMap<PortKey, Rc<Backlog>>>,
+    /// The ports for datagrams.
+    mailboxes: RefCell<FxHashMap<PortKey, Rc<RefCell<Mailbox>>>>,
     /// Every connection of which someone holds an end.
     connections: RefCell<Slab<Rc<RefCell<Connection>>>>,
     /// Which hosts have no power.
@@ -65,6 +75,7 @@ impl Network {
             host_names: hosts.map(|it| format!("host-{it}").into()).collect(),
             links: RefCell::new(Links::new(seed, topology, hardware)),
             ports: RefCell::default(),
+            mailboxes: RefCell::default(),
             connections: RefCell::default(),
             last_ephemeral_port: Cell::new(EPHEMERAL_PORTS.start),
             clock,
@@ -89,6 +100,20 @@ impl Network {
         }
     }
 
+    /// The host of `address`, for a process at `place` that wants to reach it.
+    fn known_host(&self, place: Place, address: &Address) -> io::Result<usize> {
+        let unknown = || io::Error::new(io::ErrorKind::NotFound, format!("no host at {address}"));
+        self.resolve(place, address).ok_or_else(unknown)
+    }
+
+    /// The host of `address`, for a process at `place` that wants to bind it.
+    fn own_host(&self, place: Place, address: &Address) -> io::Result<usize> {
+        let host = self
+            .resolve(place, address)
+            .filter(|it| *it == self.host(place));
+        host.ok_or(io::ErrorKind::AddrNotAvailable.into())
+    }
+
     fn ephemeral_port(&self) -> u16 {
         let next =
             Some(self.last_ephemeral_port.get() + 1).filter(|it| EPHEMERAL_PORTS.contains(it));
@@ -108,10 +133,7 @@ impl Network {
         descriptor: Descriptor,
         address: &Address,
     ) -> io::Result<Listener> {
-        let host = self.host(place);
-        if self.resolve(place, address) != Some(host) {
-            return Err(io::ErrorKind::AddrNotAvailable.into());
-        }
+        let host = self.own_host(place, address)?;
         let port = match address.port() {
             0 => self.ephemeral_port(),
             port => port,
@@ -138,8 +160,7 @@ impl Network {
         address: Address,
     ) -> io::Result<Stream> {
         let descriptor = descriptor?;
-        let unknown = || io::Error::new(io::ErrorKind::NotFound, format!("no host at {address}"));
-        let host = self.resolve(near, &address).ok_or_else(unknown)?;
+        let host = self.known_host(near, &address)?;
         // A closed port still belongs to its last owner, so a partition of that process hides it.
         let backlog = || self.ports.borrow().get(&(host, address.port())).cloned();
         let owner = || backlog().map_or(self.monitor.topology().process(0, host), |it| it.owner);
@@ -186,7 +207,15 @@ impl Network {
         }
     }
 
+    /// The order is arbitrary, so `visit` must draw no random number and wake no task.
+    fn for_each_mailbox(&self, mut visit: impl FnMut(&mut Mailbox)) {
+        for mailbox in self.mailboxes.borrow().values() {
+            visit(&mut mailbox.borrow_mut());
+        }
+    }
+
     pub(crate) fn partition(&self, strike: &Strike, on: bool) {
+        self.for_each_mailbox(|it| it.settle(self));
         self.links.borrow_mut().cut(strike, on);
         self.for_each_connection(|it| it.follow_links(self));
     }
@@ -212,6 +241,11 @@ impl Network {
     pub(crate) fn abandon(&self, place: Place) {
         self.for_each_connection(|it| it.abandon(self, place));
         self.ports_of(place).iter().for_each(|it| it.close());
+        self.for_each_mailbox(|it| {
+            if it.owner == place {
+                it.close();
+            }
+        });
     }
 
     /// The ports that the process at `place` listens on, in order.
@@ -231,5 +265,6 @@ impl Network {
     /// Drops the connections that wait to be accepted, which would keep the network alive.
     pub(crate) fn tear_down(&self) {
         self.ports.take().values().for_each(|it| it.close());
+        self.for_each_mailbox(Mailbox::close);
     }
 }

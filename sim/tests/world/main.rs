@@ -1,6 +1,7 @@
 //! The simulated world: that it behaves as the real one, and what each fault does to it.
 
 mod conformance;
+mod datagrams;
 mod descriptors;
 mod disk;
 mod network;

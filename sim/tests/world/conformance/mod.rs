@@ -25,6 +25,7 @@ macro_rules! in_both_worlds {
 }
 
 mod async_io;
+mod datagrams;
 mod files;
 mod streams;
 mod tasks;
@@ -48,6 +49,12 @@ const MOMENT: Duration = Duration::from_millis(20);
 
 fn listen(env: &Env) -> Listener {
     env.listen(&Address::new("127.0.0.1", 0)).unwrap()
+}
+
+/// Binds below the ports that the kernel hands out, or another test could get it once it is free.
+fn on_low_port<T>(env: &Env, bind: impl Fn(&Address) -> std::io::Result<T>) -> T {
+    let low_port = || Address::new("127.0.0.1", 5_000 + env.random_below(5_000) as u16);
+    (0..100).find_map(|_| bind(&low_port()).ok()).unwrap()
 }
 
 async fn pair(env: &Env) -> (Stream, Stream) {

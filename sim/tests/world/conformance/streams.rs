@@ -6,7 +6,7 @@ use bytes::BytesMut;
 use caplab_env::{Address, Connections, Env, NetworkEvent, Stream, frame::Framed};
 use futures::future::{join, select};
 
-use super::{MOMENT, pair};
+use super::{MOMENT, on_low_port, pair};
 
 in_both_worlds! {
     a_stream_keeps_its_order_and_then_ends,
@@ -47,9 +47,7 @@ async fn a_reader_that_never_reads_pushes_back(env: Env, _: &Path) {
 }
 
 async fn a_port_is_taken_and_then_refuses(env: Env, _: &Path) {
-    // Below the ports that the kernel hands out, or another test could get it once it is free.
-    let low_port = || Address::new("127.0.0.1", 5_000 + env.random_below(5_000) as u16);
-    let listener = (0..100).find_map(|_| env.listen(&low_port()).ok()).unwrap();
+    let listener = on_low_port(&env, |it| env.listen(it));
     let address = listener.address().clone();
     assert_eq!(
         env.listen(&address).err().unwrap().kind(),
