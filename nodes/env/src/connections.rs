@@ -17,12 +17,10 @@ use serde::Serialize;
 
 use self::connection::{Connection, Link};
 pub use self::ready::ReadyList;
-use crate::{Address, Env, Listener, Stream, frame};
+use crate::{Address, Env, Listener, Stream, frame, network::ACCEPT_RETRY};
 
 /// How long a closed connection may take to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(10);
-/// The pause after a failed accept, which is usually a lack of file descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const LOOPBACK: &str = "127.0.0.1";
 /// Marks a key on the ready list as the end of its connection's linger.
 const EXPIRED: u64 = 1 << 63;

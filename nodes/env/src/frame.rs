@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Stream;
 
-const HEADER: usize = 4;
+pub(crate) const HEADER: usize = 4;
 
 /// A frame that ends its connection.
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +70,11 @@ impl Framed {
             inbox: BytesMut::new(),
             limit,
         }
+    }
+
+    /// Drops any input that is not yet a message.
+    pub(crate) fn into_stream(self) -> Stream {
+        self.stream
     }
 
     /// Sends `message`, which reports call `name`. Drop the connection if this is cancelled.

@@ -4,8 +4,9 @@
 //! through [`real::run`], as a server. All of a process's tasks share one thread in both worlds,
 //! so its state needs no locks and its futures need not be `Send`.
 //!
-//! A small server can use [`Stream`] and [`frame`] with a task per connection. A busy one drives
-//! its state machine from one task that polls a [`Connections`] hub and a [`Timer`].
+//! The smallest server is one call of [`rpc::serve`]. One with a protocol of its own can use
+//! [`Stream`] and [`frame`] with a task per connection, or a [`UdpSocket`]. A busy one drives its
+//! state machine from one task that polls a [`Connections`] hub and a [`Timer`].
 
 mod address;
 mod async_io;
@@ -18,6 +19,7 @@ pub mod frame;
 mod instruments;
 mod network;
 pub mod real;
+pub mod rpc;
 mod summary;
 mod task;
 mod time;

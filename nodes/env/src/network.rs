@@ -5,6 +5,7 @@ use std::{
     future::poll_fn,
     io,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -14,6 +15,9 @@ use crate::{
     backend::{Acceptor, Descriptors, Socket},
     summary,
 };
+
+/// The pause after a failed accept, which is usually a lack of file descriptors.
+pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// The descriptors that clients may not take. Peers may take half of them, and the other half is
 /// left for files and for the process's own calls.

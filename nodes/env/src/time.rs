@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    io,
     ops::{Add, AddAssign, Sub},
     task::{Context, Poll},
     time::Duration,
@@ -66,6 +67,13 @@ impl Sub for Instant {
 #[error("timed out")]
 #[non_exhaustive]
 pub struct TimedOut;
+
+/// So that `env.timeout(limit, operation).await??` works.
+impl From<TimedOut> for io::Error {
+    fn from(timed_out: TimedOut) -> Self {
+        Self::new(io::ErrorKind::TimedOut, timed_out)
+    }
+}
 
 /// One task's alarm clock. Moving its deadline later costs nothing, so a driver keeps one and
 /// polls it with its earliest deadline, instead of making a timeout per request.

@@ -7,6 +7,7 @@ mod disk;
 mod network;
 mod overwrites;
 mod processes;
+mod rpc;
 mod summaries;
 
 use std::{rc::Rc, time::Duration};

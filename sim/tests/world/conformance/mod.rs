@@ -27,6 +27,7 @@ macro_rules! in_both_worlds {
 mod async_io;
 mod datagrams;
 mod files;
+mod rpc;
 mod streams;
 mod tasks;
 
