@@ -11,6 +11,7 @@
 mod address;
 mod async_io;
 pub mod backend;
+mod backoff;
 mod connections;
 mod datagram;
 mod disk;
@@ -26,6 +27,7 @@ mod time;
 
 pub use address::{Address, AddressError, is_loopback};
 pub use async_io::ReadBuffer;
+pub use backoff::Backoff;
 pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent, ReadyList};
 pub use datagram::UdpSocket;
 pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};

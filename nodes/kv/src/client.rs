@@ -13,7 +13,7 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use caplab_env::{Address, Env, Instant, Stream, Timer};
+use caplab_env::{Address, Backoff, Env, Instant, Stream, Timer};
 
 use crate::{
     Transaction,
@@ -21,8 +21,7 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 /// How long after a failure the home server is tried again.
 const DETOUR: Duration = Duration::from_secs(10);
 const MAX_IDLE_CONNECTIONS: usize = 8;
@@ -210,7 +209,8 @@ impl Client {
     ) -> Outcome<T> {
         let is_write = name != "get";
         let route = &self.routes[usize::from(is_write)];
-        let mut backoff = Duration::ZERO;
+        // The first retry goes at once, since it often follows a redirection.
+        let (mut backoff, mut pause) = (BACKOFF, Duration::ZERO);
         loop {
             let now = self.env.now();
             let server = self.follow(route);
@@ -238,13 +238,13 @@ impl Client {
             if is_write && matches!(error, ClientError::Unknown(_)) {
                 return Err(error);
             }
-            if self.env.now() + backoff >= deadline {
+            if self.env.now() + pause >= deadline {
                 return Err(ClientError::Failed(cause));
             }
-            if !backoff.is_zero() {
-                self.env.sleep(backoff).await;
+            if !pause.is_zero() {
+                self.env.sleep(pause).await;
             }
-            backoff = (2 * backoff).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+            pause = backoff.next_pause();
         }
     }
 

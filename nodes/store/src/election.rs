@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{Env, Instant};
+use caplab_env::{Backoff, Env, Instant};
 use caplab_journal::identity::ClusterId;
 
 use crate::{
@@ -42,8 +42,8 @@ pub(crate) struct Election {
     heir: Option<u64>,
     /// The latest epoch that a peer is known to have promised.
     floor: u64,
-    /// Candidacies and reigns that failed since it was last part of a working group.
-    failures: u32,
+    /// Counts the candidacies and reigns that failed since it was last part of a working group.
+    backoff: Backoff,
     claim_after: Instant,
     vacant_since: Instant,
     /// When [`act`](Self::act) has something to do.
@@ -70,7 +70,7 @@ impl Election {
             mandate: None,
             heir: None,
             floor: 0,
-            failures: 0,
+            backoff: Backoff::new(config.session_timeout / 4, config.session_timeout * 2),
             claim_after: Instant::ZERO,
             vacant_since: Instant::NEVER,
             deadline: Instant::NEVER,
@@ -141,12 +141,13 @@ impl Election {
     }
 
     pub(crate) fn is_willing(&self) -> bool {
-        self.failures == 0
+        self.backoff.failures() == 0
     }
 
     /// Notes that this replica is a serving master, or the slave of one.
     pub(crate) fn succeeded(&mut self) {
-        (self.failures, self.claim_after) = (0, Instant::ZERO);
+        self.backoff.reset();
+        self.claim_after = Instant::ZERO;
     }
 
     /// Gives up the claim, in favour of `heir` if there is one. Without one it stands back for a
@@ -157,8 +158,7 @@ impl Election {
         }
         (self.mandate, self.heir, self.floor) = (None, heir, self.floor.max(floor));
         if heir.is_none() {
-            self.claim_after = self.env.now() + self.timeout / 4 * (1 << self.failures.min(3));
-            self.failures = self.failures.saturating_add(1);
+            self.claim_after = self.env.now() + self.backoff.next_pause();
         }
     }
 
@@ -256,7 +256,7 @@ impl Election {
                 registry.cluster = Some(cluster.replacing(absent, newcomer)?);
                 return Some(Write::Registry(registry));
             }
-            if claim.token != vote.claim || self.failures == 0 && self.heir.is_none() {
+            if claim.token != vote.claim || self.backoff.failures() == 0 && self.heir.is_none() {
                 self.env.instruments().probe(&OLD_CLAIM);
             }
             registry.heir = self.heir;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use caplab_env::{ConnectionId, Instant, Role};
+use caplab_env::{Backoff, ConnectionId, Instant, Role};
 use caplab_journal::Record;
 
 use crate::{
@@ -48,7 +48,7 @@ pub(crate) struct Slave {
     link: Option<Link>,
     /// When to dial, or to give up on a silent link.
     deadline: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 impl Slave {
@@ -58,7 +58,7 @@ impl Slave {
             claim,
             link: None,
             deadline: Instant::ZERO,
-            pause: FIRST_PAUSE,
+            backoff: Backoff::new(FIRST_PAUSE, node.config.session_timeout / 4),
         };
         slave.tick(node);
         slave
@@ -112,8 +112,7 @@ impl Slave {
             node.env.instruments().probe(&COPY_ABANDONED);
             node.replica.spare.reset(0);
         }
-        self.deadline = node.env.now() + self.pause;
-        self.pause = (self.pause * 2).min(node.config.session_timeout / 4);
+        self.deadline = node.env.now() + self.backoff.next_pause();
     }
 
     pub(crate) fn closed(&mut self, id: ConnectionId, node: &mut Node) {
@@ -180,7 +179,7 @@ impl Slave {
                 }
                 ack.written = replica.log.journal.written();
                 ack.stored = replica.stored(attach.on_disk);
-                self.pause = FIRST_PAUSE;
+                self.backoff.reset();
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{Instant, Timer};
+use caplab_env::{Backoff, Instant, Timer};
 use caplab_journal::Error;
 use futures::{StreamExt, future::LocalBoxFuture, stream::LocalBoxStream};
 
@@ -79,7 +79,7 @@ pub(super) struct Pump<'a> {
     /// The flight has it meanwhile.
     sink: Option<Box<dyn Sink>>,
     flight: Option<Flight>,
-    failures: u32,
+    backoff: Backoff,
     retry_at: Instant,
     note_at: Instant,
     stop_at: Instant,
@@ -107,7 +107,7 @@ impl<'a> Pump<'a> {
             receipts: VecDeque::new(),
             sink: Some(sink),
             flight: None,
-            failures: 0,
+            backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
             retry_at: Instant::ZERO,
             note_at: Instant::NEVER,
             stop_at: Instant::NEVER,
@@ -270,7 +270,7 @@ impl<'a> Pump<'a> {
     }
 
     fn is_sink_in_trouble(&self) -> bool {
-        self.failures > 0
+        self.backoff.failures() > 0
             || self
                 .flight
                 .as_ref()
@@ -442,7 +442,7 @@ impl<'a> Pump<'a> {
         if flight.has_oldest_log && !self.spool.retire_oldest() {
             return Err(io::Error::other("the end of a log was not acknowledged"));
         }
-        self.failures = 0;
+        self.backoff.reset();
         self.node.health.borrow_mut().delivered(flight.events);
         Ok(())
     }
@@ -452,8 +452,7 @@ impl<'a> Pump<'a> {
         if self.node.health.borrow_mut().sink_failed(error) {
             tracing::warn!("{}: sink: {cause}", self.node.directory.display());
         }
-        self.retry_at = now + LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.failures.min(8)));
-        self.failures = self.failures.saturating_add(1);
+        self.retry_at = now + self.backoff.next_pause();
         self.spill();
         if self.flight.as_ref().is_some_and(|it| it.has_oldest_log) {
             self.node.env.instruments().probe(&RESENT);

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Buf;
-use caplab_env::{Address, ConnectionId, Connections, Env, Instant, NetworkEvent, Timer};
+use caplab_env::{Address, Backoff, ConnectionId, Connections, Env, Instant, NetworkEvent, Timer};
 
 use super::dialect::{Command, Dialect, Handle, Notice, Run};
 use super::openwire::OpenWire;
@@ -13,8 +13,8 @@ use super::stomp::Stomp;
 use super::{Failure, Incoming, Options, Outgoing, Subscription};
 use crate::config::Protocol;
 
-/// The pause after a round in which no broker answered doubles from the first to the second.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(320));
+/// The pauses after rounds in which no broker answered.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(320));
 /// Requests wait while the socket has this much to write.
 const BACKLOG_LIMIT: usize = 64 << 10;
 
@@ -204,7 +204,7 @@ impl Link {
         self.broker = (self.broker + 1) % count;
         self.failed_attempts += 1;
         let pause = match (self.failed_attempts / count, self.failed_attempts % count) {
-            (rounds, 0) => (PAUSES.0 * (1 << (rounds - 1).min(8))).min(PAUSES.1),
+            (rounds, 0) => BACKOFF.pause(rounds as u32 - 1),
             _ => Duration::ZERO,
         };
         self.phase = Phase::Resting {

@@ -17,7 +17,7 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use caplab_env::{Address, Env, Instant, Io, Stream, Timer};
+use caplab_env::{Address, Backoff, Env, Instant, Io, Stream, Timer};
 
 use self::session::Session;
 use crate::wire::{Change, ErrorCode, Request, Response, SessionId, Zxid};
@@ -187,8 +187,8 @@ impl Client {
         self.attempts += 1;
         let mut until = self.env.now();
         if self.attempts.is_multiple_of(self.servers.len()) {
-            let rounds = (self.attempts / self.servers.len()).min(16);
-            let pause = (FIRST_BACKOFF * (1 << (rounds - 1))).min(self.session.timeout() / 8);
+            let rounds = (self.attempts / self.servers.len()) as u32;
+            let pause = Backoff::new(FIRST_BACKOFF, self.session.timeout() / 8).pause(rounds - 1);
             let jitter = self.env.random_below(pause.as_nanos() as u64 / 2);
             until += pause - Duration::from_nanos(jitter);
         }

@@ -1,13 +1,14 @@
 //! A leader's record of one follower, and the stream of history that it sends there.
 
-use caplab_env::{ConnectionId, Instant};
+use caplab_env::{Backoff, ConnectionId, Instant};
 
 use super::{Credentials, Memory, Message, Promise, Step};
 use crate::{instruments::probes, wire::Zxid};
 
 /// A follower that pins this much of the leader's log in memory is dropped.
 const MAX_LAG_BYTES: u64 = 256 << 20;
-const MOST_DOUBLINGS: u32 = 10;
+/// The longest that a catch-up may take, as a multiple of `initLimit`.
+const LONGEST_CATCH_UP: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
@@ -103,8 +104,9 @@ impl Learner {
         let lags = self.stage >= Stage::CatchingUp
             && step.replica.log.bytes_after(self.acknowledged) > MAX_LAG_BYTES;
         if self.stage < Stage::Synced {
-            let allowed = config.init_timeout() * (1 << self.overruns.min(MOST_DOUBLINGS));
-            let is_silent = step.now - self.heard >= config.init_timeout();
+            let limit = config.init_timeout();
+            let allowed = Backoff::new(limit, limit * LONGEST_CATCH_UP).pause(self.overruns);
+            let is_silent = step.now - self.heard >= limit;
             return lags || is_silent || step.now - self.joined >= allowed;
         }
         let stalled =

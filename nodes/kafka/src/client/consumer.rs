@@ -11,11 +11,12 @@ use std::{
     time::Duration,
 };
 
+use caplab_env::Backoff;
 use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
 
 use super::{
-    Backoff, Client, Error, Fetched, Position, Reader,
+    BACKOFF, Client, Error, Fetched, Position, Reader,
     group::{Group, Member},
     signal::Watched,
 };
@@ -225,12 +226,12 @@ impl Shared {
     }
 
     async fn join(&self, group: &mut Group, member: &mut Member) -> Assigned {
-        let mut backoff = Backoff::default();
+        let mut backoff = BACKOFF;
         loop {
             match group.join(member).await {
                 Ok(assigned) => return assigned,
                 Err(error) if error.is_fenced() => {
-                    Backoff::default().pause(&self.client.env, &error).await;
+                    self.client.pause(&mut BACKOFF.clone(), &error).await;
                 }
                 Err(error) => self.endure(error, &mut backoff).await,
             }
@@ -267,10 +268,10 @@ impl Shared {
             Ok(())
         };
         let work = async {
-            let mut backoff = Backoff::default();
+            let mut backoff = BACKOFF;
             loop {
                 match step().await {
-                    Ok(()) => backoff = Backoff::default(),
+                    Ok(()) => backoff.reset(),
                     Err(error) => self.endure(error, &mut backoff).await,
                 }
             }
@@ -284,6 +285,6 @@ impl Shared {
             self.state
                 .update(|state| state.push(Event::Failed(error.clone())));
         }
-        backoff.pause(&self.client.env, &error).await;
+        self.client.pause(backoff, &error).await;
     }
 }

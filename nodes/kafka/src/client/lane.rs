@@ -18,7 +18,7 @@ use kafka_protocol::{
 };
 
 use super::{
-    Acks, Backoff, Error, SendError, Stored,
+    Acks, BACKOFF, Error, SendError, Stored,
     metadata::Route,
     millis,
     producer::{Queue, Shared},
@@ -114,7 +114,7 @@ impl Lane {
     ) -> Result<Stored, Error> {
         self.identify().await?;
         let mut bytes = records.finish(self.sequence);
-        let mut backoff = Backoff::default();
+        let mut backoff = BACKOFF;
         loop {
             let error = match self.attempt(&bytes, &mut attempts.in_doubt).await {
                 Ok(stored) => return Ok(stored),
@@ -132,7 +132,7 @@ impl Lane {
                 return Err(error);
             }
             let error = attempts.last_error.insert(error);
-            backoff.pause(&self.shared.client.env, error).await;
+            self.shared.client.pause(&mut backoff, error).await;
         }
     }
 

@@ -18,7 +18,7 @@ mod signal;
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_env::{Address, Env, Instant};
+use caplab_env::{Address, Backoff, Env, Instant};
 use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
 
@@ -28,6 +28,8 @@ pub use self::{
     producer::{Acks, Delivery, Outgoing, Producer, ProducerOptions, SendError, Stored},
     reader::{Fetched, Position, Reader},
 };
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(800));
 
 /// How a [`Client`] reaches its cluster.
 #[derive(Clone, Debug)]
@@ -124,33 +126,25 @@ impl Client {
         &self,
         mut attempt: impl AsyncFnMut() -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut backoff = Backoff::default();
+        let mut backoff = BACKOFF;
         loop {
             match attempt().await {
-                Err(error) if error.is_retriable() => backoff.pause(&self.env, &error).await,
+                Err(error) if error.is_retriable() => self.pause(&mut backoff, &error).await,
                 outcome => return outcome,
             }
         }
     }
 
+    /// Sleeps for the next pause of `backoff`, stretched at random by up to a quarter.
+    async fn pause(&self, backoff: &mut Backoff, cause: &Error) {
+        tracing::debug!("will try again: {cause}");
+        let pause = backoff.next_pause();
+        let jitter = self.env.random_below(pause.as_micros() as u64 / 4);
+        self.env.sleep(pause + Duration::from_micros(jitter)).await;
+    }
+
     fn time_until(&self, deadline: Instant) -> Duration {
         deadline - self.env.now()
-    }
-}
-
-/// Pauses that double from 50 ms to 800 ms, each stretched at random by up to a quarter.
-#[derive(Default)]
-struct Backoff {
-    doublings: u32,
-}
-
-impl Backoff {
-    async fn pause(&mut self, env: &Env, cause: &Error) {
-        let micros = 50_000 << self.doublings;
-        self.doublings = (self.doublings + 1).min(4);
-        tracing::debug!("will try again: {cause}");
-        let pause = Duration::from_micros(micros + env.random_below(micros / 4));
-        env.sleep(pause).await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{ConnectionId, Connections, Instant};
+use caplab_env::{Backoff, ConnectionId, Connections, Instant};
 use caplab_kafka::batch::Batch;
 
 use super::Broker;
@@ -17,8 +17,7 @@ use crate::{
     peer::{self, Answer, Fetch, Verdict},
 };
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(5);
-const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(500));
 /// A leader answers every fetch within a tick, so a much longer silence is a dead connection.
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -33,7 +32,7 @@ pub(crate) struct Follower {
     /// The number of the fetch that is unanswered, and when it left.
     asked: Option<(u64, Instant)>,
     retry_at: Instant,
-    backoff: Duration,
+    backoff: Backoff,
     /// Whether it has committed records that the leader should have, and lacks.
     pub(super) has_more: bool,
 }
@@ -44,14 +43,13 @@ impl Follower {
             leader,
             asked: None,
             retry_at: Instant::ZERO,
-            backoff: FIRST_BACKOFF,
+            backoff: BACKOFF,
             has_more: false,
         }
     }
 
     fn back_off(&mut self, now: Instant) {
-        (self.asked, self.retry_at) = (None, now + self.backoff);
-        self.backoff = LONGEST_BACKOFF.min(self.backoff * 2);
+        (self.asked, self.retry_at) = (None, now + self.backoff.next_pause());
     }
 }
 
@@ -391,6 +389,6 @@ impl Broker {
             }
             Verdict::Refused => return follower.back_off(self.now),
         }
-        follower.backoff = FIRST_BACKOFF;
+        follower.backoff.reset();
     }
 }
