@@ -20,7 +20,6 @@ pub trait Stage {
 
 /// What became of one fault of the plan. Times are nanoseconds since the load began.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Episode {
     /// Its position in the plan.
     pub number: usize,

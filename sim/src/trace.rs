@@ -7,7 +7,6 @@ use caplab_faults::Place;
 
 /// What the servers did. The last three lists are filled only when detail is asked for.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Trace {
     /// A hash of every message and disk operation, with their times.
     pub digest: u64,
@@ -42,7 +41,6 @@ impl Trace {
 
 /// A broken invariant.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Incident {
     /// When it showed.
     pub time: u64,
@@ -52,7 +50,6 @@ pub struct Incident {
 
 /// A process takes a role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct RoleChange {
     /// When.
     pub time: u64,
@@ -66,7 +63,6 @@ pub struct RoleChange {
 
 /// Something that a process did.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Note {
     /// When.
     pub time: u64,
@@ -78,7 +74,6 @@ pub struct Note {
 
 /// A replica has applied its log up to `index`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Position {
     /// When.
     pub time: u64,
@@ -90,7 +85,6 @@ pub struct Position {
 
 /// One named message.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Message {
     /// Its name in its protocol.
     pub name: &'static str,

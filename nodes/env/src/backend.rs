@@ -82,7 +82,6 @@ pub trait DatagramSocket {
 
 /// A process's file descriptors.
 #[derive(Clone, Copy, Debug)]
-#[expect(clippy::exhaustive_structs, reason = "a world fills it in")]
 pub struct Descriptors {
     /// How many are taken.
     pub used: u64,

@@ -47,7 +47,6 @@ pub struct ListenerId(u64);
 
 /// Something that happened on the network.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum NetworkEvent {
     /// A peer connected to one of our ports.
     Accepted(ListenerId, ConnectionId),

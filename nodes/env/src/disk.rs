@@ -121,7 +121,6 @@ impl Disk {
 
 /// What the file system knows of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct FileStatus {
     /// Its inode: the same under any name, and free for another file once it is removed.
     pub number: u64,
@@ -129,17 +128,6 @@ pub struct FileStatus {
     pub size: u64,
     /// When it was last written, for comparison with other files of this disk.
     pub modified: Duration,
-}
-
-impl FileStatus {
-    /// A status with these fields.
-    pub fn new(number: u64, size: u64, modified: Duration) -> Self {
-        Self {
-            number,
-            size,
-            modified,
-        }
-    }
 }
 
 /// An open file. Cheap to clone. Write through one handle or its clones, and keep at most one write

@@ -11,7 +11,6 @@ pub(crate) const HEADER: usize = 4;
 
 /// A frame that ends its connection.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum FrameError {
     /// The length is refused before its bytes are waited for.
     #[error("a frame of {length} bytes is over the limit of {limit}")]

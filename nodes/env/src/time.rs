@@ -65,7 +65,6 @@ impl Sub for Instant {
 /// What [`Env::timeout`](crate::Env::timeout) gives when time runs out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("timed out")]
-#[non_exhaustive]
 pub struct TimedOut;
 
 /// So that `env.timeout(limit, operation).await??` works.

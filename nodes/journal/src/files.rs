@@ -13,7 +13,6 @@ const FORMAT_INFIX: &str = ".format-";
 
 /// What [`read`] found.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::exhaustive_enums, reason = "a caller must face each case")]
 pub enum Stored {
     /// There is no such file.
     Missing,

@@ -17,7 +17,6 @@ const PREFIX: &str = "cluster-";
 
 /// Names one cluster for all its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[expect(clippy::exhaustive_structs, reason = "it is only a number")]
 pub struct ClusterId(pub u64);
 
 impl ClusterId {
@@ -41,7 +40,6 @@ impl fmt::Display for ClusterId {
      an empty directory",
     directory.display()
 )]
-#[expect(clippy::exhaustive_structs, reason = "each role fills it in")]
 pub struct Stranger {
     /// The server's data directory.
     pub directory: PathBuf,

@@ -57,7 +57,6 @@ pub struct Siblings {
 
 /// Why a command gave no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(clippy::exhaustive_enums, reason = "a caller must face each case")]
 pub enum ClientError {
     /// It had no effect, and never will.
     #[error("{0}")]

@@ -322,8 +322,11 @@ impl OpenFile for Handle {
         self.mount.start(Operation::Names, &[], move |_| {
             let mut contents = inode.borrow_mut();
             contents.forget_cache();
-            let (size, modified) = (contents.length(), Duration::from_nanos(contents.modified));
-            Ok(FileStatus::new(contents.number, size as u64, modified))
+            Ok(FileStatus {
+                number: contents.number,
+                size: contents.length() as u64,
+                modified: Duration::from_nanos(contents.modified),
+            })
         })
     }
 

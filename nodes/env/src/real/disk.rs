@@ -262,11 +262,11 @@ impl OpenFile for RealFile {
                 shared.size.store(found.len(), Ordering::Release);
             }
             let modified = found.modified()?.duration_since(std::time::UNIX_EPOCH);
-            Ok(FileStatus::new(
-                found.ino(),
-                found.len(),
-                modified.unwrap_or_default(),
-            ))
+            Ok(FileStatus {
+                number: found.ino(),
+                size: found.len(),
+                modified: modified.unwrap_or_default(),
+            })
         })
     }
 

@@ -116,7 +116,6 @@ pub struct Stored {
 
 /// Why a record was not acknowledged.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(clippy::exhaustive_enums, reason = "either it is known or it is not")]
 pub enum SendError {
     /// It is not in the log, and never will be.
     #[error("{0}")]
