@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 
 /// What the servers did. The last three lists are filled only when detail is asked for.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Trace {
     /// A hash of every message and disk operation, with their times.
     pub digest: u64,
@@ -39,11 +38,12 @@ pub struct Trace {
 impl Trace {
     /// The longest that a list of details grows.
     pub const MOST_DETAILS: usize = 4_000_000;
+    /// The most text that all summaries together hold. Later messages have none.
+    pub const MOST_SUMMARY_BYTES: usize = 32 << 20;
 }
 
 /// A broken invariant.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Incident {
     /// When it showed.
     pub time: u64,
@@ -53,7 +53,6 @@ pub struct Incident {
 
 /// A process takes a role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct RoleChange {
     /// When.
     pub time: u64,
@@ -67,7 +66,6 @@ pub struct RoleChange {
 
 /// Something that a process did.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Note {
     /// When.
     pub time: u64,
@@ -79,7 +77,6 @@ pub struct Note {
 
 /// A replica has applied its log up to `index`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Position {
     /// When.
     pub time: u64,
@@ -90,8 +87,7 @@ pub struct Position {
 }
 
 /// One named message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     /// Its name in its protocol.
     pub name: &'static str,
@@ -101,6 +97,13 @@ pub struct Message {
     pub to: Place,
     /// When it was sent.
     pub sent: u64,
-    /// When the receiver read it, if ever.
+    /// When the receiver first read it, if ever.
     pub received: Option<u64>,
+    /// One line about its content, if the sender gave one.
+    pub summary: Option<Box<str>>,
+}
+
+impl Message {
+    /// The most characters in a summary. One that was longer ends in `…`.
+    pub const LONGEST_SUMMARY: usize = 120;
 }

@@ -13,7 +13,9 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use futures::future::LocalBoxFuture;
 
-use crate::{Address, Bug, File, FileStatus, Instant, Io, Listener, Probe, Role, Stream};
+use crate::{
+    Address, Bug, File, FileStatus, Instant, Io, Listener, Probe, Role, Stream, UdpSocket,
+};
 
 /// One process's view of a world. Each method is documented on [`Env`](crate::Env).
 #[expect(missing_docs, reason = "documented on the handle")]
@@ -25,6 +27,7 @@ pub trait Backend {
     fn alarm(&self) -> Box<dyn Alarm>;
     fn listen(&self, address: &Address) -> io::Result<Listener>;
     fn connect(&self, address: &Address) -> Io<Stream>;
+    fn bind(&self, address: &Address) -> io::Result<UdpSocket>;
     fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>>;
     fn descriptor_limit(&self) -> Option<u64>;
     fn run_command(&self, _program: &str, _arguments: &[String]) -> io::Result<Stream> {
@@ -54,16 +57,31 @@ pub trait Socket {
     ) -> Poll<io::Result<usize>>;
     fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
     fn shutdown(&mut self) {}
-    fn label(&mut self, _name: &'static str) {}
+    /// Formatting `summary` runs the caller's closure, so do it only to keep the result.
+    fn label(&mut self, _name: &'static str, _summary: Option<&dyn fmt::Display>) {}
     /// How full this socket has left its process's table of descriptors, if that has a limit.
     fn descriptors(&self) -> Option<Descriptors> {
         None
     }
 }
 
+/// The back end of a [`UdpSocket`].
+#[expect(missing_docs, reason = "documented on the handle")]
+pub trait DatagramSocket {
+    fn poll_send_to(
+        &self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+        to: &Address,
+    ) -> Poll<io::Result<()>>;
+    fn poll_receive_from(&self, context: &mut Context<'_>) -> Poll<io::Result<(Bytes, Address)>>;
+    fn label(&self, _name: &'static str, _summary: Option<&dyn fmt::Display>) {}
+    /// The datagram that the label was for has been refused.
+    fn drop_label(&self) {}
+}
+
 /// A process's file descriptors.
 #[derive(Clone, Copy, Debug)]
-#[expect(clippy::exhaustive_structs, reason = "a world fills it in")]
 pub struct Descriptors {
     /// How many are taken.
     pub used: u64,
@@ -110,6 +128,7 @@ pub trait OpenFile {
     fn status(&self) -> Io<FileStatus>;
     fn read_at(&self, offset: u64, length: usize) -> Io<Bytes>;
     fn append(&self, bytes: Bytes) -> Io<()>;
+    fn write_at(&self, offset: u64, bytes: Bytes) -> Io<()>;
     fn truncate(&self, size: u64) -> Io<()>;
     fn reserve(&self, size: u64) -> Io<()>;
     fn sync(&self) -> Io<()>;

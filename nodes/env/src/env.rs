@@ -5,7 +5,8 @@ use std::{future::poll_fn, io, pin::pin, rc::Rc, task::Poll, time::Duration};
 use futures::future::LocalBoxFuture;
 
 use crate::{
-    Address, Disk, Instant, Instruments, Io, Listener, Stream, TimedOut, Timer, backend::Backend,
+    Address, Disk, Instant, Instruments, Io, JoinHandle, Listener, Stream, TimedOut, Timer,
+    UdpSocket, backend::Backend,
 };
 
 /// Everything that one process can do to the world. Cheap to clone.
@@ -48,8 +49,12 @@ impl Env {
     }
 
     /// Runs `task` until it ends or the process does. A panic in it ends the process.
-    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.backend.spawn(Box::pin(task));
+    ///
+    /// The handle can be awaited for the output, or can abort the task. Dropping it does neither.
+    pub fn spawn<T: 'static>(&self, task: impl Future<Output = T> + 'static) -> JoinHandle<T> {
+        let (handle, task) = JoinHandle::of(task);
+        self.backend.spawn(task);
+        handle
     }
 
     /// A reusable timer.
@@ -86,6 +91,12 @@ impl Env {
     /// Connects to `address`. Across a partition this hangs, so give it a deadline.
     pub fn connect(&self, address: &Address) -> Io<Stream> {
         self.backend.connect(address)
+    }
+
+    /// Binds a socket for datagrams to `address`; port 0 picks a free port. These ports are apart
+    /// from those that [`listen`](Self::listen) takes.
+    pub fn bind(&self, address: &Address) -> io::Result<UdpSocket> {
+        self.backend.bind(address)
     }
 
     /// Starts `program`, with no shell, and gives its standard output. Where that ends, a read

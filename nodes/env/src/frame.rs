@@ -1,17 +1,16 @@
 //! Messages on a byte stream: a big-endian 32-bit length, then the message in postcard.
 
-use std::io;
+use std::{fmt::Display, io};
 
 use bytes::{Buf, BufMut, BytesMut};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Stream;
 
-const HEADER: usize = 4;
+pub(crate) const HEADER: usize = 4;
 
 /// A frame that ends its connection.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum FrameError {
     /// The length is refused before its bytes are waited for.
     #[error("a frame of {length} bytes is over the limit of {limit}")]
@@ -72,11 +71,31 @@ impl Framed {
         }
     }
 
+    /// Drops any input that is not yet a message.
+    pub(crate) fn into_stream(self) -> Stream {
+        self.stream
+    }
+
     /// Sends `message`, which reports call `name`. Drop the connection if this is cancelled.
     pub async fn send<T: Serialize>(&mut self, name: &'static str, message: &T) -> io::Result<()> {
+        self.stream.label(name);
+        self.write(message).await
+    }
+
+    /// Like [`send`](Self::send), with a [summary](Stream::label_with) for reports.
+    pub async fn send_with<T: Serialize, S: Display>(
+        &mut self,
+        name: &'static str,
+        message: &T,
+        summary: impl FnOnce() -> S,
+    ) -> io::Result<()> {
+        self.stream.label_with(name, summary);
+        self.write(message).await
+    }
+
+    async fn write<T: Serialize>(&mut self, message: &T) -> io::Result<()> {
         let mut out = BytesMut::new();
         encode(&mut out, message);
-        self.stream.label(name);
         self.stream.write_all(&out).await
     }
 

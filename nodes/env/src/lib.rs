@@ -4,24 +4,35 @@
 //! through [`real::run`], as a server. All of a process's tasks share one thread in both worlds,
 //! so its state needs no locks and its futures need not be `Send`.
 //!
-//! A small server can use [`Stream`] and [`frame`] with a task per connection. A busy one drives
-//! its state machine from one task that polls a [`Connections`] hub and a [`Timer`].
+//! The smallest server is one call of [`rpc::serve`]. One with a protocol of its own can use
+//! [`Stream`] and [`frame`] with a task per connection, or a [`UdpSocket`]. A busy one drives its
+//! state machine from one task that polls a [`Connections`] hub and a [`Timer`].
 
 mod address;
+mod async_io;
 pub mod backend;
+mod backoff;
 mod connections;
+mod datagram;
 mod disk;
 mod env;
 pub mod frame;
 mod instruments;
 mod network;
 pub mod real;
+pub mod rpc;
+mod summary;
+mod task;
 mod time;
 
 pub use address::{Address, AddressError, is_loopback};
+pub use async_io::ReadBuffer;
+pub use backoff::Backoff;
 pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent, ReadyList};
+pub use datagram::UdpSocket;
 pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};
 pub use env::Env;
 pub use instruments::{Bug, Instruments, Probe, Role};
 pub use network::{Listener, Stream};
+pub use task::{Aborted, JoinHandle};
 pub use time::{Instant, TimedOut, Timer};

@@ -6,6 +6,7 @@
 )]
 
 mod command;
+mod datagram;
 mod disk;
 mod names;
 mod network;
@@ -31,7 +32,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    Address, Disk, Env, Instant, Instruments, Io, Listener, Role, Stream,
+    Address, Disk, Env, Instant, Instruments, Io, Listener, Role, Stream, UdpSocket,
     backend::{Alarm, Backend, Observer},
 };
 
@@ -58,9 +59,10 @@ pub fn run<F: Future>(main: impl FnOnce(Env) -> F) -> io::Result<F::Output> {
     let disk = Disk::new(Rc::new(disk::RealDisk));
     let env = Env::new(world.clone(), disk, Instruments::new(world.clone()));
     let output = tokio::task::LocalSet::new().block_on(&runtime, async {
-        match select(pin!(main(env)), panicked).await {
-            Either::Left((output, _)) => output,
-            Either::Right((panic, _)) => resume_unwind(panic.expect("the world holds the sender")),
+        // The panic comes first, or a `main` that awaits the task could return and hide it.
+        match select(panicked, pin!(main(env))).await {
+            Either::Left((panic, _)) => resume_unwind(panic.expect("the world holds the sender")),
+            Either::Right((output, _)) => output,
         }
     });
     Ok(output)
@@ -137,6 +139,10 @@ impl Backend for RealWorld {
 
     fn connect(&self, address: &Address) -> Io<Stream> {
         Box::pin(network::connect(address.clone()))
+    }
+
+    fn bind(&self, address: &Address) -> io::Result<UdpSocket> {
+        datagram::bind(address)
     }
 
     fn terminated(&self) -> io::Result<LocalBoxFuture<'static, ()>> {

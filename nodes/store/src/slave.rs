@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use caplab_env::{ConnectionId, Instant, Role};
+use caplab_env::{Backoff, ConnectionId, Instant, Role};
 use caplab_journal::Record;
 
 use crate::{
@@ -48,7 +48,7 @@ pub(crate) struct Slave {
     link: Option<Link>,
     /// When to dial, or to give up on a silent link.
     deadline: Instant,
-    pause: Duration,
+    backoff: Backoff,
 }
 
 impl Slave {
@@ -58,7 +58,7 @@ impl Slave {
             claim,
             link: None,
             deadline: Instant::ZERO,
-            pause: FIRST_PAUSE,
+            backoff: Backoff::new(FIRST_PAUSE, node.config.session_timeout / 4),
         };
         slave.tick(node);
         slave
@@ -93,8 +93,7 @@ impl Slave {
             has_vote: replica.vote.standing == Standing::Voter || !replica.is_quiet(),
             ..Hello::new(&node.config, &node.card, cluster, &self.claim)
         };
-        node.hub
-            .send_frame(id, "hello", &ToMaster::Hello(Box::new(hello)));
+        ToMaster::Hello(Box::new(hello)).send(&mut node.hub, id, "hello");
         self.link = Some(Link {
             id,
             stage: Stage::Promising,
@@ -113,8 +112,7 @@ impl Slave {
             node.env.instruments().probe(&COPY_ABANDONED);
             node.replica.spare.reset(0);
         }
-        self.deadline = node.env.now() + self.pause;
-        self.pause = (self.pause * 2).min(node.config.session_timeout / 4);
+        self.deadline = node.env.now() + self.backoff.next_pause();
     }
 
     pub(crate) fn closed(&mut self, id: ConnectionId, node: &mut Node) {
@@ -153,8 +151,7 @@ impl Slave {
             Stage::Promising if self.promised && replica.is_quiet() => {
                 replica.instruments.promised(self.claim.epoch);
                 let ballot = Ballot::of(replica, node.election.is_willing());
-                node.hub
-                    .send_frame(link.id, "ballot", &ToMaster::Ballot(ballot));
+                ToMaster::Ballot(ballot).send(&mut node.hub, link.id, "ballot");
                 link.stage = Stage::Voted;
             }
             Stage::Copying(attach, checkpoint, state)
@@ -182,7 +179,7 @@ impl Slave {
                 }
                 ack.written = replica.log.journal.written();
                 ack.stored = replica.stored(attach.on_disk);
-                self.pause = FIRST_PAUSE;
+                self.backoff.reset();
             }
             _ => {}
         }
@@ -196,7 +193,7 @@ impl Slave {
 impl Link {
     fn tell(&mut self, ack: Ack, node: &mut Node) {
         (self.told, self.told_at) = (ack, node.env.now());
-        node.hub.send_frame(self.id, "ack", &ToMaster::Ack(ack));
+        ToMaster::Ack(ack).send(&mut node.hub, self.id, "ack");
     }
 
     fn read(&mut self, node: &mut Node) -> Result<(), Breach> {

@@ -1,12 +1,16 @@
 //! The simulated world: that it behaves as the real one, and what each fault does to it.
 
 mod conformance;
+mod datagrams;
 mod descriptors;
 mod disk;
 #[path = "../hardware/mod.rs"]
 mod hardware;
 mod network;
+mod overwrites;
 mod processes;
+mod rpc;
+mod summaries;
 
 use std::{rc::Rc, time::Duration};
 
