@@ -8,7 +8,6 @@ use crate::{UnknownName, find_name};
 
 /// Something that a process does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Happening {
     /// It starts to look for a leader.
     Electing,
@@ -75,7 +74,6 @@ impl Happening {
 
 /// A happening in any process of one service, such as `broker:catching-up`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Cue {
     /// The service's name.
     pub service: String,

@@ -10,10 +10,6 @@ const USUAL_DELAY: Duration = Duration::from_millis(100);
 
 /// What a fault does. Match it without a wildcard.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[expect(
-    clippy::exhaustive_enums,
-    reason = "the compiler lists what a new kind needs"
-)]
 #[expect(missing_docs, reason = "each is documented on `Kind`")]
 pub enum Effect {
     Partition {

@@ -8,7 +8,6 @@ use crate::{Cue, Effect, Kind, Target};
 
 /// When a fault starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Start {
     /// This long after the load starts.
     At(Duration),

@@ -9,10 +9,6 @@ use crate::{UnknownName, find_name};
 /// The name of an [`Effect`](crate::Effect), without its parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[expect(
-    clippy::exhaustive_enums,
-    reason = "the compiler lists what a new kind needs"
-)]
 pub enum Kind {
     /// Traffic stops, silently.
     Partition,

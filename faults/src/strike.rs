@@ -6,7 +6,6 @@ use crate::{Fault, Kind, Place, Rank, Target, Topology};
 
 /// What one fault hits.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Strike {
     /// The targets. For a fault that reaches whole hosts, every place of those hosts.
     pub places: Vec<Place>,

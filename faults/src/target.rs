@@ -9,7 +9,6 @@ use crate::{UnknownName, find_name};
 /// Processes or hosts, named outright or by what they are when the fault starts. A host stands
 /// for its processes and the clients beside it. Hosts count from 1.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Target {
     /// `all`: every host.
     All,
@@ -31,7 +30,6 @@ pub enum Target {
 
 /// Which of a service's processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Rank {
     /// The one that leads in the highest epoch.
     Leader,

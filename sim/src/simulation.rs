@@ -24,7 +24,6 @@ const PATIENCE_IN_SECONDS: u32 = 60;
 
 /// What a world is made from.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// Decides every random choice.
     pub seed: u64,

@@ -10,7 +10,6 @@ use crate::{Flow, SinkKind, SourceKind, endpoint::words};
 /// The `[allow]` table of an agent's own file. The default allows loopback, and nothing else.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Allow {
     /// Files that may be followed, and directories in and below which they may be.
     pub read: Vec<PathBuf>,

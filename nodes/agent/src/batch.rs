@@ -10,7 +10,6 @@ use crate::{EventId, Flaw, Lines};
 /// What a flow promises. Its events carry it with them, so a collector serves all three at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "&str")]
-#[non_exhaustive]
 pub enum Reliability {
     /// Logged to disk first, and resent until the end of the flow has stored them.
     #[default]
@@ -69,7 +68,6 @@ impl From<Reliability> for &str {
 
 /// One line, and its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Event<'a> {
     /// The same in every copy.
     pub id: EventId,

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// Where a logical node's events come from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-#[non_exhaustive]
 pub enum SourceKind {
     /// `file:PATH`: a file from its start, through rotations and restarts.
     File(PathBuf),
@@ -23,7 +22,6 @@ pub enum SourceKind {
 /// Where a logical node's events go.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-#[non_exhaustive]
 pub enum SinkKind {
     /// `collector:HOST:PORT,...`: the first of these collectors that works.
     Collector(Vec<Address>),

@@ -9,7 +9,6 @@ use crate::{NodeOptions, Reliability, SinkKind, SourceKind, control::settings_of
 /// What one logical node does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Flow {
     /// Where events come from.
     pub source: SourceKind,

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 /// A logical node's health in one word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum State {
     /// Its agent is up, and has not yet taken up its latest settings.
     #[default]
@@ -47,7 +46,6 @@ impl fmt::Display for State {
 /// What an agent reports of one logical node. Counts are since the agent started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct NodeStatus {
     /// Its health.
     pub state: State,

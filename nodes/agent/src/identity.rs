@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 
 /// An event's name, which is the same in every copy of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct EventId {
     /// Drawn at random by the logical node that first accepted the event.
     pub origin: u64,
@@ -63,7 +62,6 @@ impl fmt::Display for EventId {
 
 /// Why a line belongs with the dead letters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Flaw {
     /// It was over the limit, and only its beginning is kept.
     TooLong,

@@ -32,7 +32,6 @@ const FORMAT: u32 = 1;
 
 /// An agent's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Config {
     /// What operators call it. An agent whose name is in use takes no flows from the coordinator.
     pub name: String,

@@ -10,7 +10,6 @@ const YEAR: Duration = Duration::from_secs(366 * 24 * 3_600);
 
 /// A worker's settings. All the workers of one name need the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Config {
     /// The consumer group, and the beginning of every key of the results.
     pub name: String,

@@ -28,7 +28,6 @@ pub use worker::{run, run_until};
 
 /// Why a worker stops.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A setting is impossible.
     #[error("`{0}` must be {1}")]

@@ -169,7 +169,6 @@ impl Worker {
                     self.behind.clear();
                 }
                 Some(Event::Failed(error)) => tracing::warn!("cannot read the stream: {error}"),
-                Some(_) => {}
             }
         }
     }

@@ -6,7 +6,6 @@ use caplab_env::Address;
 
 /// Everything that [`run`](crate::run) needs.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// The name that clients and the console are told.
     pub name: String,
@@ -38,7 +37,6 @@ impl Config {
 
 /// What a port speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Protocol {
     /// STOMP 1.0 to 1.2.
     Stomp,
@@ -48,7 +46,6 @@ pub enum Protocol {
 
 /// A port for clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Connector {
     /// What it speaks.
     pub protocol: Protocol,
@@ -77,7 +74,6 @@ impl Connector {
 
 /// The web console's port.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Console {
     /// Where it listens.
     pub address: Address,
@@ -139,7 +135,6 @@ impl std::fmt::Debug for Access {
 
 /// The sizes at which the broker pushes back or tidies up.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Limits {
     /// Producers wait while messages that exist only in memory take more than this.
     pub memory_bytes: usize,

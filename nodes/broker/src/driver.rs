@@ -27,7 +27,6 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(3);
 
 /// Why a broker stopped.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The store cannot go on, as after a failed sync.
     #[error(transparent)]

@@ -11,7 +11,6 @@ pub type ServerId = u8;
 
 /// One server of an ensemble (`server.N`).
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Member {
     /// Its number.
     pub id: ServerId,
@@ -37,7 +36,6 @@ impl Member {
 
 /// How one server runs.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// Which of the members this is.
     pub id: ServerId,

@@ -43,7 +43,6 @@ impl fmt::Display for Role {
 
 /// A rare path whose visits a sweep counts. Declare it as a `static`.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Probe {
     /// Such as `store.tail-cut`.
     pub name: &'static str,
@@ -60,7 +59,6 @@ impl Probe {
 
 /// A mistake that `--plant` switches on in simulation. Declare it as a `static`.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Bug {
     /// Such as `acknowledge-before-sync`.
     pub name: &'static str,

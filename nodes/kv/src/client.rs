@@ -29,7 +29,6 @@ const MAX_REPLY_BYTES: usize = 256 << 20;
 
 /// A command's result, and who gave it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Answer<T> {
     /// The result.
     pub value: T,
@@ -47,7 +46,6 @@ impl<T> Answer<T> {
 
 /// The concurrent values of a key. Only version vectors ever give more than one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Siblings {
     /// What a write hands back, to replace exactly these.
     pub context: Bytes,

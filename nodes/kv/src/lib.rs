@@ -28,7 +28,6 @@ pub use transaction::{MAX_TRANSACTION_BYTES, Transaction};
 
 /// Why a server stops.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The settings are impossible, or do not fit the data directory.
     #[error("{0}")]

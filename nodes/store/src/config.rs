@@ -21,7 +21,6 @@ const MAX_TEXT_BYTES: usize = 1024;
 /// "In memory" means handed to the operating system, which outlasts a crash of the process but
 /// not a power loss.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum SyncMode {
     /// In the master's memory.
     LocalMem,
@@ -113,7 +112,6 @@ impl FromStr for SyncMode {
 
 /// Sizes that trade memory and disk space for speed. Any value works.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Sizes {
     /// The length of a journal segment, the unit of clean-up.
     pub segment_bytes: u64,
@@ -159,7 +157,6 @@ impl Sizes {
 
 /// A replica's settings. The names in brackets are ActiveMQ's.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// Where its data lives (`directory`).
     pub directory: PathBuf,

@@ -9,7 +9,6 @@ pub type ApplyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A reason to stop the process. Opening the store again is always safe.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A setting cannot work.
     #[error("{0}")]

@@ -78,7 +78,6 @@ pub trait Application {
 
 /// What a [`Store`] has to tell, in the order in which it happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Event {
     /// This replica is master, and has applied all that came before. Until `Demoted`, exactly the
     /// records that it appends are applied, in order.
@@ -110,7 +109,6 @@ pub enum Event {
 
 /// A replica's view of itself.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Status {
     /// What it is to its peers.
     pub role: Role,
@@ -126,7 +124,6 @@ pub struct Status {
 
 /// A master's view of a slave.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ReplicaStatus {
     /// Its [`Config::name`].
     pub name: String,

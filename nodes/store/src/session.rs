@@ -181,7 +181,6 @@ impl Session {
             }
             Event::Watch(..) => self.stale = true,
             Event::Reply(ticket, outcome) => return Poll::Ready(self.answered(ticket, outcome)),
-            _ => {}
         }
         Poll::Ready(Ok(News::Other))
     }

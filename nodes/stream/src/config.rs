@@ -15,7 +15,6 @@ pub(crate) const USUAL_REPLICAS: usize = 3;
 
 /// When a replica counts a batch as stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Flush {
     /// Once the operating system has it, which outlasts a crash but not a power loss. This is
     /// what Kafka does: `log.flush.interval.messages=9223372036854775807`.
@@ -26,7 +25,6 @@ pub enum Flush {
 
 /// A port. A client is told the brokers' addresses under the name of the listener that it came by.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Listener {
     /// Such as `PLAINTEXT`.
     pub name: String,
@@ -52,7 +50,6 @@ impl Listener {
 
 /// One broker's settings.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// `broker.id`: 0 or more, and unique in the cluster.
     pub id: i32,
@@ -116,7 +113,6 @@ pub struct Config {
 
 /// The settings of consumer groups and their committed offsets.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct GroupSettings {
     /// `offsets.topic.num.partitions`.
     pub partitions: usize,
@@ -140,7 +136,6 @@ pub struct GroupSettings {
 
 /// Sizes that change speed and memory, and no outcome.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct Sizes {
     /// `log.segment.bytes`. More than 1 GiB counts as that.
     pub segment_bytes: u64,

@@ -6,7 +6,6 @@ use caplab_journal::identity::Stranger;
 
 /// A reason to stop the process. Starting it again is always safe.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A setting cannot work.
     #[error("{0}")]

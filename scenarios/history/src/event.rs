@@ -9,7 +9,6 @@ use crate::{Text, Value};
 /// What an event says about its operation: Jepsen's `type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[expect(clippy::exhaustive_enums, reason = "the format has these four")]
 pub enum Kind {
     /// It began.
     Invoke,
@@ -34,7 +33,6 @@ impl fmt::Display for Kind {
 
 /// Who an event belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[expect(clippy::exhaustive_enums, reason = "the format has these two")]
 pub enum Process {
     /// A thread of operations, with at most one in flight.
     Number(i64),

@@ -8,7 +8,6 @@ use crate::{Event, Kind, Operation, Process, Text, Value, count};
 
 /// The conclusion of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::exhaustive_enums, reason = "results have these three values")]
 pub enum Finding {
     /// The property held.
     Held,
@@ -247,7 +246,6 @@ impl fmt::Display for On<'_> {
 
 /// What a client was told when its operation succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Assurance {
     /// A server answered.
     Acknowledged,

@@ -11,7 +11,6 @@ use crate::finding::Assurance;
 
 /// What `no-loss` and `no-duplicates` counted in one history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Harm {
     /// How many items were lost, or `None` if `no-loss` cannot tell.
     pub lost: Option<usize>,

@@ -28,7 +28,6 @@ pub struct Ticket(usize);
 
 /// An event that does not fit the operations in flight.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum PairingError {
     /// A completion came from a process with nothing in flight.
     #[error("process {0} completes an operation that it never invoked")]

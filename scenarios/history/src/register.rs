@@ -216,7 +216,6 @@ pub fn converges(history: &History, from: usize) -> Finding {
 /// A read is stale if a newer value had been acknowledged when it began. Its age is the time since
 /// the first such acknowledgement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Staleness {
     /// The reads that succeeded.
     pub reads: usize,

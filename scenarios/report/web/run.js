@@ -32,14 +32,14 @@ export function story(moment) {
 export function witnesses(run) {
   const byWeight = [...run.checks].sort((a, b) => Number(b.promised) - Number(a.promised));
   return byWeight.map(
-    ({ name, demand, witness }) => witness && section(`Witness: ${name}`, hint(`It demands: ${demand}.`), witnessView(witness)),
+    ({ name, demand, witness }) => witness && section(`Witness: ${name}`, demand && hint(`It demands: ${demand}.`), witnessView(witness)),
   );
 }
 
 /** @param {RunData} run */
 export function checkTable(run) {
   const rows = run.checks.map(({ name, demand, promised, result, reason }) => [
-    [html("strong", { class: "whole" }, name), html("div", { class: "quiet" }, demand, reason && ` (${reason})`)],
+    [html("strong", { class: "whole" }, name), html("div", { class: "quiet" }, demand, reason && (demand ? ` (${reason})` : reason))],
     badge(result),
     promised ? "yes" : "no",
   ]);
@@ -53,6 +53,12 @@ function faultTable(run) {
   const rows = faults.map((it) => [when(it.start), when(it.end), it.text]);
   const list = table(["From", "To", "Fault"], rows);
   return rows.length > 0 && section("Faults", rows.length > 12 ? html("details", {}, html("summary", {}, `${rows.length} faults`), list) : list);
+}
+
+/** @param {RunData} run */
+export function variedTable({ varied }) {
+  const remark = "Swarm testing drew these, or the scenario set them. Each is a key of a scenario file.";
+  return varied.length > 0 && section("Unusual speeds and sizes", hint(remark), table(["Key", "In this run", "Usually"], varied));
 }
 
 /** @param {RunData} run */
@@ -74,6 +80,7 @@ export function runReport(run) {
     witnesses(run),
     section("Checks", checkTable(run)),
     faultTable(run),
+    variedTable(run),
     section("Replay", command(run.replay), hint(`With the same version of caplab, that gives the digest ${run.digest} again.`)),
     omissions(run.omitted),
   ];

@@ -58,11 +58,13 @@ interface RunData {
   story: { time: number; tone: "plain" | "fault" | "alarm"; text: string }[];
   checks: CheckResult[];
   faults: Fault[];
+  /** The key, the value and the usual value of each unusual speed and size. */
+  varied: [string, string, string][];
   roles: [time: number, role: string, epoch: number][][];
   positions: [time: number, index: number][][];
   notes: [time: number, place: number, text: string][];
   load: { end: number; width: number; sides: { name: string; bars: Bar[] }[] };
-  /** Five numbers a message: microseconds since the one before, and in flight or -1; name, sender, receiver. */
+  /** Five numbers a message: microseconds since the one before, and in flight or -1; name with any summary, sender, receiver. */
   messages: { names: string[]; stretches: number[][]; complete: boolean };
   omitted: string[];
 }

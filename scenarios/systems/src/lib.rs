@@ -14,6 +14,7 @@ mod stream;
 use std::time::Duration;
 
 use caplab_core::{Bundle, Catalog};
+use caplab_faults::Happening;
 
 /// The name and the text of each file in a system's `scenarios/`.
 const SCENARIOS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios.rs"));
@@ -35,7 +36,7 @@ fn bundled(catalog: Catalog) -> Catalog {
         .with("events", agent::Events::read)
         .with("pipeline", pipeline::Pipeline::read);
     let with =
-        |catalog: Catalog, (name, text): &(_, &'static str)| catalog.with_scenario(*name, *text);
+        |catalog: Catalog, &(name, text): &(_, &'static str)| catalog.with_scenario(name, text);
     SCENARIOS.iter().fold(catalog, with)
 }
 
@@ -46,3 +47,10 @@ macro_rules! vary {
     };
 }
 use vary;
+
+/// What a fault can wait for in a service, for `Service::happenings`. The journal never cuts a file
+/// short, and starts a new segment instead.
+fn happenings_but(missing: &[Happening]) -> Option<Vec<Happening>> {
+    let comes = |it: &Happening| *it != Happening::Truncate && !missing.contains(it);
+    Some(Happening::ALL.iter().copied().filter(comes).collect())
+}

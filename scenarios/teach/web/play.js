@@ -5,7 +5,7 @@ import { fill, html, pageData, showPage } from "../../report/web/dom.js";
 import { spaceTime } from "../../report/web/messages.js";
 import { Moment, timeSlider } from "../../report/web/moment.js";
 import { hint, omissions, patterns, section, tiles } from "../../report/web/parts.js";
-import { checkTable, runVerdict, story, witnesses } from "../../report/web/run.js";
+import { checkTable, runVerdict, story, variedTable, witnesses } from "../../report/web/run.js";
 import { timeline } from "../../report/web/timeline.js";
 import { Bench, untouched } from "./bench.js";
 import { faultEditor, retimed } from "./fault-editor.js";
@@ -72,7 +72,7 @@ function resultColumn({ run, file }, moment, title) {
     html("div", {}, witnesses(run)),
     section("The cluster at this moment", cluster(moment)),
     section("Messages around this moment", spaceTime(moment)),
-    html("div", {}, section("Checks", checkTable(run)), omissions(run.omitted)),
+    html("div", {}, section("Checks", checkTable(run)), variedTable(run), omissions(run.omitted)),
   );
 }
 

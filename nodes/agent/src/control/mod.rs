@@ -33,7 +33,6 @@ const ALIVE: &str = "alive";
 
 /// Where agents and operators meet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Control {
     /// The coordinator's client addresses. There must be one at least.
     pub coordinators: Vec<Address>,

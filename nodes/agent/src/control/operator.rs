@@ -18,7 +18,6 @@ use crate::{Flow, NodeStatus, State, check_name};
 
 /// Why an [`Operator`] could not do something.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ControlError {
     /// The request is wrong, and nothing was changed.
     #[error("{0}")]
@@ -30,7 +29,6 @@ pub enum ControlError {
 
 /// One logical node in the table of all.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Row {
     /// Its agent.
     pub agent: String,

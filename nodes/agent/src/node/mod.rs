@@ -41,7 +41,6 @@ pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The settings of a [`LogicalNode`].
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub struct NodeOptions {
     /// What is promised for the source's events.
     pub reliability: Reliability,

@@ -28,8 +28,10 @@ impl Topic {
     }
 
     async fn open(&self) -> io::Result<Producer> {
-        let mut options = ProducerOptions::default();
-        options.delivery_timeout = self.timeout;
+        let options = ProducerOptions {
+            delivery_timeout: self.timeout,
+            ..ProducerOptions::default()
+        };
         let opening = Producer::open(&self.client, &self.name, options);
         match self.env.timeout(self.timeout, opening).await {
             Ok(outcome) => outcome.map_err(io::Error::other),

@@ -26,7 +26,6 @@ use crate::config::Protocol;
 
 /// How a [`Client`] finds and greets the master.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Options {
     /// What it speaks.
     pub protocol: Protocol,
@@ -59,7 +58,6 @@ impl Options {
 
 /// A message to send.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Outgoing {
     /// Such as `/queue/orders` or `/topic/prices`.
     pub destination: Rc<str>,
@@ -85,7 +83,6 @@ impl Outgoing {
 
 /// A message that a [`Consumer`] has received.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Incoming {
     /// Its bytes.
     pub body: Bytes,
@@ -95,7 +92,6 @@ pub struct Incoming {
 
 /// What a [`Consumer`] listens to.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Subscription {
     /// A queue or a topic, with or without wildcards.
     pub destination: Rc<str>,
@@ -121,7 +117,6 @@ impl Subscription {
 
 /// Why a request was not confirmed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Failure {
     /// The broker turned it down, and it had no effect.
     #[error("the broker refused: {0}")]

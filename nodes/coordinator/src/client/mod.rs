@@ -30,7 +30,6 @@ const SHORTEST_START: Duration = Duration::from_millis(250);
 
 /// How a [`Client`] connects.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// The ensemble's client addresses, tried in turn.
     pub servers: Vec<Address>,
@@ -65,7 +64,6 @@ impl Options {
 
 /// Why a request gave no response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Failure {
     /// It never left the client, so it had no effect.
     #[error("no server could be reached")]
@@ -83,7 +81,6 @@ pub type Ticket = u64;
 
 /// What a [`Client`] has to tell, in the order in which it happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Event {
     /// The session is started or resumed.
     Connected(SessionId),

@@ -45,7 +45,6 @@ const EVENTS_PER_TURN: usize = 64;
 
 /// Why a server stopped.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The settings contradict each other, or one is out of range.
     #[error("{0}")]

@@ -8,7 +8,6 @@ use super::{Acl, CreateMode, WatchKind, Zxid, operation as op};
 /// One request of a session. A `version` must match the node's, or be [`ANY_VERSION`](super::ANY_VERSION).
 /// A `watch` asks for one notification of the next change to what was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 #[allow(
     missing_docs,
     reason = "the fields repeat from variant to variant, and are explained above"

@@ -8,7 +8,6 @@ use super::{Acl, ErrorCode, Identity, Stat, operation as op};
 
 /// The answer to a request that was not refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Response {
     /// Success, with nothing to tell.
     Done,

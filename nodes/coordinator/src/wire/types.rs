@@ -15,7 +15,6 @@ pub const ANY_VERSION: i32 = -1;
 
 /// What the ensemble keeps about a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Stat {
     /// The transaction that created the node (`czxid`).
     pub created_zxid: Zxid,
@@ -57,7 +56,6 @@ record!(Stat {
 
 /// Someone, as an access scheme names them: `world:anyone`, `ip:10.0.0.0/8`, `digest:user:hash`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Identity {
     /// `world`, `auth`, `digest` or `ip`.
     pub scheme: String,
@@ -79,7 +77,6 @@ impl Identity {
 
 /// One entry of a node's access list.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Acl {
     /// The permission bits granted.
     pub permissions: i32,
@@ -125,7 +122,6 @@ macro_rules! coded {
     ($(#[$meta:meta])* $name:ident { $($variant:ident = $code:literal: $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        #[non_exhaustive]
         pub enum $name {
             $(#[doc = $text] $variant = $code,)*
         }

@@ -6,7 +6,6 @@ use super::*;
 
 /// A record's place among those that one idempotent producer sends to one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Sequence {
     /// The id that a broker gave the producer.
     pub producer_id: i64,

@@ -44,7 +44,6 @@ const CONTROL_BIT: u8 = 1 << 5;
 
 /// Why bytes are not a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum BatchError {
     /// The bytes end before the batch does. The last batch of a fetch may.
     #[error("the batch is cut short")]

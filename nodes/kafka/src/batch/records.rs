@@ -7,7 +7,6 @@ use super::{BatchError, Header};
 
 /// One record, borrowed from its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Record<'a> {
     /// Its place in the partition.
     pub offset: i64,

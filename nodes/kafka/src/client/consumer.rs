@@ -23,7 +23,6 @@ use super::{
 
 /// A consumer's settings.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ConsumerOptions {
     /// The group's name.
     pub group: String,
@@ -55,7 +54,6 @@ impl ConsumerOptions {
 
 /// A member's share in one generation of its group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Assigned {
     /// The generation, which rises at each rebalance.
     pub generation: i32,
@@ -65,7 +63,6 @@ pub struct Assigned {
 
 /// What [`Consumer::poll`] gives.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Event {
     /// These partitions are now this member's. It reads on from their committed offsets.
     Assigned(Assigned),

@@ -33,7 +33,6 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_
 
 /// How a [`Client`] reaches its cluster.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Options {
     /// The brokers to ask about the cluster, in turn. There must be at least one.
     pub bootstrap: Vec<Address>,
@@ -59,7 +58,6 @@ impl Options {
 
 /// Why one attempt at a request did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The request was not sent.
     #[error("{0}")]

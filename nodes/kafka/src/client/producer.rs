@@ -24,7 +24,6 @@ const OPEN_PART: u32 = 20;
 
 /// Who must hold a record before it is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Acks {
     /// Every replica in the in-sync set.
     All,
@@ -36,7 +35,6 @@ pub enum Acks {
 
 /// A producer's settings.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ProducerOptions {
     /// [`Acks::All`] by default.
     pub acks: Acks,
@@ -68,7 +66,6 @@ impl Default for ProducerOptions {
 
 /// A record to send.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Outgoing<'a> {
     /// Where it goes. Without one, its key chooses as in Kafka's clients; without a key, the
     /// partitions take turns, a batch each.
@@ -104,7 +101,6 @@ impl<'a> Outgoing<'a> {
 
 /// An acknowledgement.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Stored {
     /// The record's partition.
     pub partition: i32,

@@ -21,7 +21,6 @@ const LEADER_AGE: Duration = Duration::from_secs(3);
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Position {
     /// The oldest record that is kept.
     Earliest,
@@ -33,7 +32,6 @@ pub enum Position {
 
 /// What one fetch brought.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Fetched {
     /// The partition.
     pub partition: i32,

@@ -24,7 +24,6 @@ const LENGTH: usize = 4;
 
 /// Bytes that end their connection.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum WireError {
     /// The length is refused before its bytes are waited for.
     #[error("a frame of {length} bytes is over the limit of {limit}")]

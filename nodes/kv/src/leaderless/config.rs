@@ -16,7 +16,6 @@ const DAY: Duration = Duration::from_secs(24 * 3_600);
 
 /// How replicas tell which of two writes is the newer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Versions {
     /// The later reading of a wall clock wins.
     WallClock,
@@ -43,7 +42,6 @@ impl fmt::Display for Versions {
 
 /// What a read does about the stale copies that it meets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ReadRepair {
     /// Nothing.
     Off,
@@ -64,7 +62,6 @@ impl ReadRepair {
 
 /// A leaderless node's settings. Every node must have the same `members`, `n` and `versions`.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// This node's place in `members`, from 1.
     pub id: usize,

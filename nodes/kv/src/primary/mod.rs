@@ -40,7 +40,6 @@ pub static PROBES: &[&Probe] = &[&INTERRUPTED];
 
 /// Who may answer a read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Reads {
     /// The master, after a quorum has confirmed that it still is.
     Linearizable,
@@ -61,7 +60,6 @@ impl Reads {
 
 /// A replica's settings.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// Where it listens for clients.
     pub listen: Address,

@@ -20,7 +20,6 @@ use crate::{History, Model, Value};
 /// Why a file is not a history of the model.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
-#[non_exhaustive]
 pub struct ReadError {
     /// The line, counted from 1.
     pub line: usize,

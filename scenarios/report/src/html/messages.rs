@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use caplab_env::Role;
 use caplab_sim::Message;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use super::Allowance;
 use crate::{Recording, metrics::seconds, text::count};
 
 const MOST_MESSAGES: usize = 90_000;
+const MOST_SUMMARIES: usize = 12_000;
 /// How many faults and changes of leader get a stretch of messages, and how many ordinary moments.
 const STRETCHES: usize = 24;
 
@@ -32,15 +34,19 @@ pub(super) fn describe(run: &Recording, allowance: &mut Allowance) -> Value {
         allowance.omit(format!("No message after {last:.1} s was recorded."));
     }
 
-    let mut names = Vec::new();
+    let summarised = summarised(run, messages, &stretches, allowance);
+    let (mut names, mut numbers_of_names) = (Vec::new(), FxHashMap::default());
     let mut encode = |stretch: &Range<usize>| {
         let (mut numbers, mut previous) = (Vec::new(), 0);
-        for message in &messages[stretch.clone()] {
-            let name = names.iter().position(|it| *it == message.name);
-            let name = name.unwrap_or_else(|| {
-                names.push(message.name);
-                names.len() - 1
-            });
+        for (position, message) in stretch.clone().zip(&messages[stretch.clone()]) {
+            let summary = (message.summary.as_deref()).filter(|_| summarised.contains(&position));
+            let name = *numbers_of_names
+                .entry((message.name, summary))
+                .or_insert_with(|| {
+                    let name = message.name;
+                    names.push(summary.map_or(name.to_owned(), |it| format!("{name}: {it}")));
+                    names.len() - 1
+                });
             let sent = (message.sent / 1_000) as i64;
             let flight = message.received.map_or(-1, |it| (it / 1_000) as i64 - sent);
             let [from, to] = [message.from, message.to].map(|it| it.index() as i64);
@@ -51,6 +57,19 @@ pub(super) fn describe(run: &Recording, allowance: &mut Allowance) -> Value {
     };
     let stretches: Vec<_> = stretches.iter().map(&mut encode).collect();
     json!({"names": names, "stretches": stretches, "complete": kept as u64 == sent})
+}
+
+/// The positions of the messages whose summaries are shown.
+fn summarised(
+    run: &Recording,
+    messages: &[Message],
+    stretches: &[Range<usize>],
+    allowance: &mut Allowance,
+) -> FxHashSet<usize> {
+    let (kept, focus) = (stretches.iter().cloned().flatten(), run.focus());
+    let all = kept.filter(|it| messages[*it].summary.is_some()).collect();
+    let distance = |it: &usize| messages[*it].sent.abs_diff(focus);
+    FxHashSet::from_iter(allowance.nearest(all, MOST_SUMMARIES, "summaries of messages", distance))
 }
 
 /// At most `most` of `messages`, as ranges that are in order and apart.

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use caplab_agent::{Config, Control, Flow, Reliability, SinkKind, SourceKind};
 use caplab_core::{ScenarioError, Service, Site, Table, Timeout, Tolerance};
 use caplab_env::{Address, Bug, Env, Probe};
-use caplab_faults::Kind;
+use caplab_faults::{Happening, Kind};
 use caplab_servers::AgentToml;
 use futures::future::LocalBoxFuture;
 
@@ -192,6 +192,13 @@ impl Service for Agent {
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {
         let text = AgentToml::write(&self.config(site)).map_err(|error| error.to_string())?;
         Ok(vec![("agent.toml", text)])
+    }
+
+    fn happenings(&self) -> Option<Vec<Happening>> {
+        let mut all = crate::happenings_but(&[])?;
+        // A collector cuts a torn line off its file.
+        all.extend((self.port == COLLECTOR_PORT).then_some(Happening::Truncate));
+        Some(all)
     }
 
     fn probes(&self) -> Vec<&'static Probe> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use caplab_broker::{Access, Config, Connector, Console, Limits, Protocol};
 use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout};
 use caplab_env::{Bug, Env, Probe};
+use caplab_faults::Happening;
 use caplab_history::Check;
 use caplab_servers::ActiveMqXml;
 use futures::future::LocalBoxFuture;
@@ -114,6 +115,10 @@ impl Service for Broker {
 
     fn checks(&self) -> Vec<Check> {
         vec![Check::SingleLeader, Check::ReplicasAgree]
+    }
+
+    fn happenings(&self) -> Option<Vec<Happening>> {
+        crate::happenings_but(&[])
     }
 
     fn probes(&self) -> Vec<&'static Probe> {

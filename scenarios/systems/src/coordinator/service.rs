@@ -6,6 +6,7 @@ use bytes::BytesMut;
 use caplab_coordinator::{Config, Member, ServerId};
 use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout};
 use caplab_env::{Address, Bug, Env, Probe, Role};
+use caplab_faults::Happening;
 use caplab_history::Check;
 use caplab_servers::ZooCfg;
 use futures::future::LocalBoxFuture;
@@ -147,6 +148,10 @@ impl Service for Coordinator {
                 u64::from_str_radix(field("Zxid: 0x")?, 16).ok()? >> 32,
             ))
         })
+    }
+
+    fn happenings(&self) -> Option<Vec<Happening>> {
+        crate::happenings_but(&[])
     }
 
     fn probes(&self) -> Vec<&'static Probe> {

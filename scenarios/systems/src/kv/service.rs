@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 use caplab_env::{Address, Bug, Env, Probe};
-use caplab_faults::Kind;
+use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
 use caplab_kv::{
     leaderless::{self, ReadRepair, Versions},
@@ -266,6 +266,10 @@ impl Service for Kv {
             Self::Primary { .. } => vec![Check::SingleLeader, Check::ReplicasAgree],
             Self::Leaderless(_) => Vec::new(),
         }
+    }
+
+    fn happenings(&self) -> Option<Vec<Happening>> {
+        crate::happenings_but(&[])
     }
 
     fn probes(&self) -> Vec<&'static Probe> {

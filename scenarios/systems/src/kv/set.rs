@@ -10,7 +10,7 @@ use bytes::Bytes;
 use caplab_core::{
     Client, Invariant, Operation, Outcome, ScenarioError, Seat, Service, Table, Tolerance, Workload,
 };
-use caplab_env::Instant;
+use caplab_env::{Backoff, Instant};
 use caplab_faults::Kind;
 use caplab_history::{Check, Completion, Value, set};
 use caplab_kv::{Answer, ClientError};
@@ -117,7 +117,7 @@ impl SetClient {
         deadline: Instant,
     ) -> Result<Answer<()>, ClientError> {
         let (client, env) = (&self.session.client, &self.session.seat.env);
-        let mut backoff = FIRST_BACKOFF;
+        let mut backoff = Backoff::new(FIRST_BACKOFF, LONGEST_BACKOFF);
         loop {
             let read = client.get_siblings(key, deadline).await?.value;
             let value = with_element(&read.values, element);
@@ -135,14 +135,14 @@ impl SetClient {
                 return Ok(swap.map(drop));
             }
             // At random, or the losers of one race would all meet in the next.
-            let pause = Duration::from_nanos(env.random_below(backoff.as_nanos() as u64));
+            let pause =
+                Duration::from_nanos(env.random_below(backoff.next_pause().as_nanos() as u64));
             if env.now() + pause >= deadline {
                 return Err(ClientError::Failed(
                     "other adds kept coming first".to_owned(),
                 ));
             }
             env.sleep(pause).await;
-            backoff = LONGEST_BACKOFF.min(2 * backoff);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use caplab_analytics::Config;
 use caplab_core::{ScenarioError, Service, Site, Table, Timeout};
 use caplab_env::{Bug, Env, Probe};
+use caplab_faults::Happening;
 use caplab_servers::AnalyticsToml;
 use futures::{TryFutureExt, future::LocalBoxFuture};
 
@@ -72,6 +73,11 @@ impl Service for Analytics {
             "analytics.toml",
             AnalyticsToml::write(&self.config(site)),
         )])
+    }
+
+    fn happenings(&self) -> Option<Vec<Happening>> {
+        // It has no roles and no files.
+        Some(Vec::new())
     }
 
     fn probes(&self) -> Vec<&'static Probe> {

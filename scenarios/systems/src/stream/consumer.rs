@@ -76,7 +76,6 @@ impl Member {
                     let failure = Completion::fail(error.to_string());
                     self.invoke("poll", Value::Nil).complete(failure);
                 }
-                _ => {}
             }
         }
     }

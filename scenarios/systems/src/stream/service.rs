@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 use caplab_env::{Address, Bug, Env, Probe};
-use caplab_faults::Kind;
+use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
 use caplab_servers::ServerProperties;
 use caplab_stream::{Config, Flush, Sizes};
@@ -184,6 +184,11 @@ impl Service for Stream {
             true => vec![Check::SingleLeader, Check::ReplicasAgree],
             false => vec![Check::SingleLeader],
         }
+    }
+
+    fn happenings(&self) -> Option<Vec<Happening>> {
+        // A broker that is chosen serves at once.
+        crate::happenings_but(&[Happening::Elected])
     }
 
     fn probes(&self) -> Vec<&'static Probe> {

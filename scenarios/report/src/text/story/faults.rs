@@ -176,7 +176,7 @@ impl Narrator<'_> {
     /// How the operations fared that were scheduled during `episode`, on the sides that it made.
     fn service(&self, episode: &Episode, end: u64) -> Option<String> {
         let samples = between(&self.run.record.samples, episode.start?, end);
-        let alone = Exposures::new(&self.topology, std::slice::from_ref(episode));
+        let alone = Exposures::new(self.topology, std::slice::from_ref(episode));
         let tally = Tally::new(samples, &alone);
         let share = |window: Window| served(window.served, window.scheduled);
         let (text, waited) = match (share(tally.minority), share(tally.majority)) {
