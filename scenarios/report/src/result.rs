@@ -113,7 +113,7 @@ impl RunResult {
 /// A speed or a size that swarm testing may draw, and that was not at its usual value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Varied {
-    /// Its dotted key in a scenario file, such as `hardware.sync`.
+    /// Its dotted key in a scenario file, such as `hardware.sync_delay`.
     pub key: String,
     /// Its value in this run, as `--set` takes it.
     pub value: String,

@@ -24,10 +24,10 @@ pub(super) fn read(top: &Table) -> Read<Hardware> {
     let network_spikes = table.vary("network_spikes", 0.0, &SPIKES)?;
     let disk_spikes = table.vary("disk_spikes", 0.0, &SPIKES)?;
     Ok(Hardware {
-        network: delay("network", usual.network, &NETWORKS)?.with_spikes(network_spikes),
+        network: delay("network_delay", usual.network, &NETWORKS)?.with_spikes(network_spikes),
         loopback: usual.loopback.with_spikes(network_spikes),
-        cached: delay("disk", usual.cached, &DISKS)?.with_spikes(disk_spikes),
-        sync: delay("sync", usual.sync, &SYNCS)?.with_spikes(disk_spikes),
+        cached: delay("disk_delay", usual.cached, &DISKS)?.with_spikes(disk_spikes),
+        sync: delay("sync_delay", usual.sync, &SYNCS)?.with_spikes(disk_spikes),
         socket_buffer: table.vary("socket_buffer_bytes", usual.socket_buffer, &SOCKET_BUFFERS)?,
         split_chance: (table.vary("split_writes", USUAL_SPLITS, &SPLITS)? * 256.0).round() as u32,
         backs_off: table.vary("tcp_backoff", usual.backs_off, &[false, true, true])?,
@@ -38,9 +38,9 @@ pub(super) fn read(top: &Table) -> Read<Hardware> {
 pub(super) fn slowest(top: &Table, mut hardware: Hardware) -> Read<Hardware> {
     let table = top.table("hardware")?;
     for (key, delay, micros) in [
-        ("network", &mut hardware.network, NETWORKS.last()),
-        ("disk", &mut hardware.cached, DISKS.last()),
-        ("sync", &mut hardware.sync, SYNCS.last()),
+        ("network_delay", &mut hardware.network, NETWORKS.last()),
+        ("disk_delay", &mut hardware.cached, DISKS.last()),
+        ("sync_delay", &mut hardware.sync, SYNCS.last()),
     ] {
         if let Some(micros) = micros.filter(|_| !table.has(key)) {
             *delay = Delay::steady(Duration::from_micros(*micros));

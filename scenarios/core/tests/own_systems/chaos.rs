@@ -64,13 +64,13 @@ fn a_key_that_the_file_has_is_never_drawn() {
     let syncs = |scenario: &caplab_core::Scenario| {
         let runs = (0..12).flat_map(|seed| scenario.run(seed).result().varied.clone());
         let values = runs
-            .filter(|it| it.key == "hardware.sync")
+            .filter(|it| it.key == "hardware.sync_delay")
             .map(|it| it.value);
         Vec::from_iter(std::collections::BTreeSet::from_iter(values))
     };
     assert!(syncs(&scenario).len() > 1);
     assert_eq!(
-        syncs(&scenario.set("hardware.sync", "2ms").unwrap()),
+        syncs(&scenario.set("hardware.sync_delay", "2ms").unwrap()),
         ["2ms"]
     );
     assert!(syncs(&scenario.set("swarm", false).unwrap()).is_empty());

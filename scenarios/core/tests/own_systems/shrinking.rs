@@ -22,7 +22,7 @@ fn slow_case() -> (Scenario, u64) {
     let scenario = test
         .scenario()
         .unwrap()
-        .set("hardware.network", "150us")
+        .set("hardware.network_delay", "150us")
         .unwrap();
     let seeds = scenario.sweep(0..30).failed.into_iter().map(|it| it.seed);
     let seed = seeds.max_by_key(|it| scenario.run(*it).result().varied.len());
@@ -39,9 +39,9 @@ fn a_cause_among_the_speeds_is_all_that_is_left_and_is_named() {
     );
     assert_eq!(shrunk.faults_after, 0);
     let left = Vec::from_iter(shrunk.result.varied.iter().map(|it| (&*it.key, &*it.value)));
-    assert_eq!(left, [("hardware.sync", "10ms")]);
-    assert!(shrunk.file().contains("sync = \"10ms\"") && !shrunk.file().contains("swarm"));
-    assert!(shrunk.to_string().contains("hardware.sync = 10ms"));
+    assert_eq!(left, [("hardware.sync_delay", "10ms")]);
+    assert!(shrunk.file().contains("sync_delay = \"10ms\"") && !shrunk.file().contains("swarm"));
+    assert!(shrunk.to_string().contains("hardware.sync_delay = 10ms"));
 }
 
 #[test]

@@ -47,7 +47,7 @@ async fn count(env: Env, site: Site, syncs: bool) -> io::Result<()> {
         if syncs {
             file.sync().await?;
         }
-        total.set(file.size());
+        total.set(total.get() + 1);
         env.instruments().state(|| Count(total.get()));
         Ok(total.get())
     };

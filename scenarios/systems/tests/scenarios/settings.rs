@@ -209,7 +209,7 @@ fn complaint(result: &RunResult) -> Option<String> {
 
 /// The keys in those tables of the manual that are headed "Key of `[table]`".
 fn documented_keys() -> BTreeSet<String> {
-    let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs");
+    let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
     let pages = docs.read_dir().unwrap();
     let pages = pages.filter_map(|it| std::fs::read_to_string(it.unwrap().path()).ok());
     let mut keys = BTreeSet::new();

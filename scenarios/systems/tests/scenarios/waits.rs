@@ -3,6 +3,10 @@
 use caplab_core::{Scenario, Verdict};
 use caplab_history::Check;
 
+/// The slowest hardware that swarm testing draws.
+const SLOW: &str = "hardware.network_delay=3ms hardware.sync_delay=10ms hardware.network_spikes=0.02 \
+    hardware.disk_spikes=0.02 hardware.socket_buffer_bytes=1024 hardware.tcp_backoff=true";
+
 /// Settings with spaces between them, and faults.
 fn read(settings: &str, faults: &str) -> Result<Scenario, String> {
     let load = "duration = '6s'\nworkload = {kind = 'queue', rate = 10}";
@@ -35,7 +39,7 @@ fn no_timeout_of_the_load_reaches_the_probes_or_the_final_reads() {
     let kinds = "queue topic znode lock register set stream events pipeline";
     for kind in kinds.split(' ') {
         for timeout in ["1ms", "1h"] {
-            let settings = format!("workload.kind={kind} workload.timeout={timeout} swarm=37");
+            let settings = format!("workload.kind={kind} workload.timeout={timeout} {SLOW}");
             let run = read(&settings, &lasting("power-loss", "host-1"))
                 .unwrap()
                 .run(1);
@@ -122,9 +126,10 @@ fn replicas_are_given_as_long_as_anti_entropy_needs() {
 
 #[test]
 fn a_snapshot_that_takes_longer_than_the_init_limit_arrives_in_the_end() {
-    let settings = "workload.kind=znode workload.keys=1000 swarm=37 \
+    let settings = "workload.kind=znode workload.keys=1000 coordinator.snapshot_count=1000 \
+        coordinator.segment_bytes=16384 coordinator.outstanding_bytes=1024 \
         coordinator.tick_time=50ms coordinator.init_limit=4 coordinator.sync_limit=20";
-    assert_recovers(settings, &early("disk-wipe", "host-3"));
+    assert_recovers(&format!("{settings} {SLOW}"), &early("disk-wipe", "host-3"));
 }
 
 #[test]
@@ -136,9 +141,9 @@ fn a_timeout_that_cannot_work_is_refused_with_its_keys() {
             &["agent.timeout", "agent.collector_linger"][..],
         ),
         (
-            "workload.kind=znode coordinator.tick_time=20ms swarm=5",
-            "swarm=false",
-            &["coordinator.tick_time", "coordinator.init_limit", "swarm"],
+            "workload.kind=znode coordinator.tick_time=20ms hardware.sync_delay=10ms",
+            "hardware.sync_delay=700us",
+            &["coordinator.tick_time", "coordinator.init_limit"],
         ),
         (
             "store.session_timeout=10ms swarm=true",

@@ -238,6 +238,9 @@ fn paragraphs(text: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    // Linking it fills the catalog.
+    use caplab_systems as _;
+
     use super::*;
 
     #[test]
