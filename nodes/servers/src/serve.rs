@@ -10,7 +10,7 @@ use std::{
 use caplab_env::{Env, real};
 use futures::future::{Either, LocalBoxFuture, select};
 
-use crate::{Error, process};
+use crate::Error;
 
 /// Creates and locks `directory`, then runs `node` until it fails or SIGTERM or SIGINT arrives.
 ///
@@ -43,7 +43,7 @@ pub(crate) fn serve_until_stopped(
 pub(crate) fn serve_without_disk(
     node: impl AsyncFnOnce(Env, LocalBoxFuture<'static, ()>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    process::end_with_launcher();
+    caplab_process::end_with_launcher();
     let outcome = real::run(|env| async { Ok(node(env, Box::pin(real::terminated()?)).await) });
     let action = "start the runtime".into();
     outcome

@@ -10,7 +10,8 @@ use std::{
 
 use caplab_agent::Allow;
 use caplab_env::{Env, real};
-use caplab_servers::{Cluster, Error, Launch, Process, Role};
+use caplab_process::Process;
+use caplab_servers::{Cluster, Error, Launch, Role};
 use futures::future::{Either, select};
 use serde::Serialize;
 
@@ -179,7 +180,7 @@ async fn await_service(
         } in members.iter_mut()
         {
             if let Some(status) = process.status() {
-                let (name, words) = (&launch.name, launch.last_words());
+                let (name, words) = (&launch.name, process.last_words());
                 return Err(Error::Stopped(format!("{name} ended ({status}): {words}")));
             }
         }

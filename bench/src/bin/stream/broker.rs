@@ -9,7 +9,8 @@ use std::{
 use caplab_bench::{free_ports, peak_megabytes_of};
 use caplab_env::{Address, real};
 use caplab_kafka::client::{Client, Error, Options, Position, Reader};
-use caplab_servers::{Cluster, Launch, Process, Role};
+use caplab_process::Process;
+use caplab_servers::{Cluster, Launch, Role};
 
 use crate::Outcome;
 

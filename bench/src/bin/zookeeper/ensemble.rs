@@ -10,7 +10,8 @@ use std::{
 };
 
 use caplab_bench::free_ports;
-use caplab_servers::{Cluster, Launch, Process, Role};
+use caplab_process::Process;
+use caplab_servers::{Cluster, Launch, Role};
 
 use crate::{
     Outcome,
@@ -90,7 +91,7 @@ impl Ensemble {
             }
             sleep(Duration::from_millis(100));
         }
-        Err(format!("no leader: {}", self.launches[0].last_words()).into())
+        Err(format!("no leader: {}", self.processes[0].last_words()).into())
     }
 
     /// The time from the leader's failure until a follower has acknowledged a new session's write.

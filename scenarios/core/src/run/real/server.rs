@@ -13,7 +13,7 @@ use std::{
 use caplab_env::{Env, Role, real};
 use caplab_faults::Place;
 use caplab_history::Check;
-use caplab_servers::Process;
+use caplab_process::Process;
 use caplab_sim::Monitor;
 
 use super::{RealError, RealServers};
@@ -167,7 +167,7 @@ impl Server {
         self.pauses.get() == 0 && self.process.borrow().is_some()
     }
 
-    fn start(&self) -> Result<(), caplab_servers::Error> {
+    fn start(&self) -> io::Result<()> {
         // Whatever the user's filter is, the roles must be logged.
         let process = Process::start(&self.command, &[("RUST_LOG", "info")], &self.log_path)?;
         if self.pauses.get() > 0 {

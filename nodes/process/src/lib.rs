@@ -1,87 +1,72 @@
 //! Child processes that do not outlive their launcher.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
+    io::{self, Read, Seek, SeekFrom},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
-use caplab_env::Address;
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde::Serialize;
-
-use crate::{Error, Role};
 
 /// Holds the launcher's process id in a child's environment.
 const LAUNCHER_VARIABLE: &str = "CAPLAB_LAUNCHER";
 /// How long processes get between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// How to start one process of a cluster.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Launch {
-    /// Such as `broker-1`.
-    pub name: String,
-    /// What it runs.
-    pub role: Role,
-    /// The program and its arguments.
-    pub command: Vec<String>,
-    /// Its ports for clients, by protocol.
-    pub listen: BTreeMap<&'static str, Address>,
-    /// The file that its output is appended to.
-    pub log: PathBuf,
-}
-
 /// A running child, in a process group of its own. Dropping it kills the group.
 #[derive(Debug)]
 pub struct Process {
     child: Child,
     status: Option<ExitStatus>,
-}
-
-impl Launch {
-    /// Starts it. A `caplabd` child on Linux also ends when the calling thread does, even by SIGKILL.
-    pub fn start(&self) -> Result<Process, Error> {
-        Process::start(&self.command, &[], &self.log)
-    }
-
-    /// The last line of its log, which is where a server says why it stopped.
-    pub fn last_words(&self) -> String {
-        let log = std::fs::read_to_string(&self.log).unwrap_or_default();
-        log.lines().next_back().unwrap_or_default().to_owned()
-    }
+    log: PathBuf,
+    /// What comes before this offset is from an earlier process.
+    log_start: u64,
 }
 
 impl Process {
-    /// Starts `command` as [`Launch::start`] does, with more `variables`, appending its output to `log`.
-    pub fn start(
-        command: &[String],
-        variables: &[(&str, &str)],
-        log: &Path,
-    ) -> Result<Self, Error> {
-        let open = || File::options().create(true).append(true).open(log);
-        let log = || open().map_err(Error::io("open", log));
+    /// Starts `command` with more `variables`, and appends its output to `log`. On Linux, a child
+    /// that calls [`end_with_launcher`] also ends when the calling thread does, even by SIGKILL.
+    pub fn start(command: &[String], variables: &[(&str, &str)], log: &Path) -> io::Result<Self> {
         let Some((program, arguments)) = command.split_first() else {
-            return Err(Error::Usage("a server's command is empty".to_owned()));
+            return Err(io::Error::other("a server's command is empty"));
         };
+        let output = File::options().create(true).append(true).open(log);
+        let output = output.map_err(cannot("open", log))?;
+        let log_start = output.metadata()?.len();
         let child = Command::new(program)
             .args(arguments)
             .envs(variables.iter().copied())
             .env(LAUNCHER_VARIABLE, std::process::id().to_string())
             .stdin(Stdio::null())
-            .stdout(log()?)
-            .stderr(log()?)
+            .stdout(output.try_clone()?)
+            .stderr(output)
             .process_group(0)
             .spawn()
-            .map_err(Error::io("start", Path::new(program)))?;
+            .map_err(cannot("start", Path::new(program)))?;
         Ok(Self {
             child,
             status: None,
+            log: log.to_owned(),
+            log_start,
         })
+    }
+
+    /// The last line that it has written, which is where a server says why it stopped.
+    pub fn last_words(&self) -> String {
+        let mut written = Vec::new();
+        let read = File::open(&self.log).and_then(|mut log| {
+            log.seek(SeekFrom::Start(self.log_start))?;
+            log.read_to_end(&mut written)
+        });
+        if let Err(error) = read {
+            return cannot("read", &self.log)(error).to_string();
+        }
+        let written = String::from_utf8_lossy(&written);
+        let last = written.trim_end().lines().next_back();
+        last.unwrap_or_default().trim().to_owned()
     }
 
     /// Its process id.
@@ -139,8 +124,15 @@ impl Drop for Process {
     }
 }
 
-/// The child's half of the promise in [`Launch::start`].
-pub(crate) fn end_with_launcher() {
+fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |cause| {
+        let message = format!("cannot {verb} {}: {cause}", path.display());
+        io::Error::new(cause.kind(), message)
+    }
+}
+
+/// The child's half of the promise in [`Process::start`].
+pub fn end_with_launcher() {
     #[cfg(target_os = "linux")]
     if let Ok(launcher) = std::env::var(LAUNCHER_VARIABLE) {
         if let Err(error) = rustix::process::set_parent_process_death_signal(Some(Signal::KILL)) {
