@@ -12,7 +12,7 @@ use std::{
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::json;
 
-use crate::{Folder, command};
+use crate::{Finished, Folder, command};
 
 /// Every fault that real processes can take, with timeouts short enough for a test.
 const QUICK: &str = r#"
@@ -54,7 +54,9 @@ fn eventually(mut condition: impl FnMut() -> bool) -> bool {
 fn the_faults_are_really_applied_and_the_broker_fails_over() {
     let folder = Folder::new();
     folder.write("quick.toml", QUICK);
-    let run = folder.caplab("run quick.toml --real --json");
+    // The faults find their targets by role, which must not depend on what is logged.
+    let mut run = command(folder.0.path(), "run quick.toml --real --json");
+    let run = Finished::from(run.env("RUST_LOG", "off").output().unwrap());
     let result = run.json();
     assert_eq!((run.status, &result["real"]), (0, &json!(true)), "{result}");
     assert_eq!(result["skipped"], json!(["replicas-agree"]));

@@ -35,9 +35,6 @@ use crate::{
     backend::{Alarm, Backend, Observer},
 };
 
-/// The `tracing` target of the line that a real server logs at each change of role.
-pub const ROLE_LOG_TARGET: &str = "caplab::role";
-
 /// Runs `main` on this thread with a real [`Env`]. Its other tasks end with it, and a panic in
 /// any of them unwinds out of this call. It raises the process's soft limit of open files to the
 /// hard one.
@@ -154,7 +151,8 @@ impl Backend for RealWorld {
 
 impl Observer for RealWorld {
     fn role(&self, role: Role, epoch: u64) {
-        tracing::info!(target: ROLE_LOG_TARGET, "now {role} in epoch {epoch}");
+        tracing::info!(target: "caplab::role", "now {role} in epoch {epoch}");
+        caplab_process::report_role(role, epoch);
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Launch {
 impl Launch {
     /// Starts it. A `caplabd` child on Linux also ends when the calling thread does, even by SIGKILL.
     pub fn start(&self) -> Result<Process, Error> {
-        let started = Process::start(&self.command, &[], &self.log);
+        let started = Process::start(&self.command, &self.log);
         started.map_err(|error| Error::Stopped(error.to_string()))
     }
 }

@@ -43,7 +43,7 @@ pub(crate) fn serve_until_stopped(
 pub(crate) fn serve_without_disk(
     node: impl AsyncFnOnce(Env, LocalBoxFuture<'static, ()>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    caplab_process::end_with_launcher();
+    caplab_process::join_launcher();
     let outcome = real::run(|env| async { Ok(node(env, Box::pin(real::terminated()?)).await) });
     let action = "start the runtime".into();
     outcome

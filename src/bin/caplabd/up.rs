@@ -152,7 +152,7 @@ async fn supervise(
     loop {
         env.sleep(GLANCE).await;
         for member in members.iter_mut().filter(|member| !member.mourned) {
-            if let Some(status) = member.process.status() {
+            if let Some(status) = member.process.exit_status() {
                 member.mourned = true;
                 let Launch { name, command, .. } = &member.launch;
                 tracing::warn!(
@@ -179,7 +179,7 @@ async fn await_service(
             launch, process, ..
         } in members.iter_mut()
         {
-            if let Some(status) = process.status() {
+            if let Some(status) = process.exit_status() {
                 let (name, words) = (&launch.name, process.last_words());
                 return Err(Error::Stopped(format!("{name} ended ({status}): {words}")));
             }

@@ -3,23 +3,24 @@
 use std::{
     cell::{Cell, RefCell},
     fs::{self, File},
-    io::{self, BufRead, BufReader},
+    io,
     path::PathBuf,
+    process::ExitStatus,
     rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
-use caplab_env::{Env, Role, real};
+use caplab_env::{Env, Role};
 use caplab_faults::Place;
 use caplab_history::Check;
-use caplab_process::Process;
+use caplab_process::{Process, Status};
 use caplab_sim::Monitor;
 
 use super::{RealError, RealServers};
 use crate::{Service, Site};
 
-const LOG_INTERVAL: Duration = Duration::from_millis(10);
+const STATUS_INTERVAL: Duration = Duration::from_millis(10);
 const QUESTION_INTERVAL: Duration = Duration::from_millis(50);
 const RESTART_DELAY: Duration = Duration::from_millis(600);
 
@@ -33,12 +34,9 @@ pub(super) struct Server {
     service: Arc<dyn Service>,
     site: Site,
     command: Vec<String>,
-    /// Another implementation logs no roles, and must be asked.
+    /// Another implementation reports no roles, and must be asked.
     pub(super) is_ours: bool,
     log_path: PathBuf,
-    log: RefCell<BufReader<File>>,
-    /// The end of the log, for saying why the process stopped.
-    last_line: RefCell<String>,
     monitor: Rc<Monitor>,
     process: RefCell<Option<Process>>,
     holds: Cell<u32>,
@@ -97,9 +95,7 @@ impl Server {
             place,
             command,
             is_ours: !commands.commands.contains_key(name),
-            log: RefCell::new(BufReader::new(File::open(&log_path)?)),
             log_path,
-            last_line: RefCell::default(),
             monitor,
             process: RefCell::default(),
             holds: Cell::new(0),
@@ -120,16 +116,14 @@ impl Server {
                 return RealError::Server(error.to_string());
             }
             env.sleep(if self.is_ours {
-                LOG_INTERVAL
+                STATUS_INTERVAL
             } else {
                 QUESTION_INTERVAL
             })
             .await;
-            let status = self.process.borrow_mut().as_mut().and_then(Process::status);
-            self.read_log();
-            if let Some(status) = status {
+            if let Some((status, why)) = self.look() {
                 self.kill();
-                let (name, why) = (self.name(), self.last_line.take());
+                let name = self.name();
                 if self.monitor.now() == 0 {
                     return RealError::Server(format!(
                         "{name} stopped at its start ({status}): {why}"
@@ -168,8 +162,7 @@ impl Server {
     }
 
     fn start(&self) -> io::Result<()> {
-        // Whatever the user's filter is, the roles must be logged.
-        let process = Process::start(&self.command, &[("RUST_LOG", "info")], &self.log_path)?;
+        let process = Process::start(&self.command, &self.log_path)?;
         if self.pauses.get() > 0 {
             process.pause();
         }
@@ -184,24 +177,28 @@ impl Server {
         Ok(())
     }
 
-    fn read_log(&self) {
-        let mut line = Vec::new();
-        while let Ok(1..) = self.log.borrow_mut().read_until(b'\n', &mut line) {
-            let text = String::from_utf8_lossy(&line).trim().to_owned();
-            line.clear();
-            if let Some((role, epoch)) = logged_role(&text) {
-                self.monitor.report_role(self.place, role, epoch);
-            } else if text.contains("panicked at") {
-                self.monitor.halt(format!("{}: {text}", self.name()));
-            } else if !text.is_empty() {
-                self.last_line.replace(text);
+    fn read_status(&self, process: &Process) {
+        while let Some(status) = process.next_status() {
+            match status {
+                Status::Role { role, epoch } => self.monitor.report_role(self.place, role, epoch),
+                Status::Panic(text) => self.monitor.halt(format!("{}: {text}", self.name())),
             }
         }
     }
 
+    /// How the process ended and its last words, if it has ended.
+    fn look(&self) -> Option<(ExitStatus, String)> {
+        let mut process = self.process.borrow_mut();
+        let process = process.as_mut()?;
+        self.read_status(process);
+        Some((process.exit_status()?, process.last_words()))
+    }
+
     pub(super) fn kill(&self) {
-        if self.process.take().is_some() {
-            self.read_log();
+        if let Some(mut process) = self.process.take() {
+            // Killed first, so that no report comes after the last one that is read.
+            process.kill();
+            self.read_status(&process);
             self.monitor.report_role(self.place, Role::Down, 0);
         }
     }
@@ -233,16 +230,4 @@ impl Server {
     pub(super) fn process_id(&self) -> Option<u32> {
         self.process.borrow().as_ref().map(Process::id)
     }
-}
-
-/// The role and epoch in a line that the real `Env` has logged.
-fn logged_role(line: &str) -> Option<(Role, u64)> {
-    use Role::{CatchingUp, Electing, Follower, Leader, Peer, Preparing};
-    let (_, report) = line.split_once(real::ROLE_LOG_TARGET)?;
-    let (name, epoch) = report.strip_prefix(": now ")?.split_once(" in epoch ")?;
-    let mut roles = [Electing, CatchingUp, Follower, Preparing, Leader, Peer].into_iter();
-    Some((
-        roles.find(|it| it.to_string() == name)?,
-        epoch.parse().ok()?,
-    ))
 }
