@@ -3,6 +3,7 @@
 
 use std::{io, net::TcpListener, time::Duration};
 
+use procfs::process::{Process, Status};
 use rustix::time::{ClockId, clock_gettime};
 
 /// Runs `work`, and gives the CPU time that all threads of this process took meanwhile.
@@ -20,11 +21,25 @@ pub fn peak_megabytes() -> io::Result<f64> {
 
 /// The same for another process.
 pub fn peak_megabytes_of(process: u32) -> io::Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = line.and_then(|it| it.trim_end_matches("kB").trim().parse::<f64>().ok());
-    let kibibytes = kibibytes.ok_or_else(|| io::Error::other("the kernel reports no VmHWM"))?;
-    Ok(kibibytes * 1024.0 / 1e6)
+    megabytes_of(process, |status| status.vmhwm)
+}
+
+/// Picks one of the sizes in a process's status.
+pub type Size = fn(&Status) -> Option<u64>;
+
+/// One of a process's sizes, in megabytes.
+pub fn megabytes_of(process: u32, size: Size) -> io::Result<f64> {
+    let status = Process::new(process.cast_signed()).and_then(|it| it.status());
+    let kibibytes = size(&status.map_err(io::Error::other)?);
+    let kibibytes = kibibytes.ok_or_else(|| io::Error::other("the kernel reports no such size"))?;
+    Ok(kibibytes as f64 * 1024.0 / 1e6)
+}
+
+/// The CPU time that a process has taken, in seconds.
+pub fn cpu_seconds_of(process: u32) -> io::Result<f64> {
+    let stat = Process::new(process.cast_signed()).and_then(|it| it.stat());
+    let stat = stat.map_err(io::Error::other)?;
+    Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
 }
 
 /// The first of `count` unused ports in a row on loopback.

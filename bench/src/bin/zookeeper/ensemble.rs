@@ -1,7 +1,6 @@
 //! Three servers on loopback, ours or Apache's, from the same `zoo.cfg`.
 
 use std::{
-    fs,
     io::{self, Write},
     net::TcpStream,
     path::Path,
@@ -9,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use caplab_bench::free_ports;
+use caplab_bench::{Size, cpu_seconds_of, free_ports, megabytes_of};
 use caplab_process::Process;
 use caplab_servers::{Cluster, Launch, Role};
 
@@ -124,30 +123,18 @@ impl Ensemble {
         Ok(time)
     }
 
-    /// The sum over the servers of a field of `/proc/PID/status`, in megabytes.
-    pub(crate) fn megabytes(&self, field: &str) -> Outcome<f64> {
-        self.total("status", |status| {
-            let value = status.lines().find_map(|line| line.strip_prefix(field))?;
-            Some(value.split_whitespace().nth(1)?.parse::<f64>().ok()? * 1024.0 / 1e6)
-        })
+    /// The sum of a size over the servers, in megabytes.
+    pub(crate) fn megabytes(&self, size: Size) -> Outcome<f64> {
+        self.total(|process| megabytes_of(process, size))
     }
 
     /// The CPU time that the servers have taken, in seconds.
     pub(crate) fn cpu_seconds(&self) -> Outcome<f64> {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        self.total("stat", |stat| {
-            let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
-            let ticks: Option<f64> = user_and_system.map(|it| it.parse::<f64>().ok()).sum();
-            Some(ticks? / TICKS_PER_SECOND)
-        })
+        self.total(cpu_seconds_of)
     }
 
-    fn total(&self, file: &str, read: impl Fn(&str) -> Option<f64>) -> Outcome<f64> {
-        let values = self.processes.iter().map(|process| {
-            let path = format!("/proc/{}/{file}", process.id());
-            read(&fs::read_to_string(&path)?).ok_or_else(|| format!("cannot read {path}").into())
-        });
-        values.sum()
+    fn total(&self, measure: impl Fn(u32) -> io::Result<f64>) -> Outcome<f64> {
+        self.processes.iter().map(|it| Ok(measure(it.id())?)).sum()
     }
 }
 

@@ -62,12 +62,12 @@ fn main() -> Outcome<ExitCode> {
         "{:<26}{:>28}{:>28}{:>8}  target",
         "median (range)", "caplabd", "Apache", "ratio"
     );
-    bench.memory("resident MB before load", "VmRSS")?;
+    bench.memory("resident MB before load", |it| it.vmrss)?;
     bench.throughput("write", WRITES_PER_SESSION, |path| {
         Request::set(path, &VALUE)
     })?;
     bench.throughput("read", READS_PER_SESSION, Request::get)?;
-    bench.memory("peak resident MB", "VmHWM")?;
+    bench.memory("peak resident MB", |it| it.vmhwm)?;
     bench.failover("failover ms, kill -9", ROUNDS, Failure::Crash)?;
     bench.failover("failover ms, SIGSTOP", PAUSES, Failure::Pause)?;
     if bench.missed {
@@ -129,8 +129,8 @@ impl Bench {
         Ok(())
     }
 
-    fn memory(&mut self, name: &str, field: &str) -> Outcome<()> {
-        let samples = self.sample(1, |ensemble| ensemble.megabytes(field))?;
+    fn memory(&mut self, name: &str, size: caplab_bench::Size) -> Outcome<()> {
+        let samples = self.sample(1, |ensemble| ensemble.megabytes(size))?;
         self.report(name, samples, Target::AtMost(0.2));
         Ok(())
     }

@@ -6,7 +6,19 @@
 mod addresses;
 mod proxy;
 mod server;
+#[cfg(target_os = "linux")]
 mod sockets;
+/// Only Linux says who is behind a connection.
+#[cfg(not(target_os = "linux"))]
+mod sockets {
+    pub(super) fn inode(_: std::net::SocketAddr, _: std::net::SocketAddr) -> Option<u64> {
+        None
+    }
+
+    pub(super) fn is_held_by(_inode: u64, _process: u32) -> bool {
+        false
+    }
+}
 
 use std::{collections::BTreeMap, fmt, io, path::PathBuf, pin::pin, rc::Rc};
 
@@ -29,7 +41,6 @@ const MOST_HOSTS: usize = 9;
 
 /// Why a scenario did not run on real processes.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum RealError {
     /// It asks for something that only the simulator can do.
     #[error("{0}")]
