@@ -7,14 +7,13 @@ use std::{
 
 /// Something to say about a place in a configuration file: a mistake or a warning.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Remark {
     /// The file.
-    pub path: PathBuf,
+    pub(crate) path: PathBuf,
     /// The line, from 1, unless it is about the whole file.
-    pub line: Option<usize>,
+    pub(crate) line: Option<usize>,
     /// The cause, and what to do about it.
-    pub message: String,
+    pub(crate) message: String,
 }
 
 impl fmt::Display for Remark {
@@ -29,7 +28,6 @@ impl fmt::Display for Remark {
 
 /// Why a server or a cluster does not start, or stops.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// A configuration file is wrong.
     #[error("{0}")]

@@ -1,32 +1,30 @@
 //! What turns a node into a real server: its configuration file, its data directory, its process.
 //!
+//! Each system has a module that reads and writes its file, and serves what the file says. They share
+//! `files` for the formats and `serve` for the process. `cluster` lays all of them out on loopback.
+//!
 //! `caplabd` is a thin command over this crate. Nothing here may depend on the simulator, which
 //! overrides the clock in any binary that links it.
 
-mod activemq_xml;
-mod agent_toml;
-mod analytics_toml;
-mod cluster;
-mod dialect;
-mod error;
-mod kv_toml;
-mod launch;
-mod serve;
-mod server_properties;
-mod settings;
-mod source;
-mod toml_file;
-mod zoo_cfg;
+mod agent;
+mod analytics;
+mod broker;
+mod coordinator;
+mod kv;
+mod stream;
 
-pub use activemq_xml::ActiveMqXml;
-pub use agent_toml::AgentToml;
-pub use analytics_toml::AnalyticsToml;
-pub use cluster::{Cluster, Port, Role};
+mod cluster;
+mod error;
+mod files;
+mod role;
+mod serve;
+
+pub use agent::AgentToml;
+pub use analytics::AnalyticsToml;
+pub use broker::ActiveMqXml;
+pub use cluster::{Cluster, Launch};
+pub use coordinator::ZooCfg;
 pub use error::{Error, Remark};
-pub use kv_toml::KvToml;
-pub use launch::Launch;
-pub use serve::serve;
-pub use server_properties::ServerProperties;
-use source::expand_home;
-pub use source::{Loaded, Property, Source};
-pub use zoo_cfg::ZooCfg;
+pub use kv::KvToml;
+pub use role::Role;
+pub use stream::ServerProperties;

@@ -15,7 +15,7 @@ use crate::Error;
 /// Creates and locks `directory`, then runs `node` until it fails or SIGTERM or SIGINT arrives.
 ///
 /// Stopping needs no cooperation from the node, which must survive `kill -9` anyway.
-pub fn serve<F, E>(directory: &Path, node: impl FnOnce(Env) -> F) -> Result<(), Error>
+pub(crate) fn serve<F, E>(directory: &Path, node: impl FnOnce(Env) -> F) -> Result<(), Error>
 where
     F: Future<Output = Result<(), E>>,
     E: Display,

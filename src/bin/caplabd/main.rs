@@ -14,9 +14,7 @@ use std::{
     process::ExitCode,
 };
 
-use caplab_servers::{
-    ActiveMqXml, AgentToml, AnalyticsToml, Error, KvToml, ServerProperties, ZooCfg,
-};
+use caplab_servers::{Error, Role};
 use clap::{CommandFactory, Parser};
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
@@ -126,13 +124,13 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), Error> {
     match command {
-        Command::Coordinator { config } => ZooCfg::read(&config)?.logged().serve(),
-        Command::Broker { config } => ActiveMqXml::read(&config)?.logged().serve(),
-        Command::Kv { config } => KvToml::read(&config)?.logged().serve(),
-        Command::Stream { config } => ServerProperties::read(&config)?.logged().serve(),
-        Command::Agent { config } => AgentToml::read(&config)?.logged().serve(),
+        Command::Coordinator { config } => Role::Coordinator.serve(&config),
+        Command::Broker { config } => Role::Broker.serve(&config),
+        Command::Kv { config } => Role::Kv.serve(&config),
+        Command::Stream { config } => Role::Stream.serve(&config),
+        Command::Agent { config } => Role::Agent.serve(&config),
+        Command::Analytics { config } => Role::Analytics.serve(&config),
         Command::Flow(arguments) => flow::run(&arguments),
-        Command::Analytics { config } => AnalyticsToml::read(&config)?.serve(),
         Command::Up(arguments) => up::run(&arguments),
         Command::Completions(completions) => completions
             .print(Command::command())
