@@ -28,6 +28,12 @@ impl Error {
             message: message.to_string(),
         }
     }
+
+    /// The origin, the line's number and the cause, for a message that must not quote the line.
+    pub fn into_parts(self) -> (String, Option<usize>, String) {
+        let number = self.line.map(|(number, _)| number);
+        (self.origin, number, self.message)
+    }
 }
 
 impl fmt::Display for Error {

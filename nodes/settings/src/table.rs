@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use toml::Value;
 
 use crate::{Error, Source, UnknownName, canonical, find_name};
@@ -168,6 +168,18 @@ impl Table {
     /// Whether the file has `key`.
     pub fn has(&self, key: &str) -> bool {
         self.value(key).is_some()
+    }
+
+    /// The keys that the file has here, for a table whose keys are names of the user's choice.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let keys = self.entries().into_iter().flat_map(toml::Table::keys);
+        keys.map(String::as_str)
+    }
+
+    /// A value of a type that reads itself.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Read<Option<T>> {
+        let value = self.value(key).cloned().map(T::deserialize).transpose();
+        value.map_err(|error| self.error(key, format!("`{key}`: {}", error.message())))
     }
 
     /// The table under `key`.

@@ -1,132 +1,75 @@
 //! The agent's configuration file, in TOML.
 
+mod flow;
 #[cfg(test)]
 mod tests;
+mod write;
 
-use std::{
-    collections::BTreeMap,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
-use caplab_agent::{Allow, Config, Control, Flow, SinkKind, SourceKind, check_name};
-use caplab_env::Address;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use toml::Spanned;
+use caplab_agent::{Allow, Config, Control, check_name};
+use caplab_settings::Table;
 
 use crate::{
     Error, Remark,
     files::{
-        Loaded, Source, expand_home,
-        toml::{Reader, Text},
+        Loaded, expand_home,
+        toml::{self, read_addresses, read_durations},
     },
     serve::serve_until_stopped,
 };
 
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields, bound(deserialize = "F: Deserialize<'de>"))]
-struct File<F> {
-    name: Spanned<String>,
-    directory: Spanned<PathBuf>,
-    #[serde(default)]
-    coordinators: Vec<Address>,
-    path: Text,
-    session_timeout: Text,
-    report_every: Text,
-    allow: Option<Spanned<Allow>>,
-    #[serde(default)]
-    flows: BTreeMap<Spanned<String>, F>,
-}
-
-/// The keys that a flow's table gives.
-type Keys = BTreeMap<Spanned<String>, IgnoredAny>;
-
 /// An agent's settings.
 #[derive(Debug)]
 pub struct AgentToml {
-    /// What the file says.
     config: Config,
 }
 
 impl AgentToml {
     /// Reads the file at `path`. Relative paths in it are taken from the file's folder.
     pub(crate) fn read(path: &Path) -> Result<Loaded<Self>, Remark> {
-        let source = Source::read(path)?;
-        let reader = Reader(&source);
-        let file: File<Flow> = reader.file()?;
-        let at = |span: std::ops::Range<usize>| {
-            let reader = &reader;
-            move |cause: String| reader.remark(Some(span.start), cause)
-        };
+        let top = toml::read(path)?;
+        let of_file = |cause: String| caplab_settings::Error::new(path.display(), cause);
         let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
         let folder = folder.unwrap_or(Path::new(".")).canonicalize();
-        let folder = folder.map_err(|error| reader.remark(None, error.to_string()))?;
+        let folder = folder.map_err(|error| of_file(error.to_string()))?;
 
-        check_name(file.name.get_ref()).map_err(at(file.name.span()))?;
-        let mut config = Config::new(file.name.get_ref(), file.directory.get_ref());
-        resolve(&folder, &mut config.directory).map_err(at(file.directory.span()))?;
-        let mut control = Control::new(file.coordinators);
-        control.session_timeout =
-            reader.duration(&file.session_timeout, control.session_timeout)?;
-        control.report_every = reader.duration(&file.report_every, control.report_every)?;
-        control.path = file.path.map_or(control.path, Spanned::into_inner);
+        let (name, directory) = (top.text("name")?, top.text("directory")?);
+        let control = read_control(&top)?;
+        let allow = read_allow(&top.table("allow")?, &folder)?;
+        let flows = flow::read_all(&top.table("flows")?)?;
+        // First, since a key that is misspelt or in the wrong table explains one that is missing.
+        top.refuse_unknown_keys()?;
+
+        let name = name.ok_or_else(|| top.missing("name", "name = \"web-1\""))?;
+        let directory =
+            directory.ok_or_else(|| top.missing("directory", "directory = \"data\""))?;
+        check_name(name).map_err(|cause| top.error("name", cause))?;
+        let mut config = Config::new(name, directory);
+        resolve(&folder, &mut config.directory).map_err(|cause| top.error("directory", cause))?;
+        config.allow = allow;
         if !control.coordinators.is_empty() {
-            control
-                .check()
-                .map_err(|cause| reader.remark(None, cause))?;
+            control.check().map_err(of_file)?;
             config.control = Some(control);
         }
-        if let Some(allow) = file.allow {
-            let span = allow.span();
-            config.allow = resolve_allowed(&folder, allow.into_inner()).map_err(at(span))?;
-        }
-        for (name, flow) in file.flows {
-            let flow = check_name(name.get_ref()).and_then(|()| resolve_flow(&folder, flow));
-            config
-                .flows
-                .insert(name.get_ref().clone(), flow.map_err(at(name.span()))?);
-        }
         let mut warnings = Vec::new();
-        for (name, keys) in reader.file::<File<Keys>>()?.flows {
-            for key in keys.into_keys() {
-                let verdict = config.flows[name.get_ref()].check_given(key.get_ref());
-                warnings.extend(verdict.map_err(at(key.span()))?.map(at(key.span())));
-            }
+        for (name, mut flow) in flows {
+            warnings.extend(flow::settle(
+                &top.table("flows")?,
+                &name,
+                &mut flow,
+                &folder,
+            )?);
+            config.flows.insert(name, flow);
         }
         if config.control.is_none() && config.flows.is_empty() {
             let cause = "the agent has nothing to do: add a [flows.NAME] table, or `coordinators`";
-            return Err(reader.remark(None, cause));
+            return Err(of_file(cause.to_owned()).into());
         }
         Ok(Loaded {
             config: Self { config },
             warnings,
         })
-    }
-
-    /// The text of a file that reads back as `config`, less the keys that do not apply.
-    pub fn write(config: &Config) -> Result<String, Error> {
-        fn nowhere<T>(value: T) -> Spanned<T> {
-            Spanned::new(0..0, value)
-        }
-        let control = config.control.as_ref();
-        let duration = |duration| nowhere(humantime::format_duration(duration).to_string());
-        let usage = |error: toml::ser::Error| Error::Usage(error.to_string());
-        let mut flows = BTreeMap::new();
-        for (name, flow) in &config.flows {
-            let mut table = toml::Table::try_from(flow).map_err(usage)?;
-            table.retain(|key, _| flow.uses(key));
-            flows.insert(nowhere(name.clone()), table);
-        }
-        let file = File {
-            name: nowhere(config.name.clone()),
-            directory: nowhere(config.directory.clone()),
-            coordinators: control.map_or(Vec::new(), |it| it.coordinators.clone()),
-            path: control.map(|it| nowhere(it.path.clone())),
-            session_timeout: control.map(|it| duration(it.session_timeout)),
-            report_every: control.map(|it| duration(it.report_every)),
-            allow: Some(nowhere(config.allow.clone())),
-            flows,
-        };
-        toml::to_string(&file).map_err(usage)
     }
 
     /// Runs the agent as this process.
@@ -138,30 +81,42 @@ impl AgentToml {
     }
 }
 
+fn read_control(top: &Table) -> Result<Control, Remark> {
+    let mut control = Control::new(read_addresses(top, "coordinators")?.unwrap_or_default());
+    control.path = top.text("path")?.map_or(control.path, str::to_owned);
+    read_durations(
+        top,
+        [
+            ("session_timeout", &mut control.session_timeout),
+            ("report_every", &mut control.report_every),
+        ],
+    )?;
+    Ok(control)
+}
+
+/// Not read with `Table::list`, which would take one command with a comma in it for two.
+fn read_allow(table: &Table, folder: &Path) -> Result<Allow, Remark> {
+    let mut allow = Allow::default();
+    for (key, roots) in [("read", &mut allow.read), ("write", &mut allow.write)] {
+        *roots = table.get(key)?.unwrap_or_default();
+        for root in roots {
+            if root.components().any(|it| it == Component::ParentDir) {
+                let cause = format!("write {} without `..`", root.display());
+                return Err(table.error(key, cause).into());
+            }
+            resolve(folder, root).map_err(|cause| table.error(key, cause))?;
+        }
+    }
+    allow.commands = table.get("commands")?.unwrap_or_default();
+    allow.listen = table.get("listen")?.unwrap_or_default();
+    allow.send = table.get("send")?.unwrap_or_default();
+    Ok(allow)
+}
+
 fn resolve(folder: &Path, path: &mut PathBuf) -> Result<(), String> {
     if path.as_os_str().is_empty() {
         return Err("a path is empty; write \".\" for this file's folder".to_owned());
     }
     *path = folder.join(expand_home(&path.to_string_lossy())?);
     Ok(())
-}
-
-fn resolve_allowed(folder: &Path, mut allow: Allow) -> Result<Allow, String> {
-    for root in allow.read.iter_mut().chain(&mut allow.write) {
-        if root.components().any(|it| it == Component::ParentDir) {
-            return Err(format!("write {} without `..`", root.display()));
-        }
-        resolve(folder, root)?;
-    }
-    Ok(allow)
-}
-
-fn resolve_flow(folder: &Path, mut flow: Flow) -> Result<Flow, String> {
-    if let SourceKind::File(path) = &mut flow.source {
-        resolve(folder, path)?;
-    }
-    if let SinkKind::Files(path) = &mut flow.sink {
-        resolve(folder, path)?;
-    }
-    flow.check().map(|()| flow)
 }

@@ -1,4 +1,4 @@
-use caplab_agent::Reliability;
+use caplab_agent::{Reliability, SourceKind};
 
 use super::*;
 
@@ -56,7 +56,11 @@ fn mistakes_give_the_line_and_the_cause() {
     let folder = tempfile::tempdir().unwrap();
     for (from, to, line, cause) in [
         ("web-1", "web/1", 1, "is no name"),
-        ("\"logs\"", "\"\"", 4, "empty"),
+        ("\"logs\"", "\"\"", 5, "empty"),
+        ("read = [\"logs\"]", "commands = 'a,b'", 5, "`commands`"),
+        ("read", "name", 5, "at the top"),
+        ("sink", "snik", 8, "did you mean `sink`"),
+        ("sink = \"collector:b:1,c:1\"", "", 6, "`sink` is missing"),
         ("flows.app", "flows.\"..\"", 6, "is no name"),
         (
             "linger = \"1.5s\"",
@@ -66,7 +70,7 @@ fn mistakes_give_the_line_and_the_cause() {
         ),
         ("file:", "tail:", 7, "is no source"),
         ("best-effort", "best", 9, "store-on-failure"),
-        ("linger", "lingers", 10, "unknown field"),
+        ("linger", "lingers", 10, "did you mean `linger`"),
         ("linger", "roll_after", 10, "`roll_after` applies only to"),
         ("linger", "every", 10, "`every` applies only to"),
         ("\"1.5s\"", "15", 10, "duration"),

@@ -1,37 +1,14 @@
 //! An analytics worker's configuration file, in TOML.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use caplab_analytics::Config;
-use caplab_env::Address;
-use serde::Deserialize;
-use toml::{Spanned, Value};
 
 use crate::{
     Error, Remark,
-    files::{
-        Source,
-        toml::{Reader, Text, duration, list, number, table, text},
-    },
+    files::toml::{self, duration, list, number, read_addresses, read_durations, table, text},
     serve::serve_without_disk,
 };
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    stream: Vec<Address>,
-    kv: Vec<Address>,
-    name: Option<String>,
-    topic: Option<String>,
-    dead_letter_topic: Option<String>,
-    window: Text,
-    lateness: Text,
-    keep_windows: Option<usize>,
-    most_values: Option<u64>,
-    keep_case: Option<bool>,
-    session_timeout: Text,
-    linger: Text,
-}
 
 /// An analytics worker's settings.
 #[derive(Debug)]
@@ -40,36 +17,44 @@ pub struct AnalyticsToml(Config);
 impl AnalyticsToml {
     /// Reads the file at `path`.
     pub(crate) fn read(path: &Path) -> Result<Self, Remark> {
-        let source = Source::read(path)?;
-        let reader = Reader(&source);
-        let file: File = reader.file()?;
-        let mut config = Config::new(file.stream, file.kv);
-        for (name, setting) in [
-            (file.name, &mut config.name),
-            (file.topic, &mut config.topic),
-            (file.dead_letter_topic, &mut config.dead_letter_topic),
+        let top = toml::read(path)?;
+        let addresses = |key| read_addresses(&top, key).map(Option::unwrap_or_default);
+        let mut config = Config::new(addresses("stream")?, addresses("kv")?);
+        for (key, field) in [
+            ("name", &mut config.name),
+            ("topic", &mut config.topic),
+            ("dead_letter_topic", &mut config.dead_letter_topic),
         ] {
-            if let Some(name) = name {
-                name.trim().clone_into(setting);
+            if let Some(name) = top.text(key)? {
+                name.trim().clone_into(field);
             }
         }
-        for (text, setting) in [
-            (&file.window, &mut config.window),
-            (&file.lateness, &mut config.lateness),
-            (&file.session_timeout, &mut config.session_timeout),
-            (&file.linger, &mut config.linger),
-        ] {
-            *setting = reader.duration(text, *setting)?;
+        read_durations(
+            &top,
+            [
+                ("window", &mut config.window),
+                ("lateness", &mut config.lateness),
+                ("session_timeout", &mut config.session_timeout),
+                ("linger", &mut config.linger),
+            ],
+        )?;
+        config.keep_windows =
+            top.integer("keep_windows", config.keep_windows, Config::KEPT_WINDOWS)?;
+        config.most_values =
+            top.integer("most_values", config.most_values, Config::NAMED_VALUES)?;
+        config.keep_case = top.flag("keep_case", config.keep_case)?;
+        top.refuse_unknown_keys()?;
+        for (key, port) in [("stream", 9092), ("kv", 6379)] {
+            if !top.has(key) {
+                return Err(top
+                    .missing(key, &format!("{key} = [\"127.0.0.1:{port}\"]"))
+                    .into());
+            }
         }
-        config.keep_windows = file.keep_windows.unwrap_or(config.keep_windows);
-        config.most_values = file.most_values.unwrap_or(config.most_values);
-        config.keep_case = file.keep_case.unwrap_or(config.keep_case);
-        let Some((key, demand)) = config.flaw() else {
-            return Ok(Self(config));
-        };
-        let values: BTreeMap<String, Spanned<Value>> = reader.file()?;
-        let offset = values.get(key).map(|it| it.span().start);
-        Err(reader.remark(offset, format!("`{key}` must be {demand}")))
+        match config.flaw() {
+            Some((key, demand)) => Err(top.error(key, format!("`{key}` must be {demand}")).into()),
+            None => Ok(Self(config)),
+        }
     }
 
     /// The text of a file that reads back as `config`, but for the size of a batch.
@@ -130,7 +115,7 @@ mod tests {
     fn mistakes_give_the_line_and_the_cause() {
         for (from, to, line, cause) in [
             ("5m", "1.5s", Some(3), "`window` must be whole seconds"),
-            ("window", "windows", Some(3), "unknown field `windows`"),
+            ("window", "windows", Some(3), "did you mean `window`"),
             ("shop", "a:b", Some(4), "`name` must be"),
             ("[\"a:9092\"]", "[]", Some(1), "at least one address"),
             ("keep_case = true", "keep_windows = 0", Some(5), "from 1 to"),
@@ -140,7 +125,7 @@ mod tests {
                 Some(5),
                 "another topic",
             ),
-            ("stream = [\"a:9092\"]", "", None, "missing field `stream`"),
+            ("stream = [\"a:9092\"]", "", None, "`stream` is missing"),
         ] {
             let remark = read(&WORKER.replace(from, to)).unwrap_err();
             assert!(

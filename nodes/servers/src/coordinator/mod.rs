@@ -127,7 +127,11 @@ fn client_address(
     let host = host.map(|it| members::host(&it.value).map_err(|why| settings.mistake(&it, why)));
     let host = host.transpose()?;
     let port = settings.take("clientPort");
-    let port = port.map(|it| Ok((settings.parse(&it, 1..=u16::MAX)?, it.line)));
+    let port = port.map(|it| {
+        settings
+            .parse(&it, 1..=u16::MAX)
+            .map(|port| (port, it.line))
+    });
     let listed = own.and_then(|it| Some((it.client.clone()?, it.line)));
     Ok(match (port.transpose()?, listed) {
         (Some((port, line)), None) => (host, port, line),

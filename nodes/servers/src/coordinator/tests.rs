@@ -1,6 +1,6 @@
-use tempfile::TempDir;
-
 use std::net::TcpListener;
+
+use tempfile::TempDir;
 
 use super::*;
 

@@ -1,64 +1,64 @@
-//! Reading and writing the configuration files that are TOML.
+//! The configuration files that are TOML. They are read as scenarios are, through a [`Table`].
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use caplab_env::Address;
-use caplab_settings::find_name;
-use serde::de::DeserializeOwned;
-use toml::{Spanned, Value};
+use caplab_settings::{Error, Table};
+use toml::Value;
 
 use super::Source;
 use crate::Remark;
 
-/// An optional string, with its place for a remark about it.
-pub(crate) type Text = Option<Spanned<String>>;
+/// The top table of the file at `path`.
+pub(crate) fn read(path: &Path) -> Result<Table, Remark> {
+    let (origin, file) = (path.display().to_string(), Source::read(path)?);
+    Ok(Table::top(caplab_settings::Source::parse(
+        &origin,
+        file.text(),
+    )?))
+}
 
-pub(crate) struct Reader<'a>(pub(crate) &'a Source);
-
-impl Reader<'_> {
-    pub(crate) fn file<T: DeserializeOwned>(&self) -> Result<T, Remark> {
-        toml::from_str(self.0.text()).map_err(|error| {
-            let span = error.span().filter(|span| span.end > 0);
-            self.remark(span.map(|span| span.start), error.message().trim())
-        })
+/// Leaves out the text of the line: it may hold a password, and a server's errors go to its log.
+impl From<Error> for Remark {
+    fn from(error: Error) -> Self {
+        let (origin, line, message) = error.into_parts();
+        Self {
+            path: origin.into(),
+            line,
+            message,
+        }
     }
+}
 
-    pub(crate) fn remark(&self, offset: Option<usize>, message: impl Into<String>) -> Remark {
-        let bytes = self.0.text().bytes();
-        let line = offset.map(|it| bytes.take(it).filter(|&byte| byte == b'\n').count() + 1);
-        self.0.remark(line, message)
+/// Sets each field whose key `table` has. Their bounds are for the system's own check.
+pub(crate) fn read_durations<const N: usize>(
+    table: &Table,
+    fields: [(&str, &mut Duration); N],
+) -> Result<(), Error> {
+    for (key, field) in fields {
+        *field = table.duration(key, *field, Duration::ZERO..=Duration::MAX)?;
     }
+    Ok(())
+}
 
-    pub(crate) fn parse<T>(
-        &self,
-        text: &Text,
-        default: T,
-        parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<T, Remark> {
-        text.as_ref().map_or(Ok(default), |text| {
-            parse(text.get_ref()).map_err(|cause| self.remark(Some(text.span().start), cause))
-        })
-    }
+/// A whole number with no upper bound that is worth naming.
+pub(crate) fn read_count(
+    table: &Table,
+    key: &str,
+    default: usize,
+    least: usize,
+) -> Result<usize, Error> {
+    let count = table.integer(key, default, least..=usize::MAX);
+    count.map_err(|_| {
+        table.error(
+            key,
+            format!("`{key}` must be a whole number, {least} or more, without quotes"),
+        )
+    })
+}
 
-    pub(crate) fn choice<T>(
-        &self,
-        text: &Text,
-        key: &str,
-        default: T,
-        choices: impl IntoIterator<Item = (&'static str, T)>,
-    ) -> Result<T, Remark> {
-        self.parse(text, default, |name| {
-            find_name(&format!("`{key}` value"), name, choices).map_err(|it| it.to_string())
-        })
-    }
-
-    pub(crate) fn duration(&self, text: &Text, default: Duration) -> Result<Duration, Remark> {
-        self.parse(text, default, |text| {
-            // Lowered, since humantime would read `1M` as a month.
-            humantime::parse_duration(&text.trim().to_lowercase())
-                .map_err(|cause| format!("this must be a duration such as \"1.5s\": {cause}"))
-        })
-    }
+pub(crate) fn read_addresses(table: &Table, key: &str) -> Result<Option<Vec<Address>>, Error> {
+    table.list(key, str::parse)
 }
 
 pub(crate) fn table<const N: usize>(entries: [(&str, Value); N]) -> toml::Table {

@@ -3,15 +3,18 @@
 use std::net::IpAddr;
 
 use caplab_env::Address;
+use caplab_settings::{Error, Table};
 use serde::Deserialize;
 use toml::Value;
 
 use crate::files::toml::text;
 
+const CLIENT_PORT: u16 = 6379;
+pub(super) const PEER_PORT: u16 = 16379;
 const LOOPBACK: &str = "127.0.0.1";
 
 /// A port as the file gives it.
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(
     untagged,
     expecting = "write \"HOST:PORT\", or a port up to 65535 alone"
@@ -22,6 +25,10 @@ pub(super) enum Port {
 }
 
 impl Port {
+    pub(super) fn for_clients(top: &Table) -> Result<Self, Error> {
+        Ok(top.get("listen")?.unwrap_or(Self::Number(CLIENT_PORT)))
+    }
+
     /// Where to listen on a server that is at `own_host`, and whether on loopback too.
     pub(super) fn place(self, own_host: Option<&str>) -> (Address, bool) {
         match self {

@@ -1,3 +1,6 @@
+use caplab_kv::leaderless::Versions;
+use caplab_store::SyncMode;
+
 use super::*;
 
 const NODE: &str = "mode = \"leaderless\"\ndirectory = \"data\"\nid = 2\n\
@@ -35,7 +38,7 @@ fn a_file_reads_as_people_save_and_spell_it() {
 #[test]
 fn mistakes_give_the_line_and_the_cause() {
     for (from, to, line, cause) in [
-        ("versions", "version", Some(5), "unknown field `version`"),
+        ("versions", "version", Some(5), "did you mean `versions`"),
         ("wall-clock", "vectors", Some(5), "did you mean `vector`"),
         ("\"b:1\"", "\"b\"", Some(4), "HOST:PORT"),
         ("1.5s", "15", Some(6), "duration"),
@@ -44,8 +47,11 @@ fn mistakes_give_the_line_and_the_cause() {
         ("id = 2", "id = 2\nw = 4", None, "w is 4"),
         ("b:1", "a:1", None, "a:1 is in members twice"),
         ("id = 2", "id = 2\nlisten = 65536", Some(4), "HOST:PORT"),
-        ("id = 2", "id = 2\nmax_clients = 0", Some(4), "nonzero"),
+        ("id = 2", "id = 2\nmax_clients = 0", Some(4), "1 or more"),
         ("directory = \"data\"", "", None, "`directory`"),
+        ("directory", "store.directory", Some(2), "at the top"),
+        ("id = 2", "sync = 'quorum_mem'", Some(3), "`store.sync`"),
+        ("\"data\"", "“data”", Some(2), "curly quotes"),
     ] {
         let remark = read(&NODE.replace(from, to)).unwrap_err();
         assert!(
@@ -53,6 +59,16 @@ fn mistakes_give_the_line_and_the_cause() {
             "{remark}"
         );
     }
+}
+
+#[test]
+fn a_mistake_does_not_put_its_line_in_the_log() {
+    let remark = read("directory = 'd'\nstore.security_tokn = 'secret'").unwrap_err();
+    let text = remark.to_string();
+    assert!(
+        text.contains("kv.toml:2: ") && !text.contains("secret"),
+        "{text}"
+    );
 }
 
 #[test]

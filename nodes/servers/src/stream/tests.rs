@@ -1,7 +1,7 @@
+use std::time::Duration;
+
 use caplab_stream::{Flush, Listener};
 use tempfile::TempDir;
-
-use std::time::Duration;
 
 use super::*;
 
