@@ -2,6 +2,7 @@
 
 use std::{fmt, path::Path, str::FromStr};
 
+use caplab_settings::{UnknownName, find_name};
 use serde::Serialize;
 
 use crate::{ActiveMqXml, AgentToml, AnalyticsToml, Error, KvToml, ServerProperties, ZooCfg};
@@ -74,15 +75,13 @@ impl fmt::Display for Role {
 }
 
 impl FromStr for Role {
-    type Err = String;
+    type Err = UnknownName;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::ALL
-            .iter()
-            .find(|role| role.name().eq_ignore_ascii_case(text.trim()));
-        found.copied().ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|role| role.name()).collect();
-            format!("the roles are {}", names.join(", "))
-        })
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
+        find_name(
+            "role",
+            text,
+            Self::ALL.iter().map(|role| (role.name(), *role)),
+        )
     }
 }

@@ -6,6 +6,6 @@ mod names;
 mod source;
 mod table;
 
-pub use names::{UnknownName, canonical, find_name};
+pub use names::{UnknownName, canonical, find_name, misspelling_of};
 pub use source::{Error, Source};
 pub use table::{Setting, Table};

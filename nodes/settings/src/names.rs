@@ -61,6 +61,23 @@ pub fn find_name<N: AsRef<str>, T>(
     Err(UnknownName::new(what, given, valid))
 }
 
+/// The nearest of `names` that `given` is at most `slips` typing mistakes away from, in any letter
+/// case. It is for a file that may also hold names of which the reader knows nothing.
+pub fn misspelling_of<'a>(
+    given: &str,
+    names: impl IntoIterator<Item = &'a str>,
+    slips: usize,
+) -> Option<&'a str> {
+    let given = given.to_lowercase();
+    let length = given.chars().count();
+    // The distance takes time and memory for each pair of letters, and a name may be a megabyte.
+    let candidates = (names.into_iter()).filter(|it| it.chars().count().abs_diff(length) <= slips);
+    let distances =
+        candidates.map(|it| (strsim::damerau_levenshtein(&given, &it.to_lowercase()), it));
+    let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
+    (distance <= slips).then_some(nearest)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -70,6 +87,14 @@ mod tests {
     #[test]
     fn case_and_dashes_make_no_difference() {
         assert_eq!(find_name("level", " QUORUM-Disk", LEVELS), Ok(2));
+    }
+
+    #[test]
+    fn a_misspelling_is_of_the_nearest_name_within_reach() {
+        let names = ["dataDir", "dataLogDir", "initLimit", "syncLimit"];
+        assert_eq!(misspelling_of("DATALGDIR", names, 2), Some("dataLogDir"));
+        assert_eq!(misspelling_of("snycLimt", names, 2), Some("syncLimit"));
+        assert_eq!(misspelling_of("snycLimt", names, 1), None);
     }
 
     #[test]

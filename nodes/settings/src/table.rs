@@ -13,7 +13,7 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use toml::Value;
 
-use crate::{Error, Source, UnknownName, canonical, find_name};
+use crate::{Error, Source, UnknownName, canonical, find_name, misspelling_of};
 
 type Read<T> = Result<T, Error>;
 
@@ -155,8 +155,7 @@ impl Table {
 
     /// The error for a required `key` that is absent, which is most often misspelt.
     pub fn missing(&self, key: &str, example: &str) -> Error {
-        let mut keys = self.entries().into_iter().flat_map(|it| it.keys());
-        match keys.find(|it| strsim::damerau_levenshtein(&it.to_lowercase(), key) <= 2) {
+        match misspelling_of(key, self.keys(), 2) {
             Some(typo) => self.error(typo, UnknownName::new("key", typo, [key])),
             None => self.error(
                 key,

@@ -5,6 +5,8 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use caplab_settings::misspelling_of;
+
 use super::{
     placeholders::Placeholders,
     tree::{self, Attribute, CURLY_QUOTE, CURLY_QUOTES, Node},
@@ -195,11 +197,9 @@ impl<'d, 'a> Element<'d, 'a> {
                           setting: String,
                           remark: &dyn Fn(String) -> Remark,
                           named: &mut BTreeSet<String>| {
-            if let Some((_, meant)) = asked
-                .iter()
-                .find(|(_, known)| unimplemented::is_misspelling(name, known))
-            {
-                return Err(remark(match name == *meant {
+            // A misspelt `sync` or `securityToken` must not pass with a warning.
+            if let Some(meant) = misspelling_of(name, asked.iter().map(|(_, it)| *it), 1) {
+                return Err(remark(match name == meant {
                     true => format!(
                         "{setting} is read only in its other form, as an element or an attribute"
                     ),

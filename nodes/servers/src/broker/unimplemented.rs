@@ -70,8 +70,3 @@ pub(super) fn check_plugin(name: &str) -> Result<(), String> {
          the only plugin is simpleAuthenticationPlugin"
     ))
 }
-
-/// A misspelt `sync` or `securityToken` must not pass with a warning.
-pub(super) fn is_misspelling(name: &str, known: &str) -> bool {
-    strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase()) <= 1
-}

@@ -1,7 +1,12 @@
 //! The keys of one kind of properties file, and the slips of typing and pasting that can be seen
 //! in one of its lines.
 
+use caplab_settings::misspelling_of;
+
 use super::Property;
+
+/// A key that is this few typing mistakes away from an implemented one is taken for a misspelling.
+const SLIPS: usize = 2;
 
 pub(crate) enum Verdict {
     /// The value asks for what the server does anyway.
@@ -118,18 +123,13 @@ impl Dialect {
     /// quorum, and a misspelt `clientPortAddress` would open the port to every network.
     fn intended(&self, key: &str) -> Option<String> {
         let key = key.to_lowercase();
-        let near = |typed: &str, name: &str| {
-            typed.len().abs_diff(name.len()) <= 6
-                && strsim::damerau_levenshtein(typed, &name.to_lowercase()) <= 2
-        };
         let stem = key.trim_end_matches(|it: char| it.is_ascii_digit());
         if let Some(servers) = self.servers
             && (key == servers.trim_end_matches('.')
-                || (stem.len() < key.len() && near(stem, servers)))
+                || (stem.len() < key.len() && misspelling_of(stem, [servers], SLIPS).is_some()))
         {
             return Some(format!("{servers}N"));
         }
-        let meant = self.implemented.iter().find(|name| near(&key, name));
-        meant.map(|&name| name.to_owned())
+        misspelling_of(&key, self.implemented.iter().copied(), SLIPS).map(str::to_owned)
     }
 }
