@@ -6,17 +6,18 @@ use std::{
 };
 
 use caplab_settings::misspelling_of;
+use roxmltree::{Attribute, Node};
 
 use super::{
     placeholders::Placeholders,
-    tree::{self, Attribute, CURLY_QUOTE, CURLY_QUOTES, Node},
     unimplemented,
+    xml::{self, CURLY_QUOTE, CURLY_QUOTES},
 };
 use crate::{Remark, files::Source};
 
 pub(super) struct Document<'a> {
     source: &'a Source,
-    root: Node,
+    tree: roxmltree::Document<'a>,
     pub(super) placeholders: RefCell<Placeholders>,
     /// For each element that was visited, by its offset: the attributes and children asked for.
     asked: RefCell<BTreeMap<usize, BTreeSet<(Part, &'static str)>>>,
@@ -34,13 +35,13 @@ enum Part {
 #[derive(Clone, Copy)]
 pub(super) struct Element<'d, 'a> {
     document: &'d Document<'a>,
-    node: &'d Node,
+    node: Node<'d, 'a>,
 }
 
 impl<'a> Document<'a> {
     pub(super) fn parse(source: &'a Source, placeholders: Placeholders) -> Result<Self, Remark> {
         Ok(Self {
-            root: tree::parse(source)?,
+            tree: xml::parse(source)?,
             source,
             placeholders: placeholders.into(),
             asked: RefCell::default(),
@@ -51,7 +52,7 @@ impl<'a> Document<'a> {
     pub(super) fn root(&self) -> Element<'_, 'a> {
         Element {
             document: self,
-            node: &self.root,
+            node: self.tree.root_element(),
         }
     }
 
@@ -61,17 +62,18 @@ impl<'a> Document<'a> {
     }
 
     fn remark(&self, offset: usize, message: impl Into<String>) -> Remark {
-        tree::remark_at(self.source, offset, message)
+        xml::remark_at(self.source, offset, message)
     }
 }
 
 impl<'d, 'a> Element<'d, 'a> {
-    pub(super) fn name(self) -> &'d str {
-        &self.node.name
+    /// Without its namespace.
+    pub(super) fn name(self) -> &'a str {
+        self.node.tag_name().name()
     }
 
     fn offset(self) -> usize {
-        self.node.offset
+        self.node.range().start
     }
 
     fn ask(self, part: Part, name: &'static str) {
@@ -83,15 +85,18 @@ impl<'d, 'a> Element<'d, 'a> {
             .insert((part, name));
     }
 
-    fn attribute(self, name: &str) -> Option<&'d Attribute> {
-        self.node.attributes.iter().find(|it| it.name == name)
+    /// Those of a namespace, such as `xsi:schemaLocation`, are no settings.
+    fn attributes(self) -> impl Iterator<Item = Attribute<'d, 'a>> {
+        self.node.attributes().filter(|it| it.namespace().is_none())
+    }
+
+    fn attribute(self, name: &str) -> Option<Attribute<'d, 'a>> {
+        self.attributes().find(|it| it.name() == name)
     }
 
     fn children(self) -> impl Iterator<Item = Self> {
-        self.node
-            .children
-            .iter()
-            .map(move |node| Self { node, ..self })
+        let elements = self.node.children().filter(Node::is_element);
+        elements.map(move |node| Self { node, ..self })
     }
 
     /// The elements reached by following `path`.
@@ -115,18 +120,20 @@ impl<'d, 'a> Element<'d, 'a> {
     }
 
     /// Itself and all inside it. Looking does not count as asking.
-    pub(super) fn descendants(self) -> std::vec::IntoIter<Self> {
-        let inner = self.children().flat_map(Self::descendants);
-        Vec::from_iter([self].into_iter().chain(inner)).into_iter()
+    pub(super) fn descendants(self) -> impl Iterator<Item = Self> {
+        let elements = self.node.descendants().filter(Node::is_element);
+        elements.map(move |node| Self { node, ..self })
     }
 
     /// An attribute as it is written.
     pub(super) fn raw(self, name: &str) -> &'d str {
-        self.attribute(name).map_or("", |it| &it.value)
+        self.attribute(name).map_or("", |it| it.value())
     }
 
-    pub(super) fn text(self) -> &'d str {
-        &self.node.text
+    /// Whole, even if a comment stands within it.
+    pub(super) fn text(self) -> String {
+        let pieces = self.node.children().filter(Node::is_text);
+        pieces.filter_map(|it| it.text()).collect()
     }
 
     pub(super) fn expand(self, text: &str) -> Result<String, Remark> {
@@ -140,7 +147,7 @@ impl<'d, 'a> Element<'d, 'a> {
     /// An attribute with its placeholders filled in, and its spaces and quotes as they are.
     pub(super) fn verbatim(self, name: &'static str) -> Result<Option<String>, Remark> {
         self.ask(Part::Attribute, name);
-        let expand = |it: &Attribute| self.document.placeholders.borrow().expand(&it.value);
+        let expand = |it: Attribute<'_, '_>| self.document.placeholders.borrow().expand(it.value());
         self.attribute(name)
             .map(expand)
             .transpose()
@@ -177,7 +184,7 @@ impl<'d, 'a> Element<'d, 'a> {
     pub(super) fn remark_on(self, attribute: &str, message: impl Into<String>) -> Remark {
         let offset = self
             .attribute(attribute)
-            .map_or(self.offset(), |it| it.offset);
+            .map_or(self.offset(), |it| it.range().start);
         self.document.remark(offset, message)
     }
 
@@ -211,13 +218,11 @@ impl<'d, 'a> Element<'d, 'a> {
             Ok(())
         };
         for attribute in self
-            .node
-            .attributes
-            .iter()
-            .filter(|it| !asked.contains(&(Part::Attribute, &*it.name)))
+            .attributes()
+            .filter(|it| !asked.contains(&(Part::Attribute, it.name())))
         {
-            let (name, remark) = (&*attribute.name, |message| {
-                self.remark_on(&attribute.name, message)
+            let (name, remark) = (attribute.name(), |message| {
+                self.remark_on(attribute.name(), message)
             });
             unimplemented::check(name).map_err(remark)?;
             ignore(name, format!("{name} of <{}>", self.name()), &remark, named)?;

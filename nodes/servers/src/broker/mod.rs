@@ -11,10 +11,10 @@ mod serve;
 mod store;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod unimplemented;
 mod values;
 mod write;
+mod xml;
 
 use std::path::Path;
 

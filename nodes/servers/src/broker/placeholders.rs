@@ -54,7 +54,7 @@ impl Placeholders {
                 let text = if value.name() == "value" {
                     value.text()
                 } else {
-                    value.raw("value")
+                    value.raw("value").to_owned()
                 };
                 for location in text.split(',').map(str::trim).filter(|it| !it.is_empty()) {
                     let location = value.expand(location)?;

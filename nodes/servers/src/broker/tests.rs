@@ -61,6 +61,8 @@ fn a_file_reads_the_same_however_it_was_saved_and_after_it_is_written() {
     );
     for text in [
         format!("\u{feff}{}", FILE.replace('\n', "\r\n")),
+        format!("\n  <?xml version=\"1.0\"?>\n<!DOCTYPE beans>\n{FILE}"),
+        FILE.replace("credentials.", "credentials<!-- a -->."),
         ActiveMqXml::write(&config).unwrap(),
     ] {
         assert_eq!(
@@ -140,7 +142,9 @@ fn each_mistake_is_named_with_its_line() {
             13,
             "other brokers",
         ),
-        ("</beans>", "", 1, "ends before <beans>"),
+        ("</beans>", "", 15, "ends before"),
+        ("</broker>", "", 16, "'broker'"),
+        ("<beans ", "\n\n<beans a ", 3, "not well-formed"),
         ("sync=", "\u{a0}sync=", 8, "retype"),
     ] {
         let remark = changed(old, new).unwrap_err();
@@ -153,7 +157,7 @@ fn each_mistake_is_named_with_its_line() {
         read_with(&"<a>".repeat(300_000), &[])
             .unwrap_err()
             .message
-            .contains("nested")
+            .contains("ends before")
     );
 }
 
