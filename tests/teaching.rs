@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use caplab::{Report, Scenario, Sweep};
@@ -239,13 +240,39 @@ fn the_playground_answers_only_its_own_page() {
         ("GET /Cargo.toml HTTP/1.1\nHost: OWN", 404),
         (
             &format!("GET / HTTP/1.1\nHost: OWN\nCookie: {}", "x".repeat(40_000)),
-            400,
+            431,
         ),
         ("hello", 400),
         ("GET /?from=notes HTTP/1.1\nHost: OWN", 200),
     ] {
         assert_eq!(playground.ask(head, "").0, status, "{head:.80}");
     }
+}
+
+#[test]
+fn the_playground_bounds_a_body_of_any_form_and_waits_for_no_one() {
+    let playground = Playground::start();
+    let mut idle = TcpStream::connect(&playground.address).unwrap();
+    let post = "POST /run HTTP/1.1\nHost: OWN\nOrigin: http://OWN";
+    let large = "x".repeat(300_000);
+    for (framing, body, status) in [
+        ("Content-Length: 300000", large.clone(), 413),
+        (
+            "Transfer-Encoding: chunked",
+            format!("{:x}\r\n{large}\r\n0\r\n\r\n", large.len()),
+            413,
+        ),
+        ("Content-Length: 2", "{".to_owned(), 408),
+    ] {
+        assert_eq!(
+            playground.ask(&format!("{post}\n{framing}"), &body).0,
+            status,
+            "{framing}"
+        );
+    }
+    idle.set_read_timeout(Some(Duration::from_secs(20)))
+        .unwrap();
+    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]

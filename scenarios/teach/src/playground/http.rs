@@ -1,108 +1,122 @@
-//! As much HTTP as the playground needs: one bounded request on each connection.
+//! As much HTTP as the playground needs: one request on each connection, bounded in size and time.
 
-use std::{
-    io::{self, BufRead, BufReader, Read, Write},
-    net::{Shutdown, TcpStream},
-    time::Duration,
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use futures::future::select;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::{
+    StatusCode,
+    body::{Body, Bytes, Incoming},
+    header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::json;
+use tokio::{
+    io::{self, AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    runtime,
+    sync::Notify,
+    time::{sleep, timeout},
 };
 
-use serde_json::json;
-
-const LARGEST_HEAD: u64 = 32 << 10;
-const LARGEST_BODY: u64 = 256 << 10;
+const LARGEST_HEAD: usize = 32 << 10;
+const LARGEST_BODY: usize = 256 << 10;
+/// How long a client gets for each of these: to send the head, to send the body, to take the answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Request {
-    pub(super) method: String,
-    /// Without its query.
-    pub(super) path: String,
-    pub(super) host: Option<String>,
-    pub(super) origin: Option<String>,
-    pub(super) body: Vec<u8>,
+pub(super) type Request = hyper::Request<Bytes>;
+pub(super) type Response = hyper::Response<Full<Bytes>>;
+
+pub(super) fn page(html: String) -> Response {
+    respond(StatusCode::OK, "text/html; charset=utf-8", html.into())
 }
 
-pub(super) struct Response {
-    pub(super) status: &'static str,
-    pub(super) media_type: &'static str,
-    pub(super) body: Vec<u8>,
+pub(super) fn json(body: Vec<u8>) -> Response {
+    respond(StatusCode::OK, "application/json", body.into())
 }
 
-impl Response {
-    pub(super) fn json(body: Vec<u8>) -> Self {
-        Self {
-            status: "200 OK",
-            media_type: "application/json",
-            body,
-        }
-    }
-
-    pub(super) fn refusal(status: &'static str, cause: &str) -> Self {
-        Self {
-            status,
-            ..Self::json(json!({"error": cause}).to_string().into())
-        }
-    }
+pub(super) fn refusal(status: StatusCode, cause: &str) -> Response {
+    respond(
+        status,
+        "application/json",
+        json!({"error": cause}).to_string().into(),
+    )
 }
 
-/// Reads a request from `stream`, and writes what `answer` makes of it.
+fn respond(status: StatusCode, media_type: &str, body: Bytes) -> Response {
+    hyper::Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, media_type)
+        .header(CACHE_CONTROL, "no-store")
+        .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(X_FRAME_OPTIONS, "DENY")
+        .body(Full::new(body))
+        .expect("the headers are valid")
+}
+
+/// Reads a request from `stream`, and writes what `answer` makes of it. The connection has this
+/// thread to itself, so `answer` may block.
 pub(super) fn exchange(
-    mut stream: &TcpStream,
-    answer: impl FnOnce(Request) -> Response,
+    stream: std::net::TcpStream,
+    answer: impl Fn(Request) -> Response,
 ) -> io::Result<()> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let response = read(&mut BufReader::new(stream))?.map_or_else(|refusal| refusal, answer);
-    let head = format!(
-        "HTTP/1.1 {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nConnection: close\r\n\
-         Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\n\r\n",
-        response.status,
-        response.media_type,
-        response.body.len(),
-    );
-    stream.write_all(&[head.as_bytes(), &response.body].concat())?;
-    stream.shutdown(Shutdown::Write)?;
-    // Closing with input unread would reset the connection, and the answer could be lost.
-    io::copy(&mut stream.take(4 * LARGEST_BODY), &mut io::sink()).map(drop)
+    stream.set_nonblocking(true)?;
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    runtime.block_on(async {
+        let mut stream = TcpStream::from_std(stream)?;
+        serve(&mut stream, &answer).await;
+        // Closing with input unread would reset the connection, and a refusal could be lost.
+        stream.shutdown().await?;
+        let mut unread = stream.take(4 * LARGEST_BODY as u64);
+        timeout(PATIENCE, io::copy(&mut unread, &mut io::sink()))
+            .await?
+            .map(drop)
+    })
 }
 
-fn read(input: &mut impl BufRead) -> io::Result<Result<Request, Response>> {
-    let refuse = |status, cause: &str| Ok(Err(Response::refusal(status, cause)));
-    let (mut head, mut bounded) = (Vec::new(), input.take(LARGEST_HEAD));
-    while bounded.read_until(b'\n', &mut head)? > b"\r\n".len() {}
-    let mut headers = [httparse::EMPTY_HEADER; 100];
-    let mut parsed = httparse::Request::new(&mut headers);
-    if !parsed.parse(&head).is_ok_and(|it| it.is_complete()) {
-        let cause = format!(
-            "this is not an HTTP request with at most {} KiB of headers",
-            LARGEST_HEAD >> 10
-        );
-        return refuse("400 Bad Request", &cause);
+async fn serve(stream: &mut TcpStream, answer: &impl Fn(Request) -> Response) {
+    let answered = &Notify::new();
+    let service = service_fn(|request| async move {
+        let response = read_body(request)
+            .await
+            .map_or_else(|(status, cause)| refusal(status, &cause), answer);
+        answered.notify_one();
+        Ok::<_, Infallible>(response)
+    });
+    let connection = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .max_header_size(LARGEST_HEAD)
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .serve_connection(TokioIo::new(stream), service);
+    let not_taken = async {
+        answered.notified().await;
+        sleep(PATIENCE).await;
+    };
+    select(pin!(connection), pin!(not_taken)).await;
+}
+
+async fn read_body(request: hyper::Request<Incoming>) -> Result<Request, (StatusCode, String)> {
+    let too_large = || {
+        let cause = format!("a request may have {} KiB at most", LARGEST_BODY >> 10);
+        (StatusCode::PAYLOAD_TOO_LARGE, cause)
+    };
+    let (head, body) = request.into_parts();
+    if body.size_hint().lower() > LARGEST_BODY as u64 {
+        return Err(too_large());
     }
-    let header = |name| {
-        let header = parsed
-            .headers
-            .iter()
-            .find(|it| it.name.eq_ignore_ascii_case(name));
-        header.map(|it| String::from_utf8_lossy(it.value).to_lowercase())
-    };
-    let length = match header("content-length").map_or(Ok(0), |it| it.parse()) {
-        Ok(length @ ..=LARGEST_BODY) if header("transfer-encoding").is_none() => length,
-        Ok(..=LARGEST_BODY) | Err(_) => {
-            return refuse("411 Length Required", "give the body's Content-Length");
-        }
-        Ok(_) => {
-            let cause = format!("a request may have {} KiB at most", LARGEST_BODY >> 10);
-            return refuse("413 Content Too Large", &cause);
-        }
-    };
-    let mut body = vec![0; length as usize];
-    input.read_exact(&mut body)?;
-    let target = parsed.path.unwrap_or_default();
-    Ok(Ok(Request {
-        method: parsed.method.unwrap_or_default().to_owned(),
-        path: target.split_once('?').map_or(target, |it| it.0).to_owned(),
-        host: header("host"),
-        origin: header("origin"),
-        body,
-    }))
+    match timeout(PATIENCE, Limited::new(body, LARGEST_BODY).collect()).await {
+        Ok(Ok(body)) => Ok(Request::from_parts(head, body.to_bytes())),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, error.to_string())),
+        Err(_) => Err((
+            StatusCode::REQUEST_TIMEOUT,
+            "the body came too slowly".to_owned(),
+        )),
+    }
 }

@@ -16,6 +16,7 @@ use std::{
 };
 
 use caplab_core::{Catalog, Report, Scenario};
+use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use self::{
@@ -85,7 +86,7 @@ impl Playground {
                 scope.spawn(move || {
                     for stream in self.listener.incoming().flatten() {
                         // A browser that went away needs no answer.
-                        let _ = http::exchange(&stream, |it| self.answer(&it, number, worker));
+                        let _ = http::exchange(stream, |it| self.answer(&it, number, worker));
                     }
                 });
             }
@@ -104,41 +105,45 @@ impl Playground {
     }
 
     fn answer(&self, request: &Request, thread: usize, worker: &dyn Fn() -> Command) -> Response {
+        let header = |name| {
+            let value = request.headers().get(name)?;
+            Some(String::from_utf8_lossy(value.as_bytes()).to_lowercase())
+        };
         // Another site could reach this port under a name of its own, or post to it from a page.
-        let Some(host) = request.host.as_ref().filter(|it| self.is_own(it)) else {
-            return Response::refusal(
-                "403 Forbidden",
+        let Some(host) = header("host").filter(|it| self.is_own(it)) else {
+            return http::refusal(
+                StatusCode::FORBIDDEN,
                 &format!("open the playground as {}", self.url()),
             );
         };
-        let is_trusted = match &request.origin {
-            Some(origin) => origin.strip_prefix("http://") == Some(host),
-            None => request.method == "GET",
+        let is_trusted = match header("origin") {
+            Some(origin) => origin.strip_prefix("http://") == Some(&host),
+            None => request.method() == "GET",
         };
-        match (&*request.method, &*request.path) {
-            _ if !is_trusted => Response::refusal(
-                "403 Forbidden",
+        match (request.method().as_str(), request.uri().path()) {
+            _ if !is_trusted => http::refusal(
+                StatusCode::FORBIDDEN,
                 "the Origin is not the playground's own page",
             ),
-            ("GET", "/") => Response {
-                media_type: "text/html; charset=utf-8",
-                ..Response::json(self.page.clone().into())
-            },
-            ("POST", "/run") => match self.job(&request.body) {
-                Err(cause) => Response::refusal("400 Bad Request", &cause.to_string()),
+            ("GET", "/") => http::page(self.page.clone()),
+            ("POST", "/run") => match self.job(request.body()) {
+                Err(cause) => http::refusal(StatusCode::BAD_REQUEST, &cause.to_string()),
                 Ok(job) => {
                     let free = self.turns.iter().find_map(|it| it.try_lock().ok());
                     let _turn = free.or_else(|| self.turns[thread % self.turns.len()].lock().ok());
                     let failure = |cause| {
-                        Response::refusal(
-                            "500 Internal Server Error",
+                        http::refusal(
+                            StatusCode::INTERNAL_SERVER_ERROR,
                             &format!("the run failed: {cause}"),
                         )
                     };
-                    delegate(worker(), &job).map_or_else(failure, Response::json)
+                    delegate(worker(), &job).map_or_else(failure, http::json)
                 }
             },
-            _ => Response::refusal("404 Not Found", "the playground has GET / and POST /run"),
+            _ => http::refusal(
+                StatusCode::NOT_FOUND,
+                "the playground has GET / and POST /run",
+            ),
         }
     }
 
