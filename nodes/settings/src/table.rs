@@ -384,9 +384,14 @@ impl Table {
         let valid = asked.get(&self.path).cloned().unwrap_or_default();
         for (key, value) in self.entries().into_iter().flatten() {
             if !valid.contains(key) {
-                let home = asked
+                let homes = asked
                     .iter()
-                    .find(|(path, keys)| path.len() < 2 && keys.contains(key));
+                    .filter(|(path, keys)| path.len() < 2 && keys.contains(key));
+                // Of several tables with such a key, the user more likely means one that the file has.
+                let document = &self.shared.source.document;
+                let home = homes.min_by_key(|(path, _)| {
+                    path.first().is_some_and(|it| !document.contains_key(it))
+                });
                 return Err(match home.map(|(path, _)| path.first()) {
                     Some(Some(table)) => self.error(
                         key,
