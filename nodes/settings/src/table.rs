@@ -10,10 +10,10 @@ use std::{
     time::Duration,
 };
 
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use toml::Value;
 
-use crate::{Error, Source, UnknownName, canonical, find_name};
+use crate::{Error, Source, UnknownName, canonical, find_name, misspelling_of};
 
 type Read<T> = Result<T, Error>;
 
@@ -155,8 +155,7 @@ impl Table {
 
     /// The error for a required `key` that is absent, which is most often misspelt.
     pub fn missing(&self, key: &str, example: &str) -> Error {
-        let mut keys = self.entries().into_iter().flat_map(|it| it.keys());
-        match keys.find(|it| strsim::damerau_levenshtein(&it.to_lowercase(), key) <= 2) {
+        match misspelling_of(key, self.keys(), 2) {
             Some(typo) => self.error(typo, UnknownName::new("key", typo, [key])),
             None => self.error(
                 key,
@@ -168,6 +167,18 @@ impl Table {
     /// Whether the file has `key`.
     pub fn has(&self, key: &str) -> bool {
         self.value(key).is_some()
+    }
+
+    /// The keys that the file has here, for a table whose keys are names of the user's choice.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let keys = self.entries().into_iter().flat_map(toml::Table::keys);
+        keys.map(String::as_str)
+    }
+
+    /// A value of a type that reads itself.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Read<Option<T>> {
+        let value = self.value(key).cloned().map(T::deserialize).transpose();
+        value.map_err(|error| self.error(key, format!("`{key}`: {}", error.message())))
     }
 
     /// The table under `key`.
@@ -373,9 +384,14 @@ impl Table {
         let valid = asked.get(&self.path).cloned().unwrap_or_default();
         for (key, value) in self.entries().into_iter().flatten() {
             if !valid.contains(key) {
-                let home = asked
+                let homes = asked
                     .iter()
-                    .find(|(path, keys)| path.len() < 2 && keys.contains(key));
+                    .filter(|(path, keys)| path.len() < 2 && keys.contains(key));
+                // Of several tables with such a key, the user more likely means one that the file has.
+                let document = &self.shared.source.document;
+                let home = homes.min_by_key(|(path, _)| {
+                    path.first().is_some_and(|it| !document.contains_key(it))
+                });
                 return Err(match home.map(|(path, _)| path.first()) {
                     Some(Some(table)) => self.error(
                         key,

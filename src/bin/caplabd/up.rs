@@ -10,7 +10,8 @@ use std::{
 
 use caplab_agent::Allow;
 use caplab_env::{Env, real};
-use caplab_servers::{Cluster, Error, Launch, Process, Role};
+use caplab_process::Process;
+use caplab_servers::{Cluster, Error, Launch, Role};
 use futures::future::{Either, select};
 use serde::Serialize;
 
@@ -151,7 +152,7 @@ async fn supervise(
     loop {
         env.sleep(GLANCE).await;
         for member in members.iter_mut().filter(|member| !member.mourned) {
-            if let Some(status) = member.process.status() {
+            if let Some(status) = member.process.exit_status() {
                 member.mourned = true;
                 let Launch { name, command, .. } = &member.launch;
                 tracing::warn!(
@@ -178,8 +179,8 @@ async fn await_service(
             launch, process, ..
         } in members.iter_mut()
         {
-            if let Some(status) = process.status() {
-                let (name, words) = (&launch.name, launch.last_words());
+            if let Some(status) = process.exit_status() {
+                let (name, words) = (&launch.name, process.last_words());
                 return Err(Error::Stopped(format!("{name} ended ({status}): {words}")));
             }
         }
