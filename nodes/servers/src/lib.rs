@@ -25,6 +25,6 @@ pub use broker::ActiveMqXml;
 pub use cluster::{Cluster, Launch};
 pub use coordinator::ZooCfg;
 pub use error::{Error, Remark};
-pub use kv::KvToml;
+pub use kv::{KvToml, read_replication};
 pub use role::Role;
 pub use stream::ServerProperties;

@@ -8,7 +8,9 @@ use caplab_faults::Kind;
 use caplab_store::{Config, Sizes, SyncMode};
 
 use crate::{
-    coordinator::service as coordinator, recovery::may_be_crowded, recovery::may_limp, vary,
+    coordinator::service as coordinator,
+    recovery::{may_be_crowded, may_limp},
+    vary,
 };
 
 /// The faults that can take away what was written and not synced.

@@ -13,6 +13,7 @@ use std::path::Path;
 
 use caplab_settings::{Error, Table};
 
+pub use self::leaderless::read_replication;
 use crate::{
     Remark,
     files::{Loaded, expand_home, toml},

@@ -25,7 +25,8 @@ use caplab_history::{Check, queue};
 
 use self::client::{EventClient, Shared};
 use crate::{
-    agent::service::Agents, agent::service::COLLECTOR_PORT, coordinator::service::Coordinator,
+    agent::service::{Agents, COLLECTOR_PORT},
+    coordinator::service::Coordinator,
 };
 
 /// What the history calls the one flow of events.

@@ -28,7 +28,7 @@ use self::{
     settings::{Acknowledge, Settings, Shape},
 };
 use crate::{
-    broker::service::Broker, broker::service::OPENWIRE_PORT, broker::service::STOMP_PORT,
+    broker::service::{Broker, OPENWIRE_PORT, STOMP_PORT},
     coordinator::service::Coordinator,
 };
 

@@ -11,7 +11,10 @@ use caplab_history::Check;
 use caplab_servers::ZooCfg;
 use futures::future::LocalBoxFuture;
 
-use crate::{recovery::LOSE_SYNCED, recovery::may_limp, vary};
+use crate::{
+    recovery::{LOSE_SYNCED, may_limp},
+    vary,
+};
 
 pub(crate) const CLIENT_PORT: u16 = 2181;
 const QUORUM_PORT: u16 = 2888;

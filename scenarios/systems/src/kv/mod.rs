@@ -13,7 +13,10 @@ use caplab_kv::{Answer, ClientError, Siblings};
 use futures::future::join_all;
 
 pub(crate) use self::{register::Register, set::Set};
-use crate::{REQUEST_TIMEOUT, kv::service::CLIENT_PORT, kv::service::Kv};
+use crate::{
+    REQUEST_TIMEOUT,
+    kv::service::{CLIENT_PORT, Kv},
+};
 
 const DIFFERENT: &str = "the replicas' copies differ";
 const MOST_KEYS: usize = 100_000;

@@ -10,11 +10,13 @@ use caplab_kv::{
     leaderless::{self, ReadRepair, Versions},
     primary::{self, Reads},
 };
-use caplab_servers::KvToml;
+use caplab_servers::{KvToml, read_replication};
 use futures::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 
 use crate::{
-    coordinator::service::Coordinator, recovery::DAMAGE_FILES, recovery::LOSE_SYNCED, store::Store,
+    coordinator::service::Coordinator,
+    recovery::{DAMAGE_FILES, LOSE_SYNCED},
+    store::Store,
     vary,
 };
 
@@ -189,18 +191,7 @@ fn read_leaderless(table: &Table) -> Result<leaderless::Config, ScenarioError> {
     config.n = table.count("n", config.n, "hosts", hosts)?;
     config.r = table.count("r", config.n / 2 + 1, "n", config.n)?;
     config.w = table.count("w", config.n / 2 + 1, "n", config.n)?;
-    config.sloppy = table.flag("sloppy", config.sloppy)?;
-    config.versions = table.choice("versions", config.versions, Versions::NAMES.iter().copied())?;
-    let repairs = ReadRepair::NAMES.iter().copied();
-    config.read_repair = table.choice("read_repair", config.read_repair, repairs)?;
-    for (key, setting) in [
-        ("tombstone_grace", &mut config.tombstone_grace),
-        ("anti_entropy", &mut config.anti_entropy),
-        ("patience", &mut config.patience),
-        ("timeout", &mut config.timeout),
-    ] {
-        *setting = table.duration(key, *setting, MILLISECOND..=3_650 * DAY)?;
-    }
+    read_replication(table, &mut config, MILLISECOND..=3_650 * DAY)?;
     vary!(table, config, {
         segment_bytes: [4 << 10, 32 << 10, 256 << 10],
         batch_bytes: [1, 200],

@@ -16,7 +16,11 @@ use super::{
     sample::Sample,
     totals::{DEAD_LETTERS, window_of},
 };
-use crate::{REQUEST_TIMEOUT, kv::service as kv, stream::agreed_end, stream::service as stream};
+use crate::{
+    REQUEST_TIMEOUT,
+    kv::service as kv,
+    stream::{agreed_end, service as stream},
+};
 
 /// How long it waits for events that are overdue, after the last that came.
 pub(super) const PATIENCE: Duration = Duration::from_secs(45);

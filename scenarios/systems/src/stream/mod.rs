@@ -18,7 +18,8 @@ use caplab_kafka::client::{self, Acks, Fetched};
 
 use self::producer::Producer;
 use crate::{
-    coordinator::service::Coordinator, stream::service::CLIENT_PORT, stream::service::Stream,
+    coordinator::service::Coordinator,
+    stream::service::{CLIENT_PORT, Stream},
 };
 
 const TOPIC: &str = "events";

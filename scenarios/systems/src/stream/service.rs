@@ -11,8 +11,9 @@ use caplab_stream::{Config, Flush, Sizes};
 use futures::future::LocalBoxFuture;
 
 use crate::{
-    coordinator::service as coordinator, recovery::DAMAGE_FILES, recovery::LOSE_SYNCED,
-    recovery::may_be_crowded, recovery::may_limp, vary,
+    coordinator::service as coordinator,
+    recovery::{DAMAGE_FILES, LOSE_SYNCED, may_be_crowded, may_limp},
+    vary,
 };
 
 pub(crate) const CLIENT_PORT: u16 = 9092;

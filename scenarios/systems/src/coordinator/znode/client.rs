@@ -16,7 +16,7 @@ use caplab_history::{Completion, Value};
 use futures::{FutureExt, future::LocalBoxFuture};
 
 use super::Znode;
-use crate::{coordinator::session::Reply, coordinator::session::Session};
+use crate::coordinator::session::{Reply, Session};
 
 const REGISTER_PREFIX: &str = "/register-";
 const ITEMS: &str = "/items";
