@@ -1,9 +1,9 @@
 //! One run, on a thread of its own.
 
 use std::{
+    any::Any,
     future::poll_fn,
     panic::resume_unwind,
-    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,6 +15,7 @@ use std::{
 };
 
 use caplab_faults::Topology;
+use futures::future::LocalBoxFuture;
 use madsim::{Config, runtime::Runtime};
 
 use crate::{DiskImage, Hardware, Incident, Trace, World};
@@ -66,6 +67,19 @@ where
     T: Send + 'static,
     F: Future<Output = T>,
 {
+    // Threads and channels are much code, which would be compiled anew for each `main`.
+    let main: Main = Box::new(|world| Box::pin(async { Box::new(main(world).await) as Output }));
+    let (output, trace) = on_a_fresh_thread(options, main);
+    (
+        output.map(|it| *it.downcast().expect("`main` gave this type")),
+        trace,
+    )
+}
+
+type Output = Box<dyn Any + Send>;
+type Main = Box<dyn FnOnce(World) -> LocalBoxFuture<'static, Output> + Send>;
+
+fn on_a_fresh_thread(options: Options, main: Main) -> (Option<Output>, Trace) {
     let turns = Arc::new(AtomicU64::new(0));
     let (sender, receiver) = mpsc::channel();
     let counter = turns.clone();
@@ -98,15 +112,11 @@ where
     (None, trace)
 }
 
-async fn live<T, F: Future<Output = T>>(
-    options: Options,
-    turns: Arc<AtomicU64>,
-    main: impl FnOnce(World) -> F,
-) -> (Option<T>, Trace) {
+async fn live(options: Options, turns: Arc<AtomicU64>, main: Main) -> (Option<Output>, Trace) {
     let world = World::new(options, turns);
     let monitor = world.monitor();
     let output = {
-        let mut main = pin!(async { main(world.clone()).await });
+        let mut main = main(world.clone());
         poll_fn(|context| {
             match world
                 .scheduler()

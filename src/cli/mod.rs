@@ -5,11 +5,13 @@ mod check;
 mod compare;
 mod completions;
 mod help;
+#[cfg(feature = "teach")]
 mod learn;
 mod list;
 mod logging;
 mod merge;
 mod output;
+#[cfg(feature = "teach")]
 mod play;
 mod run;
 mod shrink;
@@ -64,8 +66,10 @@ enum Command {
     #[command(after_help = "Examples:\n  caplab bugs\n  caplab bugs --json")]
     Bugs(list::Listing),
     /// Take a short course on CAP, by experiment
+    #[cfg(feature = "teach")]
     Learn(learn::Arguments),
     /// Change a scenario in a browser, and watch what happens
+    #[cfg(feature = "teach")]
     Play(play::Arguments),
     /// Print a script that completes this command in a shell
     #[command(
@@ -105,7 +109,9 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
         Command::Shrink(shrink) => shrink.execute(&catalog),
         Command::Check(check) => check.execute(),
         Command::Bugs(listing) => listing.bugs(&catalog),
+        #[cfg(feature = "teach")]
         Command::Learn(learn) => learn.execute(),
+        #[cfg(feature = "teach")]
         Command::Play(play) => play.execute(&catalog),
         Command::Completions(completions) => completions
             .print(definition)

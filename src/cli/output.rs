@@ -38,6 +38,7 @@ impl Output {
     }
 
     /// Whether the result is only for a person to read, as text.
+    #[cfg(feature = "teach")]
     pub(crate) fn is_plain(&self) -> bool {
         !self.json && self.out.is_none()
     }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use caplab_core::{Catalog, RealError, RealServers};
+use caplab_core::{Catalog, Run, Scenario};
 use clap::Args;
 
 use super::{
@@ -46,11 +46,11 @@ impl Arguments {
         let scenario = self.changes.load(catalog, &self.scenario)?;
         self.output.prepare()?;
         let seed = self.seed.unwrap_or(scenario.seed());
-        let run = match self.real.then(|| self.servers()).transpose()? {
-            None => scenario.run(seed),
-            Some(servers) => match scenario.run_real(seed, &servers) {
-                Err(RealError::Interrupted) => return Ok(ExitCode::from(INTERRUPTED)),
-                outcome => outcome?,
+        let run = match self.real {
+            false => scenario.run(seed),
+            true => match self.run_real(&scenario, seed)? {
+                Some(run) => run,
+                None => return Ok(ExitCode::from(INTERRUPTED)),
             },
         };
         self.output.deliver(run.result(), &run)?;
@@ -67,11 +67,23 @@ impl Arguments {
         Ok(exit_status(run.result().verdict))
     }
 
-    fn servers(&self) -> Result<RealServers, Error> {
-        let caplabd = std::env::current_exe()?.with_file_name("caplabd");
-        let replace = |servers: RealServers, (service, command): &(String, String)| {
-            servers.replace(service, command)
-        };
-        Ok(self.server.iter().fold(RealServers::new(caplabd), replace))
+    /// `None` if it was interrupted.
+    #[cfg(feature = "real")]
+    fn run_real(&self, scenario: &Scenario, seed: u64) -> Result<Option<Run>, Error> {
+        use caplab_core::{RealError, RealServers};
+
+        let mut servers = RealServers::new(std::env::current_exe()?.with_file_name("caplabd"));
+        for (service, command) in &self.server {
+            servers = servers.replace(service, command);
+        }
+        match scenario.run_real(seed, &servers) {
+            Err(RealError::Interrupted) => Ok(None),
+            outcome => Ok(Some(outcome?)),
+        }
+    }
+
+    #[cfg(not(feature = "real"))]
+    fn run_real(&self, _: &Scenario, _: u64) -> Result<Option<Run>, Error> {
+        Err("--real needs caplab's feature `real`; add it in Cargo.toml".into())
     }
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::{LAUNCHER_VARIABLE, Status, status};
 
 /// If a launcher started this process, ends it with the launcher and reports its panics.
+#[cfg(feature = "join")]
 pub fn join_launcher() {
     let Some(launcher) = launcher() else { return };
     report_panics();
@@ -37,7 +38,7 @@ fn report_panics() {
     });
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "join", target_os = "linux"))]
 fn end_with(launcher: i32) {
     use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -52,5 +53,5 @@ fn end_with(launcher: i32) {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(all(feature = "join", not(target_os = "linux")))]
 fn end_with(_launcher: i32) {}

@@ -30,7 +30,7 @@ pub struct Process {
 
 impl Process {
     /// Starts `command` and appends its output to `log`. On Linux, a child that calls
-    /// [`join_launcher`](crate::join_launcher) ends when the calling thread does, even by SIGKILL.
+    /// `join_launcher` ends when the calling thread does, even by SIGKILL.
     pub fn start(command: &[String], log: &Path) -> io::Result<Self> {
         let Some((program, arguments)) = command.split_first() else {
             return Err(io::Error::other("a server's command is empty"));

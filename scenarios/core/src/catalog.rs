@@ -110,7 +110,7 @@ impl Catalog {
             .filter_map(|(_, read)| read(&Table::top(Source::default())).ok());
         let services = defaults.flat_map(|workload| workload.services());
         let mut bugs: Vec<_> = services.flat_map(|service| service.bugs()).collect();
-        bugs.sort_by_key(|bug| (bug.scenario, bug.name));
+        bugs.sort_unstable_by_key(|bug| (bug.scenario, bug.name));
         bugs.dedup_by_key(|bug| bug.name);
         bugs
     }

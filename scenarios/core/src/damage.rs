@@ -1,8 +1,9 @@
 //! The worst that a scenario's faults can do to one service, on any seed.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use caplab_faults::{Effect, Fault, Kind, Lookup, Place, Rank, Start, Strike, Topology};
+use rustc_hash::FxHashSet;
 
 use crate::Tolerance;
 
@@ -12,10 +13,10 @@ pub struct Damage {
     hosts: usize,
     spare_hosts: usize,
     /// The hosts on which it stays broken while the rest must make progress.
-    broken: BTreeSet<usize>,
-    hits: BTreeSet<(Kind, usize)>,
+    broken: FxHashSet<usize>,
+    hits: FxHashSet<(Kind, usize)>,
     /// The kinds of the faults that keep it so.
-    lasting: BTreeSet<Kind>,
+    lasting: FxHashSet<Kind>,
     /// What the faults that last through recovery add to its links or its disk.
     delays: Vec<(Kind, Duration)>,
 }
@@ -33,9 +34,9 @@ impl Damage {
         let mut damage = Self {
             hosts,
             spare_hosts: tolerance.spare_hosts,
-            broken: BTreeSet::new(),
-            hits: BTreeSet::new(),
-            lasting: BTreeSet::new(),
+            broken: FxHashSet::default(),
+            hits: FxHashSet::default(),
+            lasting: FxHashSet::default(),
             delays: Vec::new(),
         };
         // A fault that finds its target by role goes last, so that it can be given a fresh host.
@@ -57,7 +58,7 @@ impl Damage {
                 .hits
                 .extend(own.iter().map(|host| (fault.kind(), *host)));
             if fault.at == Start::Recovery {
-                let touched: BTreeSet<_> = places.iter().map(|it| topology.host(*it)).collect();
+                let touched: FxHashSet<_> = places.iter().map(|it| topology.host(*it)).collect();
                 probes_nobody |= touched.len() == hosts;
                 damage
                     .broken
@@ -131,7 +132,7 @@ impl Damage {
             .map(|it| it.1)
     }
 
-    fn hosts_hit_by(&self, kinds: &[Kind]) -> BTreeSet<usize> {
+    fn hosts_hit_by(&self, kinds: &[Kind]) -> FxHashSet<usize> {
         let hits = self.hits.iter().filter(|(kind, _)| kinds.contains(kind));
         hits.map(|(_, host)| *host).collect()
     }
@@ -143,7 +144,9 @@ impl Damage {
             .filter(|it| it.is_destructive() || **it == kind);
         let hit = self.hosts_hit_by(&Vec::from_iter(harmful.copied()));
         let mut order = Vec::from_iter(1..=self.hosts);
-        order.sort_by_key(|host| (self.broken.contains(host), hit.contains(host)));
+        let harm =
+            |it: &usize| 2 * usize::from(self.broken.contains(it)) + usize::from(hit.contains(it));
+        order.sort_by_cached_key(harm);
         order
     }
 }

@@ -31,7 +31,9 @@ pub use damage::Damage;
 pub use harness::{Test, refused};
 pub use invariant::{Change, Invariant, Judgement};
 pub use recorder::{Call, Recorder};
-pub use run::{RealError, RealServers, Run};
+pub use run::Run;
+#[cfg(feature = "real")]
+pub use run::{RealError, RealServers};
 pub use scenario::{Scenario, Table, Tunable};
 pub use service::{Service, Site};
 pub use shrink::{ShrinkProgress, Shrinker, Shrunk};

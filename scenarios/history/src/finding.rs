@@ -99,7 +99,7 @@ impl Witness {
     pub fn with<'a>(mut self, operations: impl IntoIterator<Item = Operation<'a>>) -> Self {
         self.operations
             .extend(operations.into_iter().map(Span::from));
-        self.operations.sort_by_key(|span| span.index);
+        self.operations.sort_by_cached_key(|span| span.index);
         self.operations.dedup_by_key(|span| span.index);
         self
     }

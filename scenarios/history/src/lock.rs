@@ -36,7 +36,7 @@ pub fn mutual_exclusion(history: &History) -> Finding {
     });
     finding.and_then(|| {
         let mut by_end: Vec<_> = succeeded("write").collect();
-        by_end.sort_by_key(Operation::end);
+        by_end.sort_by_cached_key(Operation::end);
         let mut ended = by_end.into_iter().peekable();
         let mut newest = FxHashMap::<_, Operation>::default();
         let late = succeeded("write").filter_map(|write| {

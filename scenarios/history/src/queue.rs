@@ -39,7 +39,7 @@ fn receipts(history: &History, outcome: Kind) -> Vec<(Message<'_>, Operation<'_>
         };
         receipts.extend(values.iter().map(|value| ((&last.key, value), operation)));
     }
-    receipts.sort_by_key(|(_, operation)| operation.last_event().index);
+    receipts.sort_by_cached_key(|(_, operation)| operation.last_event().index);
     receipts
 }
 

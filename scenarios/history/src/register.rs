@@ -105,7 +105,7 @@ fn regressions<'a>(
     mut lessons: Vec<[Operation<'a>; 2]>,
     knowledge: impl Fn(Operation) -> String,
 ) -> Finding {
-    lessons.sort_by_key(|[lesson, _]| lesson.end());
+    lessons.sort_by_cached_key(|[lesson, _]| lesson.end());
     let mut lessons = lessons.into_iter().peekable();
     let mut known = FxHashMap::<_, [Operation; 2]>::default();
     let regressions = reads(history).filter_map(|read| {

@@ -225,7 +225,7 @@ impl<'de> Visitor<'de> for AnyValue {
         while let Some((key, value)) = entries.next_entry::<Value, Value>()? {
             pairs.push(Value::pair(key, value));
         }
-        pairs.sort();
+        pairs.sort_unstable();
         Ok(Value::List(pairs.into()))
     }
 }

@@ -1,6 +1,6 @@
 //! `history.jsonl`: the history, with what it takes to work out a run's figures from it.
 
-use std::{collections::BTreeMap, io};
+use std::io;
 
 use caplab_history::{Event, Kind};
 use rustc_hash::FxHashMap;
@@ -48,7 +48,7 @@ impl Recording {
     }
 
     /// By the index of their event.
-    fn extras(&self) -> BTreeMap<usize, Extra> {
+    fn extras(&self) -> FxHashMap<usize, Extra> {
         let (record, topology) = (&self.record, &self.setup.topology);
         let samples: FxHashMap<_, _> = record.samples.iter().map(|it| (it.number, it)).collect();
         let failures = record.history.operations().filter_map(|it| {
@@ -56,7 +56,7 @@ impl Recording {
             Some((it.start(), failure.index))
         });
         let failures: FxHashMap<_, _> = failures.collect();
-        let mut extras = BTreeMap::new();
+        let mut extras = FxHashMap::default();
         for &(index, cause) in &record.causes {
             match cause {
                 Cause::Operation(request) => {

@@ -248,7 +248,7 @@ impl FileSystem for Mount {
             let children = directories.keys().filter(|it| it.parent() == Some(&path));
             let children = children.filter_map(|it| Some(it.file_name()?.to_str()?.to_owned()));
             let mut names: Vec<_> = files.chain(children).collect();
-            names.sort();
+            names.sort_unstable();
             Ok(names)
         })
     }

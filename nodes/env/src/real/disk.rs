@@ -3,6 +3,7 @@
 mod confined;
 
 use std::{
+    any::Any,
     fs,
     io::{self, Seek, SeekFrom, Write},
     os::unix::fs::{FileExt, MetadataExt},
@@ -23,8 +24,11 @@ use crate::{
 };
 
 fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Io<T> {
+    // tokio's task is much code, which is compiled anew for each type of closure and of output.
+    type Work = Box<dyn FnOnce() -> io::Result<Box<dyn Any + Send>> + Send>;
+    let work: Work = Box::new(|| Ok(Box::new(work()?)));
     let task = tokio::task::spawn_blocking(work);
-    Box::pin(async move { task.await? })
+    Box::pin(async move { Ok(*task.await??.downcast().expect("the work gave this type")) })
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -162,7 +166,7 @@ impl FileSystem for RealDisk {
             let mut names = fs::read_dir(directory)?
                 .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
                 .collect::<io::Result<Vec<_>>>()?;
-            names.sort();
+            names.sort_unstable();
             Ok(names)
         })
     }

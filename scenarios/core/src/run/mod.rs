@@ -3,6 +3,7 @@
 mod conductor;
 mod judge;
 mod load;
+#[cfg(feature = "real")]
 mod real;
 mod settle;
 mod simulated;
@@ -13,6 +14,7 @@ use caplab_history::History;
 use caplab_report::{Metrics, Record, Recording, Setup};
 use caplab_sim::Trace;
 
+#[cfg(feature = "real")]
 pub use self::real::{RealError, RealServers};
 pub(crate) use self::simulated::simulate;
 use crate::{Report, RunResult, Scenario, Verdict};
@@ -46,7 +48,7 @@ impl Scenario {
 impl Run {
     fn new(scenario: Scenario, mut record: Record, trace: Trace, demonstrating: bool) -> Self {
         settle::samples(&mut record);
-        record.samples.sort_by_key(|it| it.scheduled);
+        record.samples.sort_by_cached_key(|it| it.scheduled);
         let setup = Setup {
             description: scenario.description.clone(),
             topology: scenario.topology(),

@@ -77,7 +77,7 @@ pub(super) fn scenario(
     let promises = check_list(&top, "promises", &checks)?;
     let mut promises = promises.unwrap_or_else(|| promised.collect());
     promises.push(Check::NoPanic);
-    promises.sort();
+    promises.sort_unstable();
     promises.dedup();
 
     let bugs: Vec<_> = services.iter().flat_map(|it| it.bugs()).collect();

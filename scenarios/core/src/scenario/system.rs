@@ -44,7 +44,7 @@ impl System {
     /// The speeds and sizes that are not usual.
     pub(crate) fn varied(&self) -> Vec<Varied> {
         let mut varied = Vec::from_iter(self.knobs.iter().filter_map(Knob::varied));
-        varied.sort_by(|a, b| a.key.cmp(&b.key));
+        varied.sort_unstable_by(|a, b| a.key.cmp(&b.key));
         varied
     }
 
@@ -54,7 +54,7 @@ impl System {
         let mut names = workload.checks();
         names.extend(workload.services().iter().flat_map(|it| it.checks()));
         names.extend([Check::Recovers, Check::NoPanic]);
-        names.sort();
+        names.sort_unstable();
         names.dedup();
         let by_name = |check| {
             let judge = workload.clone();
@@ -67,7 +67,7 @@ impl System {
         for invariant in &mut all {
             invariant.is_promised &= workload.promises(invariant.check, faults);
         }
-        all.sort_by_key(|it| it.check);
+        all.sort_unstable_by_key(|it| it.check);
         all
     }
 }

@@ -186,7 +186,7 @@ impl Shrinker {
         let source = Arc::make_mut(&mut small.source);
         source.insert("description", description.into());
         small.promises = [&[check], scenario.promises()].concat();
-        small.promises.sort();
+        small.promises.sort_unstable();
         small.promises.dedup();
         small.to_toml(small.seed, &small.faults, false)
     }

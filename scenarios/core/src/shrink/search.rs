@@ -292,7 +292,7 @@ impl<'a> Search<'a> {
             let mut found = None;
             let work = |number: u64| {
                 let ((candidate, scenario), seed) = batch[number as usize];
-                (*candidate, scenario.run_briefly(seed))
+                ((*candidate).clone(), scenario.run_briefly(seed))
             };
             pool::in_order(
                 batch.len() as u64,
@@ -302,7 +302,7 @@ impl<'a> Search<'a> {
                     if !run.recording.result.violated(self.check) {
                         return ControlFlow::Continue(());
                     }
-                    found = Some((candidate.clone(), run));
+                    found = Some((candidate, run));
                     ControlFlow::Break(())
                 },
             );

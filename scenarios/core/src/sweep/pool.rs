@@ -1,6 +1,8 @@
 //! Spreads numbered jobs over threads.
 
 use std::{
+    any::Any,
+    collections::BTreeMap,
     num::NonZeroUsize,
     ops::ControlFlow,
     sync::{
@@ -16,17 +18,34 @@ pub(crate) fn all_cores() -> NonZeroUsize {
 
 /// Does `work` for each number below `count`, and hands the outputs to `collect` in order, so
 /// that neither the number of `threads` nor their timing changes what it sees.
-pub(crate) fn in_order<T: Send>(
+pub(crate) fn in_order<T: Send + 'static>(
     count: u64,
     threads: NonZeroUsize,
     work: impl Fn(u64) -> T + Sync,
     mut collect: impl FnMut(T) -> ControlFlow<()>,
 ) {
+    // Channels and threads are much code, which would be compiled anew for each type of output.
+    spread(
+        count,
+        threads,
+        &|number| Box::new(work(number)),
+        &mut |output| collect(*output.downcast().expect("the work gave this type")),
+    );
+}
+
+type Output = Box<dyn Any + Send>;
+
+fn spread(
+    count: u64,
+    threads: NonZeroUsize,
+    work: &(dyn Fn(u64) -> Output + Sync),
+    collect: &mut dyn FnMut(Output) -> ControlFlow<()>,
+) {
     let next = AtomicU64::new(0);
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(threads.get());
         for _ in 0..count.min(threads.get() as u64) {
-            let (sender, next, work) = (sender.clone(), &next, &work);
+            let (sender, next) = (sender.clone(), &next);
             scope.spawn(move || {
                 loop {
                     let number = next.fetch_add(1, Ordering::Relaxed);
@@ -37,7 +56,7 @@ pub(crate) fn in_order<T: Send>(
             });
         }
         drop(sender);
-        let (mut early, mut due) = (std::collections::BTreeMap::new(), 0);
+        let (mut early, mut due) = (BTreeMap::new(), 0);
         for (number, output) in receiver {
             early.insert(number, output);
             while let Some(output) = early.remove(&due) {

@@ -196,7 +196,7 @@ impl<'a> Reader<'a> {
 /// Sets and maps are equal whatever order they were printed in.
 fn sorted(items: impl Iterator<Item = Value>) -> Value {
     let mut items = Vec::from_iter(items);
-    items.sort();
+    items.sort_unstable();
     Value::List(items.into())
 }
 

@@ -31,7 +31,7 @@ impl Report {
     /// could not be read.
     pub fn of_histories(model: Model, histories: impl IntoIterator<Item = Checked>) -> Self {
         let mut histories = Vec::from_iter(histories);
-        histories.sort_by_key(rank);
+        histories.sort_by_cached_key(rank);
         let verdict = match histories.first().map(rank) {
             Some(0) => Verdict::Fail,
             Some(3) => Verdict::Pass,

@@ -94,7 +94,7 @@ fn stretches(run: &Recording, messages: &[Message], most: usize) -> Vec<Range<us
     let mut ranges: Vec<_> = events.iter().map(|it| around(*it, each)).collect();
     ranges.push(around(focus, most / 4));
     ranges.retain(|it| !it.is_empty());
-    ranges.sort_by_key(|it| it.start);
+    ranges.sort_by_cached_key(|it| it.start);
     ranges.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;
         if touches {

@@ -38,7 +38,7 @@ impl Exposures {
         changes.sort_unstable();
         changes.dedup();
         let mut waiting: Vec<_> = struck.collect();
-        waiting.sort_by_key(|it| it.start);
+        waiting.sort_by_cached_key(|it| it.start.unwrap_or(0));
         let (mut waiting, mut in_force) = (waiting.into_iter().peekable(), Vec::new());
         let period = |start| {
             in_force.extend(std::iter::from_fn(|| {

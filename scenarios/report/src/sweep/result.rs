@@ -186,7 +186,7 @@ impl SweepResult {
         whole.shard = None;
         whole.excuse_unstruck();
         for runs in [&mut whole.failed, &mut whole.undecided] {
-            runs.sort_by_key(|run| (run.seed, run.position));
+            runs.sort_unstable_by_key(|run| (run.seed, run.position));
         }
         // The first failures of the whole are among the first of their shards, so they have theirs.
         for run in whole.failed.iter_mut().skip(Self::ACCOUNTS) {

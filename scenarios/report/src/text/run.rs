@@ -120,11 +120,7 @@ fn faults(result: &RunResult) -> String {
         "Faults\n"
     });
     let mut faults: Vec<_> = result.faults.iter().collect();
-    faults.sort_by(|a, b| {
-        a.start_s
-            .unwrap_or(f64::MAX)
-            .total_cmp(&b.start_s.unwrap_or(f64::MAX))
-    });
+    faults.sort_by_cached_key(|it| it.start_s.map_or(u64::MAX, |it| (it * 1e6).round() as u64));
     for fault in faults.iter().take(LISTED_FAULTS) {
         let when = match (fault.start_s, fault.end_s) {
             (Some(start), Some(end)) if end > start => format!("{start:8.3} to {end:7.3} s"),

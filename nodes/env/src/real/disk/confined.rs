@@ -165,7 +165,7 @@ impl FileSystem for ConfinedDisk {
                 .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
                 .collect::<io::Result<Vec<_>>>()?;
             names.retain(|name| name != "." && name != "..");
-            names.sort();
+            names.sort_unstable();
             Ok(names)
         })
     }

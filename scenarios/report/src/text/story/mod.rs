@@ -8,6 +8,7 @@ use caplab_env::Role;
 use caplab_faults::{Kind, Place, Strike, Topology};
 use caplab_history::{Check, Operation, Witness, lock::PAUSE};
 use caplab_sim::{Episode, Note, RoleChange};
+use rustc_hash::FxHashSet;
 
 use super::{count, counted, listed, percent, time};
 use crate::{CheckResult, Recording, Verdict, html::keep_least, metrics::seconds};
@@ -107,7 +108,7 @@ impl Recording {
         let told = events
             .iter()
             .map(|(time, event)| narrator.tell(*time, event));
-        let mut said = BTreeSet::new();
+        let mut said = FxHashSet::default();
         let told = told.filter(|it| said.insert(it.text.clone()));
         let mut opening = narrator.opening();
         if all > events.len() {
@@ -194,7 +195,7 @@ impl<'a> Narrator<'a> {
                     .map(|it| (it.time, Event::Violation(check))),
             );
         }
-        events.sort_by_key(|(time, _)| *time);
+        events.sort_by_cached_key(|(time, _)| *time);
         events.dedup_by(|(later, next), (earlier, kept)| {
             *later - *earlier < AT_ONCE && kept.absorb(next)
         });
