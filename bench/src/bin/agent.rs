@@ -80,7 +80,7 @@ fn carry(input: &Path, folder: &Path, reliability: Reliability) -> io::Result<Du
                     env.sleep(50 * GLANCE).await;
                 }
             };
-            caplab_agent::run_until(env.clone(), config, stop).await
+            caplab_agent::run_until(env.clone(), config, Box::pin(stop)).await
         })?
     };
     thread::scope(|scope| {

@@ -13,7 +13,7 @@ use caplab_env::Env;
 use futures::{
     FutureExt,
     channel::oneshot,
-    future::{Either, Shared, join_all, pending, select},
+    future::{Either, LocalBoxFuture, Shared, join_all, pending, select},
 };
 
 use crate::{
@@ -65,7 +65,15 @@ pub async fn run(env: Env, config: Config) -> io::Result<()> {
 }
 
 /// Runs an agent until `stop`, and then puts what its nodes hold in memory where their levels demand.
-pub async fn run_until(env: Env, config: Config, stop: impl Future<Output = ()>) -> io::Result<()> {
+pub fn run_until(
+    env: Env,
+    config: Config,
+    stop: LocalBoxFuture<'_, ()>,
+) -> LocalBoxFuture<'_, io::Result<()>> {
+    Box::pin(drive(env, config, stop))
+}
+
+async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> io::Result<()> {
     let control = config.control.as_ref().map_or(Ok(()), Control::check);
     check_name(&config.name)
         .and(control)

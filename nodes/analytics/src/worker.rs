@@ -12,7 +12,7 @@ use caplab_kafka::client::{
     Client, Consumer, ConsumerOptions, Event, Fetched, Options, Outgoing, Producer,
     ProducerOptions, SendError,
 };
-use futures::future::{Either, select};
+use futures::future::{Either, LocalBoxFuture, select};
 
 use crate::{
     Config, Error,
@@ -41,11 +41,15 @@ pub async fn run(env: Env, config: Config) -> Result<(), Error> {
 }
 
 /// Runs a worker until `stop` ends, and then leaves the group, so that others take over at once.
-pub async fn run_until(
+pub fn run_until(
     env: Env,
     config: Config,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
+    stop: LocalBoxFuture<'_, ()>,
+) -> LocalBoxFuture<'_, Result<(), Error>> {
+    Box::pin(drive(env, config, stop))
+}
+
+async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> Result<(), Error> {
     if let Some((setting, demand)) = config.flaw() {
         return Err(Error::Config(setting, demand));
     }

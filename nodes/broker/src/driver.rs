@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use caplab_env::{Env, Instant, Timer};
 use caplab_store::{Application, ApplyError, Event, Store};
-use futures::future::{Either, select};
+use futures::future::{Either, LocalBoxFuture, select};
 
 use crate::config::Config;
 use crate::console::{Console, View};
@@ -47,7 +47,11 @@ impl From<RecordError> for Error {
 
 /// Runs a broker until it cannot go on, or is [told to stop](Env::terminated). Then it syncs the journal
 /// and leaves the election, so that a successor need not wait for its session to expire.
-pub async fn run(env: Env, config: Config) -> Result<(), Error> {
+pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(drive(env, config))
+}
+
+async fn drive(env: Env, config: Config) -> Result<(), Error> {
     let (mut state, mut stop) = (State::default(), env.terminated()?);
     let store = match select(
         pin!(Store::open(&env, config.store.clone(), &mut state)),

@@ -33,6 +33,7 @@ mod startup;
 mod storage;
 
 use caplab_env::Env;
+use futures::future::LocalBoxFuture;
 
 pub use config::{
     Config, Flush, GroupSettings, Listener, MAX_PARTITIONS, MAX_REQUEST_BYTES, Sizes,
@@ -48,11 +49,15 @@ pub async fn run(env: Env, config: Config) -> Result<(), Error> {
 
 /// Runs one broker until it fails or `stop` is ready. It then hands over its partitions and syncs
 /// its logs.
-pub async fn run_until(
+pub fn run_until(
     env: Env,
     config: Config,
-    stop: impl Future<Output = ()>,
-) -> Result<(), Error> {
+    stop: LocalBoxFuture<'_, ()>,
+) -> LocalBoxFuture<'_, Result<(), Error>> {
+    Box::pin(drive(env, config, stop))
+}
+
+async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> Result<(), Error> {
     use futures::future::{Either, select};
 
     config.validate()?;

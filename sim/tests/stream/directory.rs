@@ -52,7 +52,7 @@ impl Bench {
     async fn serve(&self, script: impl AsyncFnOnce(&mut Client)) -> Result<(), Error> {
         let (stop, stopped) = futures::channel::oneshot::channel::<()>();
         let stopped = async { stopped.await.unwrap_or_default() };
-        let broker = pin!(run_until(self.env.clone(), self.config.clone(), stopped));
+        let broker = run_until(self.env.clone(), self.config.clone(), Box::pin(stopped));
         let connect = pin!(self.until(async || {
             Client::connect(&self.env, &self.config.listeners[0].listen).await
         }));

@@ -46,7 +46,9 @@ fn a_directory_of_format_1_gives_its_flows_its_place_and_its_events() {
         config.flows.insert("app".to_owned(), following(folder));
         let written = |name| fs::read(folder.join("out").join(name)).unwrap_or_default();
         let stop = wait_for(env, || written("web-1.app.00000001.log") == b"one\nthree\n");
-        run_until(env.clone(), config, stop).await.unwrap();
+        run_until(env.clone(), config, Box::pin(stop))
+            .await
+            .unwrap();
         assert!(written("web-1.app.00000001.dead").ends_with(b"-1\tnot-utf8\t\xff\n"));
     });
 }
@@ -55,7 +57,12 @@ fn a_directory_of_format_1_gives_its_flows_its_place_and_its_events() {
 fn a_newer_format_is_refused_untouched() {
     in_a_folder(async |env, folder| {
         fs::write(folder.join("agent.format-2"), "").unwrap();
-        let outcome = run_until(env.clone(), Config::new("web-1", folder), ready(())).await;
+        let outcome = run_until(
+            env.clone(),
+            Config::new("web-1", folder),
+            Box::pin(ready(())),
+        )
+        .await;
         assert!(outcome.unwrap_err().to_string().contains("newer release"));
         assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
     });

@@ -23,6 +23,7 @@ use std::{
 
 use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, Role, Timer};
 use caplab_journal::identity::{self, ClusterId, Stranger};
+use futures::future::LocalBoxFuture;
 
 use self::{
     admission::Admission,
@@ -87,7 +88,11 @@ impl Error {
 }
 
 /// Runs one server until it fails. Starting it again is always safe.
-pub async fn run(env: Env, config: Config) -> Result<(), Error> {
+pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(drive(env, config))
+}
+
+async fn drive(env: Env, config: Config) -> Result<(), Error> {
     config.validate().map_err(Error::Config)?;
     let mut server = Server::start(env, Rc::new(config)).await?;
     loop {

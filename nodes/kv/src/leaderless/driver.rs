@@ -12,6 +12,7 @@ use std::{
 use bytes::Bytes;
 use caplab_env::{Env, Instant, Role, Timer};
 use caplab_journal::{Journal, identity::ClusterId};
+use futures::future::LocalBoxFuture;
 
 use super::{
     Config, admission,
@@ -38,7 +39,11 @@ const MAX_UNWRITTEN_BYTES: usize = 32 << 20;
 type Marking = Pin<Box<dyn Future<Output = Result<Mark, Error>>>>;
 
 /// Runs a node until its disk fails, or its directory turns out to be another cluster's.
-pub async fn run(env: Env, config: Config) -> Result<(), Error> {
+pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(drive(env, config))
+}
+
+async fn drive(env: Env, config: Config) -> Result<(), Error> {
     config.validate()?;
     let config = Rc::new(config);
     let (mark, has_moved) = directory::inspect(&env, &config).await?;

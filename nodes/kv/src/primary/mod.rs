@@ -18,7 +18,7 @@ use std::{
 
 use caplab_env::{Address, Env, Probe, Role};
 use caplab_store::{Event, Store};
-use futures::future::{Either, select};
+use futures::future::{Either, LocalBoxFuture, select};
 
 use self::data::Data;
 use crate::{
@@ -88,7 +88,11 @@ impl Config {
 
 /// Runs a replica until its store fails or it is [asked to stop](Env::terminated). Then it gives up
 /// its place in the election, so that a successor need not wait for its session to expire.
-pub async fn run(env: Env, config: Config) -> Result<(), Error> {
+pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error>> {
+    Box::pin(drive(env, config))
+}
+
+async fn drive(env: Env, config: Config) -> Result<(), Error> {
     let Config {
         listen,
         also_on_loopback,
