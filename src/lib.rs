@@ -56,7 +56,11 @@
 //! caplab = { path = "../caplab", default-features = false }   # without the bundled systems
 //!
 //! [profile.test]
-//! opt-level = 1   # a simulation is several times slower without it
+//! opt-level = 1      # a simulation is several times slower without it
+//! lto = "off"        # this and the next line only shorten the build
+//!
+//! [profile.test.package."*"]
+//! debug = false
 //! ```
 //!
 //! ```toml

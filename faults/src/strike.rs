@@ -1,7 +1,5 @@
 //! Turns a fault's targets into places and links, at the moment it starts.
 
-use std::collections::BTreeSet;
-
 use crate::{Fault, Kind, Place, Rank, Target, Topology};
 
 /// What one fault hits.
@@ -29,9 +27,9 @@ impl Strike {
         lookup: &dyn Lookup,
         trigger: Option<Place>,
     ) -> Option<Self> {
-        let resolve = |targets: &[Target]| -> BTreeSet<Place> {
+        let resolve = |targets: &[Target]| {
             let each = |target| places_of(target, topology, lookup, trigger);
-            targets.iter().flat_map(each).collect()
+            as_set(targets.iter().flat_map(each).collect())
         };
         let mut places = resolve(&fault.targets);
         if fault.kind().is_network() {
@@ -40,10 +38,10 @@ impl Strike {
         }
         places.retain(|place| topology.service(*place).is_some());
         if fault.kind().is_host_wide() {
-            places = with_their_hosts(places, topology).into_iter().collect();
+            places = as_set(with_their_hosts(places, topology));
         }
         (!places.is_empty()).then(|| Self {
-            places: places.into_iter().collect(),
+            places,
             others: Vec::new(),
             links: Vec::new(),
         })
@@ -52,40 +50,43 @@ impl Strike {
     fn on_links(
         fault: &Fault,
         topology: &Topology,
-        mut places: BTreeSet<Place>,
-        from: Option<BTreeSet<Place>>,
+        mut places: Vec<Place>,
+        from: Option<Vec<Place>>,
     ) -> Option<Self> {
-        let everything: BTreeSet<_> = topology.places().collect();
+        let everything: Vec<_> = topology.places().collect();
+        let minus = |all: &[Place], some: &[Place]| {
+            Vec::from_iter(all.iter().copied().filter(|it| !some.contains(it)))
+        };
         let others = match from {
             // Named on both sides, a place belongs to the more specific one.
             Some(from) if from == places => from,
-            Some(from) if from.is_subset(&places) => {
-                places = &places - &from;
+            Some(from) if minus(&from, &places).is_empty() => {
+                places = minus(&places, &from);
                 from
             }
-            Some(from) => &from - &places,
+            Some(from) => minus(&from, &places),
             // A partition keeps its targets together; other faults reach the links among them.
             None if fault.kind() == Kind::Partition && places != everything => {
-                &everything - &places
+                minus(&everything, &places)
             }
             None => everything,
         };
-        let mut links = BTreeSet::new();
+        let mut links = Vec::new();
         for &near in &places {
             for &far in &others {
                 if topology.host(near) == topology.host(far) && places.contains(&far) {
                     continue;
                 }
-                links.insert((near, far));
+                links.push((near, far));
                 if !fault.effect.is_one_way() {
-                    links.insert((far, near));
+                    links.push((far, near));
                 }
             }
         }
         (!links.is_empty()).then(|| Self {
-            places: places.into_iter().collect(),
-            others: others.into_iter().collect(),
-            links: links.into_iter().collect(),
+            places,
+            others,
+            links: as_set(links),
         })
     }
 
@@ -98,6 +99,13 @@ impl Strike {
     pub fn lies_between(&self, one: Place, other: Place) -> bool {
         self.covers(one, other) || self.covers(other, one)
     }
+}
+
+/// In order, and each once.
+fn as_set<T: Ord>(mut items: Vec<T>) -> Vec<T> {
+    items.sort_unstable();
+    items.dedup();
+    items
 }
 
 fn with_their_hosts(places: impl IntoIterator<Item = Place>, topology: &Topology) -> Vec<Place> {

@@ -117,6 +117,11 @@ impl Monitor {
         self.state.borrow().processes[place.index()].role
     }
 
+    pub(crate) fn has_role(&self, place: Place, role: Role, epoch: u64) -> bool {
+        let standing = self.state.borrow().processes[place.index()];
+        (standing.role, standing.epoch) == (role, epoch)
+    }
+
     /// How often `place` has gone down.
     pub fn deaths(&self, place: Place) -> u32 {
         self.state.borrow().processes[place.index()].deaths

@@ -93,7 +93,9 @@ impl Backend for Process {
 impl Observer for Process {
     fn role(&self, role: Role, epoch: u64) {
         if self.alive.get() {
-            tracing::info!("now {role} in epoch {epoch}");
+            if !self.monitor.has_role(self.place, role, epoch) {
+                tracing::info!("now {role} in epoch {epoch}");
+            }
             self.monitor.report_role(self.place, role, epoch);
         }
     }

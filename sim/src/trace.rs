@@ -105,5 +105,5 @@ pub struct Message {
 
 impl Message {
     /// The most characters in a summary. One that was longer ends in `…`.
-    pub const LONGEST_SUMMARY: usize = 120;
+    pub const LONGEST_SUMMARY: usize = 400;
 }

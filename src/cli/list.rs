@@ -45,6 +45,9 @@ impl Listing {
             print(format_args!("{}\n", serde_json::to_string(rows)?))?;
             return Ok(ExitCode::SUCCESS);
         }
+        if rows.is_empty() {
+            eprintln!("There are none.");
+        }
         let cell = |row: &Value, column: &str| row[column].as_str().unwrap_or_default().to_owned();
         let width = |column| {
             rows.iter()

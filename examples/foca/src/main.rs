@@ -34,19 +34,18 @@ fn main() -> std::process::ExitCode {
 #[test]
 #[cfg(not(feature = "fixed"))]
 fn members_flood_each_other_in_0_11_0() {
-    let check = caplab::Check::named(NO_FLOOD);
     let sweep = caplab::Sweep::new([test().scenario().unwrap()], 0..200);
     // A flood is millions of datagrams to simulate, so one is enough.
     let sweep = sweep.fail_fast(true).run(|_| {});
     println!("{sweep}");
-    assert!(sweep.violations.contains_key(&check));
+    let seed = sweep.seeds_that_broke(NO_FLOOD)[0];
 
-    let shrunk = test().shrink(sweep.failed[0].seed, |_, _| {}).unwrap();
+    let shrunk = test().shrink(seed, |_, _| {}).unwrap();
     println!("{shrunk}");
-    assert_eq!(shrunk.check, check);
+    assert_eq!(shrunk.check.name(), NO_FLOOD);
     assert!(shrunk.faults_after < shrunk.faults_before);
     let replay = test().parse(shrunk.file()).unwrap().run(shrunk.result.seed);
-    assert!(replay.result().violated(check));
+    assert!(replay.result().violated(NO_FLOOD));
 }
 
 #[test]

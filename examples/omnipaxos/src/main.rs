@@ -16,7 +16,8 @@ async fn ask(client: &Seat, write: Option<u64>) -> std::io::Result<Option<u64>> 
 fn test() -> Test {
     // A crash may take a decision that was not saved yet. Nobody has been told of that one.
     let never_falls = Invariant::of_state(NEVER_FALLS, |it: &Change<Decided>| {
-        it.restarted || it.before.is_none_or(|before| before <= it.now)
+        let least = |old: &Decided| if it.restarted { old.saved } else { old.index };
+        it.before.map_or(0, least) <= it.now.index
     });
     Test::new("omnipaxos")
         .server(server::run)
@@ -25,7 +26,7 @@ fn test() -> Test {
             async |client, _key| ask(client, None).await,
             async |client, _key, value| ask(client, Some(value)).await.map(drop),
         )
-        .invariant(never_falls.demands("A running server's decided index never falls."))
+        .invariant(never_falls.demands("A server's decided index never falls."))
 }
 
 fn main() -> std::process::ExitCode {
@@ -37,16 +38,16 @@ fn main() -> std::process::ExitCode {
 fn the_decided_index_falls_in_0_2_3_only() {
     let lock = include_str!("../Cargo.lock");
     let is_buggy = lock.contains("name = \"omnipaxos\"\nversion = \"0.2.3\"");
-    let (check, sweep) = (Check::named(NEVER_FALLS), test().sweep(0..100));
+    let sweep = test().sweep(0..100);
     println!("{sweep}");
     assert_eq!(sweep.unknown, 0);
-    assert_eq!(sweep.violations.contains_key(&check), is_buggy);
+    let seeds = sweep.seeds_that_broke(NEVER_FALLS);
+    assert_eq!(!seeds.is_empty(), is_buggy);
     if is_buggy {
-        let failed = sweep.failed.iter().find(|it| it.checks == [NEVER_FALLS]);
-        let shrunk = test().shrink(failed.unwrap().seed, |_, _| {}).unwrap();
+        let shrunk = test().shrink(seeds[0], |_, _| {}).unwrap();
         println!("{shrunk}");
         assert!(shrunk.faults_after < shrunk.faults_before);
         let replay = test().parse(shrunk.file()).unwrap().run(shrunk.result.seed);
-        assert!(replay.result().violated(check));
+        assert!(replay.result().violated(NEVER_FALLS));
     }
 }

@@ -16,8 +16,11 @@ const TICK: Duration = Duration::from_millis(10);
 const MAX_FRAME: usize = 1 << 20;
 
 /// The decided index, as a server reports it to the invariant.
-#[derive(Debug, PartialEq, PartialOrd)]
-pub struct Decided(usize);
+#[derive(Debug)]
+pub struct Decided {
+    pub index: usize,
+    pub saved: usize,
+}
 
 /// A write or a read. Reads go through the log too, so that none is stale.
 #[derive(Clone, Debug, PartialEq, Entry, Serialize, Deserialize)]
@@ -71,8 +74,8 @@ impl Node {
         if let Some((_, true)) = self.paxos.get_current_leader() {
             self.accepted = self.paxos.get_promise();
         }
-        let decided = Decided(self.paxos.get_decided_idx());
-        env.instruments().state(|| decided);
+        let (index, saved) = (self.paxos.get_decided_idx(), self.saved.decided);
+        env.instruments().state(|| Decided { index, saved });
     }
 
     /// Advances the clock. Gives the state to save, the messages that depend on it, and the role.
@@ -131,7 +134,7 @@ async fn decide(env: &Env, node: &RefCell<Node>, write: Option<u64>) -> Option<u
 
 /// Ticks, saves, and only then sends. An error of the disk restarts the server.
 async fn drive(env: &Env, site: &Site, node: &RefCell<Node>) -> io::Result<()> {
-    let (mut links, mut reported) = (Vec::new(), None);
+    let mut links = Vec::new();
     for address in site.addresses(PEER_PORT) {
         let (link, queue) = mpsc::unbounded();
         env.spawn(send(env.clone(), address, queue));
@@ -144,9 +147,7 @@ async fn drive(env: &Env, site: &Site, node: &RefCell<Node>) -> io::Result<()> {
             files::write(env, site.directory().join("state"), bytes.into()).await?;
         }
         let epoch = u64::from(state.promise.n) * 10 + state.promise.pid;
-        if reported.replace((role, epoch)) != Some((role, epoch)) {
-            env.instruments().role(role, epoch);
-        }
+        env.instruments().role(role, epoch);
         node.borrow_mut().saved = state;
         for message in messages {
             _ = links[message.get_receiver() as usize - 1].unbounded_send(message);

@@ -99,7 +99,7 @@ impl Instruments {
     }
 
     /// Reports a change of role. Fault targets such as `broker:leader`, the `single-leader`
-    /// check and failover times all come from this.
+    /// check and failover times all come from this. Repeating the last one does nothing.
     pub fn role(&self, role: Role, epoch: u64) {
         if let Some(observer) = &self.0 {
             observer.role(role, epoch);

@@ -13,7 +13,7 @@ mod network;
 
 use std::{
     any::Any,
-    cell::RefCell,
+    cell::{Cell, RefCell},
     io,
     panic::{AssertUnwindSafe, resume_unwind},
     pin::{Pin, pin},
@@ -51,6 +51,7 @@ pub fn run<F: Future>(main: impl FnOnce(Env) -> F) -> io::Result<F::Output> {
         random: RefCell::new(
             StdRng::try_from_os_rng().map_err(|e| io::Error::other(e.to_string()))?,
         ),
+        role: Cell::default(),
         panics: Rc::new(RefCell::new(Some(panics))),
     });
     let disk = Disk::new(Rc::new(disk::RealDisk));
@@ -95,6 +96,7 @@ type PanicSender = oneshot::Sender<Box<dyn Any + Send>>;
 struct RealWorld {
     origin: tokio::time::Instant,
     random: RefCell<StdRng>,
+    role: Cell<Option<(Role, u64)>>,
     panics: Rc<RefCell<Option<PanicSender>>>,
 }
 
@@ -157,8 +159,10 @@ impl Backend for RealWorld {
 
 impl Observer for RealWorld {
     fn role(&self, role: Role, epoch: u64) {
-        tracing::info!(target: "caplab::role", "now {role} in epoch {epoch}");
-        caplab_process::report_role(role, epoch);
+        if self.role.replace(Some((role, epoch))) != Some((role, epoch)) {
+            tracing::info!(target: "caplab::role", "now {role} in epoch {epoch}");
+            caplab_process::report_role(role, epoch);
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The names of the properties that a run can promise.
 
-use std::{collections::BTreeSet, fmt, str::FromStr, sync::Mutex};
+use std::{fmt, str::FromStr, sync::Mutex};
 
 use caplab_settings::{UnknownName, find_name};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -59,13 +59,11 @@ impl Check {
     /// The built-in check that `name` spells, or else a workload's own of exactly that name.
     pub fn named(name: &str) -> Self {
         // Each distinct name is kept for good, so that a check can be `Copy`.
-        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        static NAMES: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
         name.parse().unwrap_or_else(|_| {
             let mut names = NAMES.lock().expect("nothing panics under this lock");
-            if !names.contains(name) {
-                names.insert(name.to_owned().leak());
-            }
-            Self::Own(names.get(name).expect("it is there now"))
+            let known = names.iter().copied().find(|it| *it == name);
+            Self::Own(known.unwrap_or_else(|| names.push_mut(name.to_owned().leak())))
         })
     }
 }

@@ -2,8 +2,6 @@
 //!
 //! [`Witness::harm`]: crate::Witness::harm
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use crate::Operation;
@@ -46,17 +44,19 @@ pub(crate) fn vouched_for<'a>(
     vouchers: impl IntoIterator<Item = Operation<'a>>,
     verb: [&str; 2],
 ) -> String {
-    let (mut number, mut assurances) = (0, BTreeSet::new());
+    let (mut number, mut assurances) = (0, Vec::new());
     for voucher in vouchers {
         number += 1;
-        assurances.insert(Assurance::of(voucher));
+        assurances.push(Assurance::of(voucher));
     }
+    let mut all = vec![Assurance::Acknowledged, Assurance::Sent, Assurance::Polled];
+    all.retain(|it| assurances.contains(it));
     let verb = verb[usize::from(number != 1)];
-    if assurances.iter().all(|it| *it == Assurance::Acknowledged) {
+    if all.iter().all(|it| *it == Assurance::Acknowledged) {
         let items = counted(number, &format!("acknowledged {noun}"));
         return format!("{items} {verb}");
     }
-    let ways = Vec::from_iter(assurances.into_iter().map(Assurance::participle)).join(" or ");
+    let ways = Vec::from_iter(all.into_iter().map(Assurance::participle)).join(" or ");
     format!("{} that had been {ways} {verb}", counted(number, noun))
 }
 

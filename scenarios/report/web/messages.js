@@ -12,6 +12,7 @@ import { hint } from "./parts.js";
 const PAGE = 18;
 const MOST_REMARKS = 12;
 const CLOCK_COLUMN = 84;
+const WIDEST_LABEL = 420;
 
 /** @param {RunData} run */
 function decodeMessages({ messages: { names, stretches } }) {
@@ -109,21 +110,23 @@ function drawMessages(moment, page, room) {
     const arrival = rows.findIndex((it) => it.receives === sends);
     const [x2, y2] = arrival < 0 ? [from + (to - from) * 0.7, y + 3] : [to, levels[arrival]];
     const fate = sends.received === null ? "never read" : `read at ${sends.received.toFixed(3)} s`;
-    const text = shortened(arrival < 0 ? `${sends.name} (${fate})` : sends.name, width - CLOCK_COLUMN);
+    const label = shortened(sends.name, Math.min(WIDEST_LABEL, width - CLOCK_COLUMN));
+    const text = shortened(arrival < 0 ? `${label} (${fate})` : label, width - CLOCK_COLUMN);
     const degrees = (Math.atan2(y2 - y, x2 - from) * 180) / Math.PI;
     const head = arrival < 0 ? "M-4-4l8 8M4-4l-8 8" : "M0 0l-8-3v6z";
+    const whole = `${sends.name} from ${places[sends.from].name} to ${places[sends.to].name}, ${fate}`;
     lines.push(
       svg(
         "g",
         { class: arrival < 0 ? "message stopped" : "message" },
-        svg("title", {}, `${sends.name} from ${places[sends.from].name} to ${places[sends.to].name}, ${fate}`),
+        svg("title", {}, whole),
         svg("circle", { cx: from, cy: y, r: 2.5 }),
         svg("line", { x1: from, y1: y, x2, y2 }),
         (arrival >= 0 || sends.received === null) && svg("path", { d: head, transform: `translate(${x2} ${y2}) rotate(${degrees})` }),
       ),
     );
     const left = clamp(to >= from ? from + 6 : from - 6 - textWidth(text), CLOCK_COLUMN, width - textWidth(text) - 2);
-    words.push(caption(left, y - 8, text, arrival < 0 ? "halo bad" : "halo"));
+    words.push(svg("g", {}, svg("title", {}, whole), caption(left, y - 8, text, arrival < 0 ? "halo bad" : "halo")));
   });
   const lives = columns.map((place, number) => [
     caption(across(place), 10 + stagger * (number % 2), places[place].name, "middle strong"),

@@ -1,11 +1,11 @@
 //! The faults that take away what was synced.
 
-use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
 
 use caplab_faults::Random;
 use rand::{Rng, seq::IndexedRandom};
 
-use super::{Drive, contents::Inode};
+use super::{Drive, contents::Inode, directory::Directory};
 
 impl Drive {
     /// A disk that was set aside goes too. The host will start afresh and make new promises, and
@@ -38,15 +38,19 @@ impl Drive {
     /// The files with synced bytes, for each top-level directory that has any.
     fn synced_files(&self) -> Vec<Vec<Inode>> {
         let directories = self.directories.borrow();
-        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (path, directory) in BTreeMap::from_iter(&*directories) {
-            let top = path.components().find(|it| it.as_os_str() != "/");
-            for file in directory.files().filter(|it| it.borrow().synced() > 0) {
-                groups.entry(top).or_default().push(file.clone());
-            }
-        }
-        groups.into_values().collect()
+        let mut in_order = Vec::from_iter(&*directories);
+        in_order.sort_unstable_by_key(|it| it.0);
+        let groups = in_order.chunk_by(|one, next| top(one.0) == top(next.0));
+        let synced = |group: &[(&PathBuf, &Directory)]| {
+            let files = group.iter().flat_map(|it| it.1.files());
+            Vec::from_iter(files.filter(|it| it.borrow().synced() > 0).cloned())
+        };
+        groups.map(synced).filter(|it| !it.is_empty()).collect()
     }
+}
+
+fn top(path: &Path) -> Option<Component<'_>> {
+    path.components().find(|it| *it != Component::RootDir)
 }
 
 /// By size, small files that matter would never be hit; evenly, logs seldom.

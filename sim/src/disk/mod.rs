@@ -13,7 +13,6 @@ mod overwrites;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     io,
     path::PathBuf,
     rc::Rc,
@@ -78,7 +77,10 @@ impl Drive {
         self.boots.update(|it| it + 1);
         let random = &mut self.random.borrow_mut();
         let fate = contents::Fate::draw(random);
-        for directory in BTreeMap::from_iter(&mut *self.directories.borrow_mut()).into_values() {
+        let mut directories = self.directories.borrow_mut();
+        let mut in_order = Vec::from_iter(&mut *directories);
+        in_order.sort_unstable_by_key(|it| it.0);
+        for (_, directory) in in_order {
             directory.lose_power(fate, random);
         }
     }

@@ -16,7 +16,6 @@ mod pipe;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     io,
     rc::Rc,
 };
@@ -254,7 +253,9 @@ impl Network {
         let owned = ports
             .iter()
             .filter(|(_, it)| it.owner == place && it.is_open());
-        BTreeMap::from_iter(owned).into_values().cloned().collect()
+        let mut owned = Vec::from_iter(owned);
+        owned.sort_unstable_by_key(|it| it.0);
+        owned.into_iter().map(|it| it.1.clone()).collect()
     }
 
     pub(crate) fn set_dark(&self, host: usize, dark: bool) {

@@ -22,12 +22,12 @@ fn send_each_way(detail: bool) -> (u32, Trace) {
         stream.label("plain");
         stream.label_with("stream", || summary("two\nlines"));
         let mut framed = Framed::new(stream, 9);
-        let long = || summary(&"é".repeat(121));
+        let long = || summary(&"é".repeat(401));
         framed.send_with("framed", &1, long).await.unwrap();
         let mut hub = Connections::new(&env);
         let id = hub.connect(listener.address());
         poll_fn(|context| hub.poll_event(context)).await;
-        hub.send_frame_with(id, "hub", &2, || summary(&"é".repeat(120)));
+        hub.send_frame_with(id, "hub", &2, || summary(&"é".repeat(400)));
         hub.flush();
         made.get()
     });
@@ -44,7 +44,7 @@ fn a_summary_is_one_short_line() {
             ("plain", None),
             ("stream", Some("two lines")),
             ("framed", Some(&*("é".repeat(119) + "…"))),
-            ("hub", Some(&*"é".repeat(120))),
+            ("hub", Some(&*"é".repeat(400))),
         ]
     );
 }

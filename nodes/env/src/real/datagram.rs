@@ -2,7 +2,6 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeMap,
     io,
     net::SocketAddr,
     rc::Rc,
@@ -11,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 use rustix::{io::Errno, net::SendFlags};
 use tokio::io::ReadBuf;
 
@@ -50,7 +50,7 @@ struct RealSocket {
     socket: tokio::net::UdpSocket,
     is_ipv4: bool,
     buffer: RefCell<Vec<u8>>,
-    lookups: Rc<RefCell<BTreeMap<Address, Lookup>>>,
+    lookups: Rc<RefCell<FxHashMap<Address, Lookup>>>,
 }
 
 impl RealSocket {

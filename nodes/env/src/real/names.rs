@@ -2,7 +2,6 @@
 //! the disk's. Callers that want the same name share a lookup, which bounds the threads.
 
 use std::{
-    collections::BTreeMap,
     io,
     net::{SocketAddr, ToSocketAddrs},
     sync::Mutex,
@@ -10,12 +9,14 @@ use std::{
 };
 
 use futures::channel::oneshot;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Address;
 
 type Waiter = oneshot::Sender<io::Result<Vec<SocketAddr>>>;
 
-static UNDER_WAY: Mutex<BTreeMap<Address, Vec<Waiter>>> = Mutex::new(BTreeMap::new());
+static UNDER_WAY: Mutex<FxHashMap<Address, Vec<Waiter>>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 pub(super) async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
     match address.host().parse() {

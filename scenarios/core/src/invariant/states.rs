@@ -11,6 +11,7 @@ use std::{
 use caplab_env::backend::State;
 use caplab_faults::{Place, Topology};
 use caplab_history::{Check, Finding, Witness};
+use caplab_report::seconds;
 use caplab_sim::{Episode, Monitor};
 
 use super::{Invariant, Judge, Judgement};
@@ -146,7 +147,8 @@ fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<S
     });
     let _ = write!(
         text,
-        "{} reported {}",
+        "At {:.3} s {} reported {}",
+        seconds(report.time),
         topology.name(report.place),
         show(change.now)
     );

@@ -214,12 +214,28 @@ impl Conductor<'_> {
         let served = self.in_time(join_all(healthy.map(probe))).await;
         if let Some(client) = unserved.borrow().first() {
             let roles = self.roles(self.monitor.topology().places());
+            let what = format!("client {client} had not been served ({roles})");
             self.stall(
                 since,
-                &format!("no write of client {client} had succeeded ({roles})"),
+                &(what + &self.last_error(*client).unwrap_or_default()),
             );
         }
         served
+    }
+
+    /// A sentence, without its end, on the last of a client's operations that ended in an error.
+    fn last_error(&self, client: usize) -> Option<String> {
+        self.recorder.write(|history, _| {
+            let own = history
+                .events()
+                .iter()
+                .filter(|it| it.client == Some(client as u32));
+            let (f, error) = own.rev().find_map(|it| Some((&it.f, it.error.as_ref()?)))?;
+            Some(format!(
+                ". Its last `{f}` ended: {}",
+                error.trim_end_matches('.')
+            ))
+        })?
     }
 
     /// A probe that waits for a dead server must be given up, and one that a slow system is working

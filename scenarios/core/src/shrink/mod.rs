@@ -95,7 +95,8 @@ impl fmt::Display for Shrunk {
         let duration = humantime::format_duration(scenario.duration);
         writeln!(
             out,
-            "Clients: {clients}. Operations: {operations}, over {duration}."
+            "Seed: {}. Clients: {clients}. Operations: {operations}, over {duration}.",
+            scenario.seed
         )?;
         out.write_str(&self.result.account())
     }

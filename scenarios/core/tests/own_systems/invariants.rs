@@ -42,6 +42,8 @@ fn a_state_invariant_sees_across_restarts_and_the_run_goes_on() {
     let sweep = forgetful().sweep(0..10);
     let failed = &sweep.failed[0];
     assert_eq!(failed.checks, [NAME]);
+    assert_eq!(sweep.seeds_that_broke(NAME)[0], failed.seed);
+    assert!(sweep.seeds_that_broke(Check::Recovers).is_empty());
     assert!(
         failed.summary.contains("after a restart and Count("),
         "{}",
@@ -86,11 +88,12 @@ fn one_that_compares_processes_shows_the_others_in_its_witness() {
         &counters(true).clients(1).faults([]).invariant(close),
         "close",
     );
-    assert_eq!(
-        summary,
-        "Host 2 is far behind. server-1 reported Count(2) after Count(1). server-2 was at Count(0). \
-         server-3 was at Count(0)."
+    assert!(
+        summary.starts_with("Host 2 is far behind. At 0.0"),
+        "{summary}"
     );
+    let states = "server-1 reported Count(2) after Count(1). server-2 was at Count(0). server-3";
+    assert!(summary.contains(states), "{summary}");
 }
 
 #[test]

@@ -11,7 +11,8 @@ use super::Allowance;
 use crate::{Recording, metrics::seconds, text::count};
 
 const MOST_MESSAGES: usize = 90_000;
-const MOST_SUMMARIES: usize = 12_000;
+/// The room for summaries, in bytes.
+const SUMMARY_BYTES: usize = 600_000;
 /// How many faults and changes of leader get a stretch of messages, and how many ordinary moments.
 const STRETCHES: usize = 24;
 
@@ -67,9 +68,11 @@ fn summarised(
     allowance: &mut Allowance,
 ) -> FxHashSet<usize> {
     let (kept, focus) = (stretches.iter().cloned().flatten(), run.focus());
-    let all = kept.filter(|it| messages[*it].summary.is_some()).collect();
+    let all: Vec<_> = kept.filter(|it| messages[*it].summary.is_some()).collect();
+    let lengths = all.iter().flat_map(|it| &messages[*it].summary);
+    let most = SUMMARY_BYTES * all.len() / lengths.map(|it| it.len() + 16).sum::<usize>().max(1);
     let distance = |it: &usize| messages[*it].sent.abs_diff(focus);
-    FxHashSet::from_iter(allowance.nearest(all, MOST_SUMMARIES, "summaries of messages", distance))
+    FxHashSet::from_iter(allowance.nearest(all, most, "summaries of messages", distance))
 }
 
 /// At most `most` of `messages`, as ranges that are in order and apart.

@@ -230,6 +230,13 @@ impl SweepResult {
         }
     }
 
+    /// The seeds that broke the promise `check`, in rising order. It may be given by name.
+    pub fn seeds_that_broke(&self, check: impl Into<Check>) -> Vec<u64> {
+        let name = check.into().name();
+        let broke = |run: &&FailedRun| run.checks.iter().any(|it| it == name);
+        self.failed.iter().filter(broke).map(|it| it.seed).collect()
+    }
+
     /// For tests: panics with the full account unless every run passed.
     #[track_caller]
     pub fn assert_passed(&self) {

@@ -37,13 +37,12 @@ impl fmt::Display for SweepResult {
             writeln!(out)?;
         }
         if !self.violations.is_empty() {
-            let each = self
-                .violations
-                .iter()
-                .map(|(check, runs)| format!("{check} in {}", count(*runs)));
+            let each = self.violations.iter().map(|(check, runs)| {
+                format!("{} in {}", printable(check.name()), counted(*runs, "run"))
+            });
             writeln!(
                 out,
-                "Violations    {} runs, promised or not",
+                "Violations    {}, promised or not",
                 each.collect::<Vec<_>>().join(", ")
             )?;
         }
@@ -124,8 +123,10 @@ fn groups(out: &mut fmt::Formatter<'_>, title: &str, runs: &[FailedRun]) -> fmt:
             .collect();
         write!(
             out,
-            "{title}: {} [{heading}], seeds {}",
+            "{title}: {} [{}], {} {}",
             printable(scenario),
+            printable(&heading),
+            if runs.len() == 1 { "seed" } else { "seeds" },
             seeds.join(", ")
         )?;
         if runs.len() > LISTED_SEEDS {

@@ -1,11 +1,12 @@
 //! The sentences about a fault: what it hit, and how clients fared while it lasted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use caplab_env::Role;
 use caplab_faults::{Effect, Kind, Place, Strike};
 use caplab_history::Operation;
 use caplab_sim::Episode;
+use rustc_hash::FxHashSet;
 
 use super::{Narrator, moment, served};
 use crate::{
@@ -104,7 +105,8 @@ impl Narrator<'_> {
     /// What the servers that were cut off did for requests that began after the cut.
     fn answers(&self, places: &[Place], start: u64, end: u64) -> Option<String> {
         let names: Vec<_> = places.iter().map(|it| self.topology.name(*it)).collect();
-        let (mut servers, mut published, mut last) = (BTreeSet::new(), BTreeSet::new(), 0);
+        let (mut servers, mut published, mut last) =
+            (vec![false; names.len()], FxHashSet::default(), 0);
         let mut counts: BTreeMap<_, u64> = BTreeMap::new();
         for operation in self.run.history().operations() {
             if let Some(answer) = operation.acknowledgement()
@@ -115,17 +117,17 @@ impl Narrator<'_> {
                 && let (deed, number @ 1..) = deed(operation)
             {
                 *counts.entry(deed).or_default() += number;
-                servers.insert(server);
+                servers[server] = true;
                 last = last.max(answer.time);
             }
         }
         let deeds = counts
             .iter()
             .map(|((verb, noun), number)| format!("{verb} {}", counted(*number, noun)));
-        (!servers.is_empty()).then(|| {
+        servers.contains(&true).then(|| {
             format!(
                 " While cut off, {} {}, the last at {}.",
-                listed(servers.iter().map(|it| &names[*it])),
+                listed(names.iter().zip(&servers).filter(|it| *it.1).map(|it| it.0)),
                 listed(deeds),
                 moment(last)
             )

@@ -2,13 +2,11 @@
 
 mod faults;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use caplab_env::Role;
 use caplab_faults::{Kind, Place, Strike, Topology};
 use caplab_history::{Check, Operation, Witness, lock::PAUSE};
 use caplab_sim::{Episode, Note, RoleChange};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{count, counted, listed, percent, time};
 use crate::{CheckResult, Recording, Verdict, html::keep_least, metrics::seconds};
@@ -57,8 +55,9 @@ impl Event<'_> {
         let is_alike = kind == other.fault.kind()
             && matches!(kind, Kind::Crash | Kind::Pause | Kind::PowerLoss);
         if is_alike {
-            let places = BTreeSet::from_iter(strike.places.iter().chain(&more.places).copied());
-            strike.places = Vec::from_iter(places);
+            strike.places.extend(&more.places);
+            strike.places.sort_unstable();
+            strike.places.dedup();
         }
         is_alike
     }
@@ -148,20 +147,21 @@ impl<'a> Narrator<'a> {
                 events.extend(end.map(|it| (it, Event::Heal(episode, strike.clone()))));
             }
         }
-        let mut leaders: BTreeMap<Place, &RoleChange> = BTreeMap::new();
+        let mut leaders: Vec<Option<&RoleChange>> = vec![None; self.topology.places().len()];
         // The services behind the one that clients use matter only to someone who hunts a bug.
         let front = Some(self.topology.front_service());
         let matters =
             |place| result.verdict != Verdict::Pass || self.topology.service(place) == front;
         for change in trace.roles.iter().filter(|it| matters(it.place)) {
-            let led = leaders.remove(&change.place).is_some();
+            let led = leaders[change.place.index()].take().is_some();
             let event = if change.role == Role::Leader {
                 let service = self.topology.service(change.place);
                 let rivals = leaders
-                    .values()
+                    .iter()
+                    .flatten()
                     .filter(|it| self.topology.service(it.place) == service);
                 let event = Event::TakeOver(change, rivals.copied().collect());
-                leaders.insert(change.place, change);
+                leaders[change.place.index()] = Some(change);
                 Some(event)
             } else {
                 (led && change.role != Role::Down).then_some(Event::StandDown(change))
@@ -172,15 +172,12 @@ impl<'a> Narrator<'a> {
                     .map(|it| (change.time, it)),
             );
         }
-        let mut notes: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-        for note in trace
-            .notes
-            .iter()
-            .filter(|it| it.time > 0 && matters(it.place))
-        {
-            notes.entry(&note.text).or_default().push(note);
-        }
-        let rare = notes.into_values().filter(|it| it.len() <= RARE).flatten();
+        let notes = (trace.notes.iter()).filter(|it| it.time > 0 && matters(it.place));
+        let mut counts = FxHashMap::<&str, usize>::default();
+        notes
+            .clone()
+            .for_each(|it| *counts.entry(&it.text).or_default() += 1);
+        let rare = notes.filter(|it| counts[&*it.text] <= RARE);
         events.extend(rare.map(|it| (it.time, Event::Note(it))));
         events.extend(
             self.run
@@ -298,7 +295,7 @@ impl<'a> Narrator<'a> {
     /// The names of those of `places` that had `role` just before `time`.
     fn having(&self, role: Role, places: &[Place], time: u64) -> Vec<String> {
         let earlier = (self.run.trace.roles.iter()).take_while(|it| it.time < time.max(1));
-        let roles: BTreeMap<_, _> = earlier.map(|it| (it.place, it.role)).collect();
+        let roles: FxHashMap<_, _> = earlier.map(|it| (it.place, it.role)).collect();
         let holders = places.iter().filter(|it| roles.get(it) == Some(&role));
         holders.map(|it| self.topology.name(*it)).collect()
     }
