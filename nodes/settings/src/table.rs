@@ -216,7 +216,8 @@ impl Table {
         match self.value(key) {
             None => Ok(default),
             Some(Value::Boolean(flag)) => Ok(*flag),
-            Some(Value::String(_)) => self.choice(key, default, [("true", true), ("false", false)]),
+            Some(typed @ Value::String(text)) => (canonical(text).parse().ok())
+                .ok_or_else(|| self.mismatch(key, "true or false", typed)),
             Some(other) => Err(self.mismatch(key, "true or false", other)),
         }
     }

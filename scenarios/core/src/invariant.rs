@@ -2,7 +2,12 @@
 
 mod states;
 
-use std::{any::Any, fmt::Debug, sync::Arc};
+use std::{
+    any::Any,
+    fmt::Debug,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use caplab_history::{Check, Finding, Witness};
 use caplab_report::Record;
@@ -16,7 +21,7 @@ use crate::Evidence;
 /// Something that must be true of every run, by name.
 ///
 /// Sweeps, the shrinker, JUnit and reports treat it like any built-in check. A violation does not
-/// end the run, and the first one is the witness.
+/// end the run, and the first one is the witness. If the judge panics, the run is undecided.
 ///
 /// ```
 /// # use caplab_core::{Change, Invariant};
@@ -162,7 +167,7 @@ impl Invariant {
         evidence: &Evidence<'_>,
     ) -> Finding {
         match &self.judge {
-            Judge::History(judge) => judge(evidence),
+            Judge::History(judge) => unless_it_panics(|| judge(evidence)),
             Judge::Runner(judge) => judge(record, trace).into(),
             Judge::State(_) => {
                 let found = record.state_findings.iter().find(|it| it.0 == self.check);
@@ -171,4 +176,16 @@ impl Invariant {
             }
         }
     }
+}
+
+/// A judge's own mistake says nothing of the system, so it is neither a pass nor a violation.
+fn unless_it_panics(judge: impl FnOnce() -> Finding) -> Finding {
+    catch_unwind(AssertUnwindSafe(judge)).unwrap_or_else(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(panic.downcast_ref::<&str>().copied());
+        Finding::Unknown(format!(
+            "its judge panicked: {}",
+            message.unwrap_or("no message")
+        ))
+    })
 }

@@ -51,7 +51,7 @@ checks! {
     MutualExclusion "mutual-exclusion" "A lock's holder never acts after its successor has",
     SingleLeader "single-leader" "No epoch has two leaders, and no voter forgets the epoch that it promised",
     ReplicasAgree "replicas-agree" "Replicas apply the same entries in the same order",
-    Recovers "recovers" "Operations succeed again soon after a majority is healthy",
+    Recovers "recovers" "Operations succeed again soon after enough hosts are healthy",
     NoPanic "no-panic" "No node panics, spins while time stands still, or dies for lack of descriptors",
 }
 

@@ -30,6 +30,7 @@ pub mod register;
 mod script;
 pub mod set;
 pub mod stream;
+pub mod swaps;
 mod value;
 
 pub use caplab_settings::UnknownName;

@@ -86,9 +86,12 @@ pub struct RunResult {
 }
 
 impl RunResult {
-    /// Whether `check` was violated, promised or not. It may be given by name.
+    /// Whether `check` was violated, promised or not. It may be given by name, and this panics if
+    /// the name is no check's.
+    #[track_caller]
     pub fn violated(&self, check: impl Into<Check>) -> bool {
         let check = check.into();
+        assert_known(check, self.checks.iter().any(|it| it.name == check));
         self.checks
             .iter()
             .any(|it| it.name == check && it.is_violated())
@@ -108,6 +111,15 @@ impl RunResult {
             .iter()
             .filter(|it| it.promised && it.is_violated())
     }
+}
+
+/// A misspelt name would otherwise look like a check that held.
+#[track_caller]
+pub(crate) fn assert_known(check: Check, was_made: bool) {
+    assert!(
+        was_made || !matches!(check, Check::Own(_)),
+        "no check is called `{check}`"
+    );
 }
 
 /// A speed or a size that swarm testing may draw, and that was not at its usual value.

@@ -43,7 +43,7 @@ fn a_summary_is_one_short_line() {
         [
             ("plain", None),
             ("stream", Some("two lines")),
-            ("framed", Some(&*("é".repeat(119) + "…"))),
+            ("framed", Some(&*("é".repeat(399) + "…"))),
             ("hub", Some(&*"é".repeat(400))),
         ]
     );

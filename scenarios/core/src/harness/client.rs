@@ -1,7 +1,13 @@
 //! The client that calls a [`Test`](super::Test)'s closures, and records what they do.
 
 use std::{
-    any::Any, cell::RefCell, collections::BTreeSet, fmt, io, rc::Rc, sync::Arc, time::Duration,
+    any::Any,
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    fmt, io,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
 };
 
 use caplab_history::{Completion, Value};
@@ -14,6 +20,9 @@ use crate::{Client, Invariant, Operation, Outcome, Seat};
 pub(super) const SETTLING: Duration = Duration::from_secs(30);
 /// The pause between two tries at the final state.
 pub(super) const RETRY: Duration = Duration::from_millis(250);
+
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(40);
 
 /// An error for a client closure to return when its operation certainly had no effect, as when a
 /// server answered "not the leader". Checks then catch it if it shows up after all.
@@ -90,6 +99,7 @@ pub(super) struct Session {
     pub(super) acknowledged: Shared,
     /// Those that any client has taken from a queue.
     pub(super) received: Shared,
+    patience: Cell<Duration>,
     parts: Rc<Parts>,
     clients: usize,
 }
@@ -103,6 +113,7 @@ pub(super) fn all(parts: &Parts, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
             seat,
             acknowledged: acknowledged.clone(),
             received: received.clone(),
+            patience: Cell::new(FIRST_PATIENCE),
             parts: parts.clone(),
             clients,
         }) as _
@@ -137,9 +148,13 @@ impl Session {
         })
     }
 
-    /// Gives `work` as long as an operation of the load gets.
+    /// Gives a final read its own time, whatever the load's timeout is. Nothing tells a call that
+    /// hangs from a slow one, so each that is given up doubles the time of the next.
     pub(super) async fn in_time<T>(&self, work: impl Future<Output = Option<T>>) -> Option<T> {
-        self.seat.env.timeout(self.seat.timeout, work).await.ok()?
+        let outcome = self.seat.env.timeout(self.patience.get(), work).await;
+        outcome
+            .inspect_err(|_| self.patience.update(|it| LONGEST_PATIENCE.min(2 * it)))
+            .ok()?
     }
 
     async fn perform(&self, custom: &Custom, number: u64) -> Outcome {

@@ -1,6 +1,6 @@
 //! Queues whose consumers acknowledge what they receive.
 
-use std::io;
+use std::{io, time::Duration};
 
 use caplab_history::{Check, Completion, queue};
 use futures::future::LocalBoxFuture;
@@ -10,6 +10,14 @@ use super::{
     client::{RETRY, Ready, SETTLING, Session, Step, erase},
 };
 use crate::{Call, Invariant, Outcome};
+
+/// Keeps the drain of a queue that repeats itself for ever from filling the memory.
+const REPEAT_PAUSE: Duration = Duration::from_millis(20);
+
+enum Arrival {
+    First,
+    Repeated,
+}
 
 struct Queue {
     enqueue: Step<(u64, u64), ()>,
@@ -22,8 +30,10 @@ impl<C: 'static> Test<C> {
     /// message waits, and then `acknowledge(client, key, message)`.
     ///
     /// It promises `no-phantom` and `no-loss`. An answer can be lost on its way, so a queue must
-    /// offer a message again until it is acknowledged. At the end clients drain it, until all has
-    /// come or nothing has for 30 s. `no-duplicates` and `in-order` are judged, and
+    /// offer a message again, within 30 s, until it is acknowledged. At the end clients drain it, until
+    /// all has come or it has been empty for 30 s.
+    ///
+    /// `no-duplicates` and `in-order` are judged, and
     /// [promised](Self::promise) only if you say so. A message whose acknowledgement failed may come
     /// again, and is then no duplicate.
     #[must_use]
@@ -62,21 +72,24 @@ impl Drop for Delivery {
 
 impl Queue {
     /// Gives how it ended, and whether a message came.
-    async fn dequeue(&self, session: &Session, key: u64) -> (Outcome, bool) {
+    async fn dequeue(&self, session: &Session, key: u64) -> (Outcome, Option<Arrival>) {
         let call = session.seat.recorder.invoke("dequeue", key, ());
         let message = match (self.receive)(session, key).await {
             Ok(Some(message)) => message,
-            Ok(None) => return (call.complete(Completion::ok()), false),
-            Err(error) => return (call.complete(Completion::fail(error.to_string())), false),
+            Ok(None) => return (call.complete(Completion::ok()), None),
+            Err(error) => return (call.complete(Completion::fail(error.to_string())), None),
         };
-        session.received.borrow_mut().insert((key, message));
+        let arrival = match session.received.borrow_mut().insert((key, message)) {
+            true => Arrival::First,
+            false => Arrival::Repeated,
+        };
         let call = Some(call);
         let mut delivery = Delivery { call, message };
         let outcome = delivery.end(match (self.acknowledge)(session, (key, message)).await {
             Ok(()) => Completion::ok(),
             Err(error) => Completion::info(error.to_string()),
         });
-        (outcome.unwrap_or(Outcome::Unknown), true)
+        (outcome.unwrap_or(Outcome::Unknown), Some(arrival))
     }
 }
 
@@ -106,18 +119,22 @@ impl Ready for Queue {
             let mut quiet_since = env.now();
             loop {
                 let is_last = env.now() >= quiet_since + SETTLING;
-                match session
-                    .in_time(async { Some(self.dequeue(session, key).await) })
-                    .await
-                {
-                    Some((_, true)) => quiet_since = env.now(),
-                    Some((Outcome::Ok, _))
-                        if is_last || session.acknowledged_of(key).iter().all(has_come) =>
-                    {
-                        return;
+                let turn = session.in_time(async { Some(self.dequeue(session, key).await) });
+                let pause = match turn.await {
+                    Some((Outcome::Ok, None)) => {
+                        if is_last || session.acknowledged_of(key).iter().all(has_come) {
+                            return;
+                        }
+                        env.sleep(RETRY).await;
+                        continue;
                     }
-                    _ => env.sleep(RETRY).await,
-                }
+                    Some((_, Some(Arrival::First))) => Duration::ZERO,
+                    Some((_, Some(Arrival::Repeated))) => REPEAT_PAUSE,
+                    // A receive that got no answer may have hidden a message for a while.
+                    _ => RETRY,
+                };
+                env.sleep(pause).await;
+                quiet_since = env.now();
             }
         })
     }

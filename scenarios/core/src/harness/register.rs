@@ -2,7 +2,7 @@
 
 use std::{any::Any, io};
 
-use caplab_history::{Check, Completion, Limits, Model, Value, linearizable, register};
+use caplab_history::{Check, Completion, Limits, Model, Value, linearizable, register, swaps};
 use futures::future::LocalBoxFuture;
 
 use super::{
@@ -43,7 +43,8 @@ impl<C: 'static> Test<C> {
     }
 
     /// The clients of the [`register`](Self::register) also `swap(client, key, expected, value)`,
-    /// which gives whether the key held what was expected, and so has changed.
+    /// which gives whether the key held what was expected, and so has changed. A `false` is wrong if no
+    /// other write can explain it.
     #[must_use]
     #[track_caller]
     pub fn compare_and_set(
@@ -83,7 +84,7 @@ async fn compare_and_set(swap: &Swap, session: &Session, key: u64, value: u64) -
             call.complete(Completion::ok())
         }
         Ok(false) => {
-            call.complete(Completion::fail("it held another value"));
+            call.complete(Completion::fail(swaps::MISMATCH));
             Outcome::Ok
         }
         Err(error) => call.complete(after(&error)),
@@ -122,6 +123,7 @@ impl Ready for Register {
         let is_linearizable = |it: &Evidence<'_>| {
             let steps = SEARCH_STEPS + 100 * it.history.events().len() as u64;
             linearizable(it.history, Model::CasRegister, Limits::steps(steps))
+                .and_then(|| swaps::rightly_refused(it.history))
         };
         vec![
             Invariant::of_history(Check::Linearizable, is_linearizable),

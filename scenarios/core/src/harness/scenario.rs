@@ -8,8 +8,8 @@ use caplab_settings::Source;
 
 use super::{Test, client};
 use crate::{
-    Catalog, Client, Invariant, Run, Scenario, ScenarioError, Seat, Service, Shrunk, SweepResult,
-    Tolerance, Workload, scenario::Origin,
+    Catalog, Client, Evidence, Invariant, Run, Scenario, ScenarioError, Seat, Service, Shrunk,
+    SweepResult, Tolerance, Workload, scenario::Origin,
 };
 
 impl<C: 'static> Test<C> {
@@ -123,6 +123,16 @@ impl<C: 'static> Workload for Test<C> {
         // Whoever names a kind that destroys data wants it to strike.
         tolerance.expendable_hosts = tolerance.spare_hosts.max(1);
         tolerance
+    }
+
+    /// A check of an operation that never succeeds holds for nothing, so each kind is counted.
+    fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
+        let mut counts = serde_json::Map::new();
+        for operation in evidence.history.operations() {
+            let count = counts.entry(operation.f()).or_insert(0.into());
+            *count = (count.as_u64().unwrap_or(0) + u64::from(operation.is_ok())).into();
+        }
+        vec![("succeeded", counts.into())]
     }
 
     fn settling_time(&self) -> Duration {

@@ -14,7 +14,7 @@ use caplab_history::{Check, Finding, Witness};
 use caplab_report::seconds;
 use caplab_sim::{Episode, Monitor};
 
-use super::{Invariant, Judge, Judgement};
+use super::{Invariant, Judge, Judgement, unless_it_panics};
 
 /// How much of a state a witness shows, in characters.
 const LONGEST_STATE: usize = 300;
@@ -114,8 +114,8 @@ impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Wa
             has_compared: Cell::new(false),
         };
         let witness = |why| Witness::new(report.time, describe(&change, report, why));
-        let finding = (self.judge)(&change).finding(&witness);
-        if finding != Finding::Held {
+        let finding = unless_it_panics(|| (self.judge)(&change).finding(&witness));
+        if self.finding == Finding::Held || finding.is_violated() {
             self.finding = finding;
         }
         peers.insert(host, Latest { state, deaths });
@@ -152,19 +152,13 @@ fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<S
         topology.name(report.place),
         show(change.now)
     );
-    if let Some(before) = change.before {
-        let when = if change.restarted {
-            "a restart and"
-        } else {
-            ""
-        };
-        let _ = write!(
-            text,
-            " after {}",
-            format!("{when} {}", show(before)).trim_start()
-        );
-    }
-    text.push('.');
+    let _ = match change.before.map(show) {
+        Some(before) if change.restarted => {
+            write!(text, ". Before a restart it had reported {before}.")
+        }
+        Some(before) => write!(text, " after {before}."),
+        None => write!(text, "."),
+    };
     if let Some(service) = topology
         .service(report.place)
         .filter(|_| change.has_compared.get())

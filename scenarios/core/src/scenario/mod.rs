@@ -148,8 +148,14 @@ impl Scenario {
     }
 
     /// This scenario with exactly these faults, and none drawn from the seed.
+    ///
+    /// It is meant for one plan of many, as from proptest. So, as in a sweep, a run that none of
+    /// them strikes is not undecided for that. [`RunResult::faults`](crate::RunResult::faults) tells.
     pub fn with_faults(&self, faults: &[Fault]) -> Result<Self, ScenarioError> {
-        self.reread(&self.to_toml(self.seed, faults, false))
+        Ok(Self {
+            is_about_faults: false,
+            ..self.reread(&self.to_toml(self.seed, faults, false))?
+        })
     }
 
     /// Reads `text` under this scenario's name and catalog.

@@ -54,13 +54,16 @@ impl Scenario {
             };
             return match subcommand {
                 "shrink" => format!("{value}.shrink({seed}, |_, _| {{}})"),
+                "sweep" => format!("{value}.sweep({seed}..{})", seed + 1),
                 _ => format!("{value}.{subcommand}({seed})"),
             };
         };
-        let seed = seed.to_string();
-        let mut words = Vec::from(
-            [program, subcommand, &self.source.origin, "--seed", &seed].map(str::to_owned),
-        );
+        let (option, seed) = match subcommand {
+            "sweep" => ("--seeds", format!("{seed}..{}", seed + 1)),
+            _ => ("--seed", seed.to_string()),
+        };
+        let mut words =
+            Vec::from([program, subcommand, &self.source.origin, option, &seed].map(str::to_owned));
         for (key, value) in &self.source.changes {
             match key.as_str() {
                 "seed" => {}
@@ -78,9 +81,15 @@ impl Scenario {
         words.collect::<Vec<_>>().join(" ")
     }
 
-    pub(crate) fn rerun(&self, seed: u64) -> Rerun {
+    /// Unless the seed `repeats`, it takes two runs to show what is wrong with it.
+    pub(crate) fn rerun(&self, seed: u64, repeats: bool) -> Rerun {
+        let is_command =
+            matches!(self.origin, Origin::Argument) && self.catalog.program().is_some();
         Rerun {
-            replay: self.command("run", seed),
+            replay: match repeats || !is_command {
+                true => self.command("run", seed),
+                false => self.command("sweep", seed) + " --check-determinism",
+            },
             shrink: self.command("shrink", seed),
         }
     }

@@ -151,7 +151,7 @@ impl Sweep {
         let (left, mut reason) = (self.runs() - done, None);
         pool::in_order(left, self.jobs, work, |(position, run, repeats)| {
             result.add(position, &run, repeats, || {
-                self.scenarios[position].rerun(run.seed)
+                self.scenarios[position].rerun(run.seed, repeats)
             });
             result.wall_s = earlier_s + started.elapsed().as_secs_f64();
             reason = after_run(result).break_value();

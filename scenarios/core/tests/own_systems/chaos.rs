@@ -1,8 +1,8 @@
 use caplab_core::Test;
 use caplab_env::rpc;
-use caplab_faults::{Fault, Happening, Kind};
+use caplab_faults::{Cue, Fault, Happening, Kind, Start, Target};
 
-use crate::toys::{PORT, ask, counters};
+use crate::toys::{PORT, SECOND, ask, counters};
 
 fn plans(test: &Test) -> Vec<Fault> {
     let scenario = test.scenario().unwrap();
@@ -41,6 +41,16 @@ fn a_system_without_files_gets_no_disk_faults_and_every_fault_strikes() {
         faults.planned > 100 && faults.struck * 100 >= faults.planned * 95,
         "{faults:?}"
     );
+}
+
+#[test]
+fn one_of_many_plans_may_miss() {
+    let scenario = counters(true).scenario().unwrap();
+    let mut fault = Fault::new(Kind::Crash, Start::At(SECOND), vec![Target::Trigger]);
+    fault.on = Some(Cue::new("server", Happening::Rename));
+    let run = scenario.with_faults(&[fault]).unwrap().run(1);
+    assert_eq!(run.result().fault_counts().struck, 0);
+    run.assert_passed();
 }
 
 #[test]

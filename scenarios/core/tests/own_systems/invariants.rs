@@ -45,7 +45,9 @@ fn a_state_invariant_sees_across_restarts_and_the_run_goes_on() {
     assert_eq!(sweep.seeds_that_broke(NAME)[0], failed.seed);
     assert!(sweep.seeds_that_broke(Check::Recovers).is_empty());
     assert!(
-        failed.summary.contains("after a restart and Count("),
+        failed
+            .summary
+            .contains("Before a restart it had reported Count("),
         "{}",
         failed.summary
     );
@@ -117,6 +119,33 @@ fn one_that_no_process_reports_to_is_undecided() {
             .contains("no process reported a state of the type"),
         "{run}"
     );
+}
+
+#[test]
+fn a_judge_that_panics_leaves_the_run_undecided_under_its_own_name() {
+    for clumsy in [
+        Invariant::of_state("clumsy", |it: &Change<Count>| {
+            it.before.expect("oops").0 < 9
+        }),
+        Invariant::of_history("clumsy", |it| {
+            it.history.events().get(1 << 20).expect("oops").time > 0
+        }),
+    ] {
+        let sweep = counters(true)
+            .clients(1)
+            .rate(1.0)
+            .faults([])
+            .invariant(clumsy)
+            .sweep(0..1);
+        assert_eq!(sweep.undecided[0].checks, ["clumsy"]);
+        assert_eq!(sweep.undecided[0].summary, "its judge panicked: oops");
+    }
+}
+
+#[test]
+#[should_panic(expected = "no check is called `count never fals`")]
+fn a_misspelt_name_cannot_pass_for_a_check_that_held() {
+    forgetful().sweep(0..1).seeds_that_broke("count never fals");
 }
 
 #[test]

@@ -59,6 +59,29 @@ fn registers(compares: bool) -> Test {
 }
 
 #[test]
+fn a_swap_that_is_refused_without_cause_is_caught() {
+    let stubborn = registers(true).compare_and_set(async |_, _, _, _| Ok(false));
+    assert_eq!(broken(stubborn), [Check::Linearizable]);
+}
+
+#[test]
+fn a_short_timeout_of_the_load_does_not_reach_the_final_reads() {
+    let hasty = Duration::from_millis(2);
+    let (slow, stays_up) = (("hardware.network_delay", "3ms"), [Kind::Pause]);
+    for scenario in [
+        registers(true).timeout(hasty).faults(stays_up).scenario(),
+        sets(true).timeout(hasty).faults(stays_up).scenario(),
+        queues(10 * SECOND)
+            .timeout(hasty)
+            .faults(stays_up)
+            .scenario(),
+    ] {
+        let sweep = scenario.unwrap().set(slow.0, slow.1).unwrap().sweep(0..3);
+        assert!(sweep.failed.is_empty(), "{sweep}");
+    }
+}
+
+#[test]
 fn register() {
     registers(true).sweep(0..12).assert_passed();
     assert!(broken(registers(false)).contains(&Check::Linearizable));

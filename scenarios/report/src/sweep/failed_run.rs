@@ -8,6 +8,8 @@ use crate::{Doubt, RunResult, Verdict, text::capitalised};
 
 /// The name under which a seed fails when its two runs differ.
 const DETERMINISM: &str = "determinism";
+const UNREPEATABLE: &str = "Two runs of this seed differed. Look for a clock, a random number, a \
+    thread or a static that does not come from `Env`.";
 
 /// How a user gets one run again: two commands, or two lines of Rust.
 pub struct Rerun {
@@ -57,7 +59,7 @@ impl FailedRun {
             };
             Some((it.name.name(), &**sentence))
         });
-        let differed = (!repeats).then_some((DETERMINISM, "Two runs of this seed differed."));
+        let differed = (!repeats).then_some((DETERMINISM, UNREPEATABLE));
         let findings = differed.into_iter().chain(findings);
         let mut findings = findings.map(|(check, it)| (check.to_owned(), it.to_owned()));
         Self {
@@ -73,6 +75,11 @@ impl FailedRun {
             shrink: rerun.shrink,
             account: None,
         }
+    }
+
+    /// Whether it gives the same run again, as shrinking needs.
+    pub(crate) fn repeats(&self) -> bool {
+        self.checks.iter().all(|it| it != DETERMINISM)
     }
 
     /// Each of its checks, with what that check found.

@@ -7,7 +7,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{FailedRun, Rerun, Shard};
-use crate::{Doubt, FORMAT, FaultCounts, OperationCounts, RunResult, Verdict, html::Distributions};
+use crate::{
+    Doubt, FORMAT, FaultCounts, OperationCounts, RunResult, Verdict, html::Distributions,
+    result::assert_known,
+};
 
 /// The sum of many runs. Its `Display` is what `caplab sweep` prints.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +56,7 @@ pub struct SweepResult {
     /// The same for each scenario, in the order given.
     #[serde(skip)]
     pub(crate) scenarios: Vec<ScenarioTotals>,
-    /// What the violated checks demand, where their names do not tell.
+    /// What each check demands that is not built in.
     #[serde(skip)]
     pub(crate) demands: BTreeMap<Check, String>,
     #[serde(skip)]
@@ -137,9 +140,15 @@ impl SweepResult {
         add_seconds(&mut self.simulated_s, run.simulated_s);
         for check in run.checks.iter().filter(|it| it.is_violated()) {
             *self.violations.entry(check.name).or_default() += 1;
-            if check.demand != check.name.description() {
-                self.demands.insert(check.name, check.demand.clone());
-            }
+        }
+        for check in run
+            .checks
+            .iter()
+            .filter(|it| it.demand != it.name.description() || matches!(it.name, Check::Own(_)))
+        {
+            self.demands
+                .entry(check.name)
+                .or_insert_with(|| check.demand.clone());
         }
         for (probe, count) in &run.probes {
             *self.probes.entry(probe.clone()).or_default() += count;
@@ -230,9 +239,17 @@ impl SweepResult {
         }
     }
 
-    /// The seeds that broke the promise `check`, in rising order. It may be given by name.
+    /// The seeds that broke the promise `check`, in rising order. It may be given by name, and this
+    /// panics if the name is no check's.
+    #[track_caller]
     pub fn seeds_that_broke(&self, check: impl Into<Check>) -> Vec<u64> {
-        let name = check.into().name();
+        let check = check.into();
+        // A result that was read from its JSON does not know which checks were made.
+        assert_known(
+            check,
+            self.scenarios.is_empty() || self.demands.contains_key(&check),
+        );
+        let name = check.name();
         let broke = |run: &&FailedRun| run.checks.iter().any(|it| it == name);
         self.failed.iter().filter(broke).map(|it| it.seed).collect()
     }

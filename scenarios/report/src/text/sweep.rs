@@ -85,12 +85,10 @@ impl fmt::Display for SweepResult {
             self.verdict()
         )?;
         if let Some(first) = self.failed.first() {
-            writeln!(
-                out,
-                "Replay: {}\nShrink: {}",
-                printable(&first.replay),
-                printable(&first.shrink)
-            )?;
+            writeln!(out, "Replay: {}", printable(&first.replay))?;
+            if first.repeats() {
+                writeln!(out, "Shrink: {}", printable(&first.shrink))?;
+            }
         }
         Ok(())
     }
