@@ -5,20 +5,24 @@ use caplab::{Catalog, Scenario, Sweep};
 /// Where to start looking for the bugs that few seeds show. A seed here only saves time: if it no
 /// longer fails, the search goes on from it.
 const HEAD_STARTS: &[(&str, u64)] = &[
-    ("acknowledge-before-sync", 5),
+    ("acknowledge-before-sync", 14),
+    ("damage-as-torn-tail", 10),
+    ("early-leader-ack", 61),
     ("ephemeral-after-close", 9),
-    ("epoch-before-history", 38),
-    ("half-a-unit", 228),
-    ("ignore-lost-claim", 386),
+    ("epoch-before-history", 10),
+    ("half-a-unit", 91),
+    ("ignore-lost-claim", 17),
     ("never-step-down", 272),
+    ("offset-without-epoch", 50),
     ("orphan-kept", 7),
-    ("rank-by-position", 25),
-    ("rejoin-at-stale-watermark", 95),
-    ("resync-in-place", 214),
-    ("uncommitted-snapshot", 14),
-    ("unfenced-worker", 14),
-    ("unnoticed-truncation", 65),
-    ("wall-clock-sessions", 10),
+    ("position-before-entries", 41),
+    ("rank-by-position", 357),
+    ("rejoin-at-stale-watermark", 16),
+    ("resync-in-place", 16),
+    ("uncommitted-snapshot", 32),
+    ("unfenced-worker", 20),
+    ("unnoticed-truncation", 24),
+    ("wall-clock-sessions", 42),
 ];
 
 #[test]

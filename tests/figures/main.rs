@@ -41,7 +41,7 @@ const VARIANTS: [&str; 8] = [
     // No fault strikes, since no process has this role.
     r#"last-write-wins --set fault=[{kind="crash",targets=["kv:leader"]}]"#,
     // A panic halts the run.
-    "activemq-chaos --seed 228 --plant half-a-unit",
+    "activemq-chaos --seed 91 --plant half-a-unit",
 ];
 
 fn run(arguments: &str) -> (Shown, Expected) {
