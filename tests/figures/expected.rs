@@ -23,7 +23,8 @@ pub(crate) struct Expected {
 type Figures = Vec<(&'static str, Figure)>;
 
 impl Expected {
-    /// Of `shown` it reads only what a history lacks: the roles, and whether the drain finished.
+    /// Of `shown` it reads only what a history lacks: the roles, the end, and whether the drain
+    /// finished.
     pub(crate) fn new(settings: Settings, history: History, shown: &Shown) -> Self {
         let fates = fates(&history, &settings.workload);
         let mut figures = of_operations(&history, &settings);
@@ -38,7 +39,9 @@ impl Expected {
         match settings.workload.as_str() {
             "queue" | "topic" => {
                 figures.extend(deliveries);
-                figures.extend(throughput(&history, settings.duration));
+                // A run that halts has had only so much of its load.
+                let end = crate::history::nanos(shown.result["simulated_s"].as_f64().unwrap());
+                figures.extend(throughput(&history, settings.duration.min(end)));
             }
             "events" => {
                 let repeated = Figure::Count(history.ok("repeat").count());
