@@ -82,9 +82,15 @@ enum Command {
 /// [`Test`](crate::Test). Replay lines name this program, and `RUST_LOG` picks log lines.
 ///
 /// ```no_run
-/// # fn test() -> caplab::Test { unimplemented!() }
+/// use caplab::{Test, env::rpc};
+///
 /// fn main() -> std::process::ExitCode {
-///     caplab::main(test())
+///     let test = Test::new("echo")
+///         .server(async |env, site| rpc::serve(&env, &site.listen(7), async |it: u64| Ok(it)).await)
+///         .operation("echo", async |client, number| {
+///             rpc::call::<_, u64>(&client.env, &client.site.address(1, 7), &number).await
+///         });
+///     caplab::main(test)
 /// }
 /// ```
 pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
