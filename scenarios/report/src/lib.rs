@@ -16,7 +16,7 @@ mod sweep;
 mod text;
 
 pub use comparison::{CompareResult, Variant};
-pub use html::Report;
+pub use html::{Report, clip};
 pub use metrics::{Metrics, Tally, seconds};
 pub use record::{Cause, Outcome, Record, Sample};
 pub use recording::{Recording, Setup};

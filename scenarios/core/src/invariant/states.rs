@@ -11,7 +11,7 @@ use std::{
 use caplab_env::backend::State;
 use caplab_faults::{Place, Topology};
 use caplab_history::{Check, Finding, Witness};
-use caplab_report::seconds;
+use caplab_report::{clip, seconds};
 use caplab_sim::{Episode, Monitor};
 
 use super::{Invariant, Judge, Judgement, unless_it_panics};
@@ -134,13 +134,7 @@ impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Wa
 
 /// The judge's own sentence, if it has one, and then the states that it saw.
 fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<String>) -> String {
-    let show = |state: &S| {
-        let text = format!("{state:?}");
-        match text.char_indices().nth(LONGEST_STATE) {
-            Some((end, _)) => format!("{}…", &text[..end]),
-            None => text,
-        }
-    };
+    let show = |state: &S| clip(&format!("{state:?}"), LONGEST_STATE);
     let topology = report.topology;
     let mut text = why.map_or(String::new(), |it| {
         format!("{}. ", it.trim_end_matches('.'))

@@ -76,7 +76,8 @@ impl Allowance {
     }
 }
 
-pub(super) fn clip(text: &str, longest: usize) -> String {
+/// The first `longest` characters of `text`, and "…" if it has more.
+pub fn clip(text: &str, longest: usize) -> String {
     match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

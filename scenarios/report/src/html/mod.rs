@@ -17,6 +17,7 @@ mod witness;
 use serde_json::Value;
 
 use self::allowance::Allowance;
+pub use self::allowance::clip;
 pub(crate) use self::{allowance::keep_least, distribution::Distributions};
 
 /// A page that explains a result.

@@ -11,7 +11,9 @@ use caplab_core::{
 };
 use caplab_env::Instant;
 use caplab_faults::Kind;
-use caplab_history::{Check, Completion, Limits, Model, Text, Value, linearizable, register};
+use caplab_history::{
+    Check, Completion, Limits, Model, Text, Value, linearizable, register, swaps,
+};
 use futures::future::LocalBoxFuture;
 
 use super::{Keys, Reading, Session};
@@ -154,7 +156,7 @@ impl RegisterClient {
         let was_served = outcome.is_ok();
         let recorded = call.complete(session.completion(outcome, |has_swapped| {
             if !has_swapped {
-                return Completion::fail("it held another value");
+                return Completion::fail(swaps::MISMATCH);
             }
             self.latest[position].set(Some(value));
             Completion::ok()
