@@ -95,7 +95,10 @@ impl Network {
     fn resolve(&self, place: Place, address: &Address) -> Option<usize> {
         match address.host() {
             "localhost" | "127.0.0.1" | "0.0.0.0" => Some(self.host(place)),
-            name => Some(self.host_names.iter().position(|it| **it == *name)? + 1),
+            name => {
+                let number = (name.strip_prefix("host-")).or(name.strip_prefix("127.1.0."))?;
+                (number.parse().ok()).filter(|it| (1..=self.host_names.len()).contains(it))
+            }
         }
     }
 
