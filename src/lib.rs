@@ -90,7 +90,9 @@ pub use caplab_faults as faults;
 pub use caplab_history as history;
 pub use caplab_history::Check;
 pub use caplab_journal as journal;
-// Linking it fills `Catalog::new`.
+// Linking these fills `Catalog::new`.
+#[cfg(feature = "programs")]
+use caplab_programs as _;
 #[cfg(feature = "systems")]
 use caplab_systems as _;
 pub use cli::{main, start_logging};

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, process::Command};
 
 /// Every other crate of this workspace is a bundled system, or knows one.
-const TESTBED: &str = "caplab caplab-core caplab-env caplab-faults caplab-history caplab-journal \
-    caplab-process caplab-report caplab-settings caplab-sim caplab-teach";
+const TESTBED: &str = "caplab caplab-core caplab-env caplab-faults caplab-guest caplab-history \
+    caplab-journal caplab-process caplab-programs caplab-report caplab-settings caplab-sim \
+    caplab-teach";
 
-/// The bundled systems among what `cargo tree` lists for these arguments.
-fn systems_in(arguments: &str) -> BTreeSet<String> {
+/// The crates that `cargo tree` lists for these arguments.
+fn crates_in(arguments: &str) -> BTreeSet<String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     cargo.args(["tree", "--frozen", "--prefix", "none"]);
@@ -15,9 +16,24 @@ fn systems_in(arguments: &str) -> BTreeSet<String> {
     assert!(output.status.success(), "{output:?}");
     let tree = String::from_utf8(output.stdout).unwrap();
     let names = tree.lines().filter_map(|it| it.split(' ').next());
-    let is_system =
-        |name: &&str| name.starts_with("caplab") && !TESTBED.split(' ').any(|it| it == *name);
-    names.filter(is_system).map(str::to_owned).collect()
+    names.map(str::to_owned).collect()
+}
+
+/// The bundled systems among them.
+fn systems_in(arguments: &str) -> BTreeSet<String> {
+    let mut names = crates_in(arguments);
+    names.retain(|name| name.starts_with("caplab") && !TESTBED.split(' ').any(|it| it == name));
+    names
+}
+
+#[test]
+fn only_the_feature_programs_brings_the_tracer() {
+    let has_it = |arguments| crates_in(arguments).contains("caplab-guest");
+    assert!(has_it("--package caplab --edges no-dev"));
+    assert!(!has_it(
+        "--package caplab --edges no-dev --no-default-features"
+    ));
+    assert!(!has_it("--package caplab-core --all-features"));
 }
 
 #[test]

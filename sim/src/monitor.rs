@@ -43,6 +43,8 @@ struct State {
     fired: Vec<(usize, Place)>,
     nemesis: Option<Waker>,
     on_halt: Option<Waker>,
+    /// How often a process has claimed to lead without an epoch.
+    claims: u64,
 }
 
 /// The digest at each of some consecutive indexes, and who reported it first. Indexes come in
@@ -60,6 +62,8 @@ struct Standing {
     promised: u64,
     /// How often it has gone down.
     deaths: u32,
+    /// The number of its last claim to lead without an epoch, or 0.
+    claim: u64,
 }
 
 /// A fault that waits for an event.
@@ -79,6 +83,7 @@ impl Monitor {
             applied: None,
             promised: 0,
             deaths: 0,
+            claim: 0,
         };
         Self {
             state: RefCell::new(State {
@@ -112,6 +117,21 @@ impl Monitor {
         (self.clock)().saturating_sub(self.origin.get())
     }
 
+    /// The clock's own reading, which also runs before time 0.
+    pub fn uptime(&self) -> u64 {
+        (self.clock)()
+    }
+
+    /// Whether time 0 has come.
+    pub fn has_begun(&self) -> bool {
+        self.origin.get() != u64::MAX
+    }
+
+    /// Whether it keeps what reports draw.
+    pub fn has_detail(&self) -> bool {
+        self.detail
+    }
+
     /// The role that `place` last reported.
     pub fn role(&self, place: Place) -> Role {
         self.state.borrow().processes[place.index()].role
@@ -134,6 +154,31 @@ impl Monitor {
 
     /// Records a change of role.
     pub fn report_role(&self, place: Place, role: Role, epoch: u64) {
+        self.change_role(place, role, Some(epoch));
+    }
+
+    /// Records a role that comes with no epoch, as from a line of a log. Two such leaders are no
+    /// violation, and the later one outranks the earlier.
+    pub fn guess_role(&self, place: Place, role: Role) {
+        if role == Role::Leader {
+            let state = &mut *self.state.borrow_mut();
+            let own = state.processes[place.index()];
+            let service = self.topology.service(place);
+            let mut peers = (service.into_iter()).flat_map(|it| self.topology.processes(it));
+            let is_outranked = peers.any(|it| state.processes[it.index()].claim > own.claim);
+            state.claims += 1;
+            let standing = &mut state.processes[place.index()];
+            standing.claim = state.claims;
+            if is_outranked {
+                // It may never have said that it stood down, and this is a new term all the same.
+                standing.role = Role::Electing;
+            }
+        }
+        self.change_role(place, role, None);
+    }
+
+    fn change_role(&self, place: Place, role: Role, known_epoch: Option<u64>) {
+        let epoch = known_epoch.unwrap_or(0);
         let Some(service) = self.topology.service(place) else {
             return;
         };
@@ -155,7 +200,7 @@ impl Monitor {
             epoch,
         };
         state.trace.roles.push(change);
-        if role == Role::Leader {
+        if role == Role::Leader && known_epoch.is_some() {
             let first = *state.leaders.entry((service, epoch)).or_insert(place);
             if first != place {
                 let (first, second) = (self.topology.name(first), self.topology.name(place));
@@ -278,6 +323,13 @@ impl Monitor {
         }
     }
 
+    /// Ends the run with no verdict, because a program could not be run.
+    pub fn refuse(&self, summary: String) {
+        let is_first = self.state.borrow().trace.halt.is_none();
+        self.state.borrow_mut().trace.is_refused |= is_first;
+        self.halt(summary);
+    }
+
     /// Ready once the run is halted. For one task only.
     pub fn poll_halted(&self, context: &mut Context<'_>) -> Poll<()> {
         let mut state = self.state.borrow_mut();
@@ -396,7 +448,7 @@ impl Lookup for Monitor {
         let standing = |place: &Place| state.processes[place.index()];
         let mut all = self.topology.processes(service);
         let leaders = all.clone().filter(|it| standing(it).role == Role::Leader);
-        let leader = leaders.max_by_key(|it| standing(it).epoch);
+        let leader = leaders.max_by_key(|it| (standing(it).epoch, standing(it).claim));
         match rank {
             Rank::Leader => Vec::from_iter(leader),
             Rank::Follower => Vec::from_iter(all.find(|it| standing(it).role == Role::Follower)),

@@ -23,6 +23,8 @@ pub struct Trace {
     pub happenings: FxHashMap<(usize, Happening), u64>,
     /// The panic or endless loop that ended the run.
     pub halt: Option<Incident>,
+    /// Whether what ended it was a program that could not be run, which says nothing of the system.
+    pub is_refused: bool,
     /// The first time that an epoch had a second leader, or a voter forgot a promise.
     pub second_leader: Option<Incident>,
     /// The first time that two replicas differed at one index.

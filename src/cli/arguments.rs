@@ -1,6 +1,6 @@
 //! The arguments that several commands share.
 
-use std::{num::NonZeroUsize, ops::Range, path::Path, thread, time::Duration};
+use std::{env, num::NonZeroUsize, ops::Range, path::Path, thread, time::Duration};
 
 use caplab_core::{Catalog, Scenario};
 use clap::Args;
@@ -16,16 +16,65 @@ pub(crate) struct Changes {
     /// Switch on a bug that `caplab bugs` lists
     #[arg(long, value_name = "BUG")]
     plant: Vec<String>,
+    /// Run a program in a service's place, as in coordinator='COMMAND {config}'
+    #[arg(long, value_name = "SERVICE=COMMAND", value_parser = server)]
+    pub(crate) server: Vec<(String, String)>,
 }
 
 impl Changes {
     pub(crate) fn load(&self, catalog: &Catalog, scenario: &Path) -> Result<Scenario, Error> {
-        let mut scenario = catalog.load(scenario)?.set_all(self.set.iter().cloned())?;
+        let folder = env::current_dir().unwrap_or_default();
+        let servers = (self.server.iter()).map(|(service, command)| {
+            Scenario::server_setting(service, &anchored(command, &folder))
+        });
+        self.load_with(catalog, scenario, servers)
+    }
+
+    /// The same, with the settings `servers` in place of `--server`.
+    pub(crate) fn load_with(
+        &self,
+        catalog: &Catalog,
+        scenario: &Path,
+        servers: impl IntoIterator<Item = (String, String)>,
+    ) -> Result<Scenario, Error> {
+        let changes = self.set.iter().cloned().chain(servers);
+        let mut scenario = catalog.load(scenario)?.set_all(changes)?;
         for bug in &self.plant {
             scenario = scenario.plant(bug)?;
         }
         Ok(scenario)
     }
+}
+
+/// `command` with `folder` before the path of its program, if that is relative. A program inside
+/// the simulation starts in a directory of its own.
+fn anchored(command: &str, folder: &Path) -> String {
+    let is_prelude = |word: &&str| ["", "exec", "env"].contains(&word.trim()) || word.contains('=');
+    let words = command.split_inclusive(char::is_whitespace);
+    let (prelude, rest) = command.split_at(words.take_while(is_prelude).map(str::len).sum());
+    let program = rest.split_whitespace().next().unwrap_or_default();
+    let is_plain = |it: char| it.is_alphanumeric() || matches!(it, '.' | '_');
+    // A quote in the prelude may still be open.
+    if !program.contains('/')
+        || !program
+            .trim_start_matches(['"', '\''])
+            .starts_with(is_plain)
+        || prelude.matches(['"', '\'']).count() % 2 == 1
+    {
+        return command.to_owned();
+    }
+    let folder = shell_escape::unix::escape(folder.to_string_lossy());
+    format!("{prelude}{folder}/{rest}")
+}
+
+fn server(text: &str) -> Result<(String, String), String> {
+    let is_whole =
+        |(name, command): &(String, String)| !name.contains('.') && !command.trim().is_empty();
+    let advice = "write SERVICE=COMMAND, such as coordinator='COMMAND {config}'";
+    assignment(text)
+        .ok()
+        .filter(is_whole)
+        .ok_or(advice.to_owned())
 }
 
 #[derive(Args)]
@@ -82,4 +131,25 @@ pub(crate) fn seeds(text: &str) -> Result<Range<u64>, String> {
         return Err("A..B leaves out B, so this range has no seed".to_owned());
     }
     Ok(seeds)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_relative_path_of_a_program_gets_the_folder() {
+        let anchored = |command| anchored(command, "/my work".as_ref());
+        assert_eq!(anchored("bin/kv a/b"), "'/my work'/bin/kv a/b");
+        assert_eq!(anchored("A=b/c exec ./kv"), "A=b/c exec '/my work'/./kv");
+        for command in [
+            "java -cp a/b",
+            "/bin/kv",
+            "$CAPLAB_FILES/kv",
+            "\"/a/kv\"",
+            "A='b c/d' kv",
+        ] {
+            assert_eq!(anchored(command), command);
+        }
+    }
 }

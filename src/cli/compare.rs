@@ -8,7 +8,7 @@ use clap::Args;
 use super::{
     Error,
     arguments::{self, Changes, Jobs},
-    output::{Output, progress_bar},
+    output::{Output, progress_bar, unless_refused},
 };
 
 const AFTER_HELP: &str = "\
@@ -64,6 +64,7 @@ impl Arguments {
         let bar = progress_bar(comparison.runs());
         let result = comparison.run(|| bar.inc(1));
         bar.finish_and_clear();
+        unless_refused(result.refusal.as_ref())?;
         self.output.deliver(&result, &result)?;
         self.output.report(|| result.report())?;
         Ok(ExitCode::SUCCESS)

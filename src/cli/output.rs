@@ -140,6 +140,11 @@ pub(crate) fn progress_bar(runs: u64) -> ProgressBar {
     ProgressBar::new(runs).with_style(style.expect("the template is valid"))
 }
 
+/// A program that could not be run is bad input, and no verdict.
+pub(crate) fn unless_refused(refusal: Option<&String>) -> Result<(), Error> {
+    refusal.map_or(Ok(()), |it| Err(it.clone().into()))
+}
+
 pub(crate) fn exit_status(verdict: Verdict) -> ExitCode {
     match verdict {
         Verdict::Pass => ExitCode::SUCCESS,

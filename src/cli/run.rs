@@ -1,6 +1,9 @@
 //! `caplab run`.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use caplab_core::{Catalog, Run, Scenario};
 use clap::Args;
@@ -8,7 +11,7 @@ use clap::Args;
 use super::{
     Error,
     arguments::{self, Changes},
-    output::{Output, exit_status},
+    output::{Output, exit_status, unless_refused},
 };
 
 /// What a shell reports after Ctrl-C.
@@ -32,9 +35,6 @@ pub(crate) struct Arguments {
     /// Run on real caplabd processes on loopback, in real time
     #[arg(long)]
     real: bool,
-    /// With --real, start another implementation, as in coordinator='COMMAND {config}'
-    #[arg(long, value_name = "SERVICE=COMMAND", requires = "real", value_parser = arguments::assignment)]
-    server: Vec<(String, String)>,
     #[command(flatten)]
     changes: Changes,
     #[command(flatten)]
@@ -43,7 +43,10 @@ pub(crate) struct Arguments {
 
 impl Arguments {
     pub(crate) fn execute(&self, catalog: &Catalog) -> Result<ExitCode, Error> {
-        let scenario = self.changes.load(catalog, &self.scenario)?;
+        let scenario = match self.real {
+            false => self.changes.load(catalog, &self.scenario)?,
+            true => self.changes.load_with(catalog, &self.scenario, [])?,
+        };
         self.output.prepare()?;
         let seed = self.seed.unwrap_or(scenario.seed());
         let run = match self.real {
@@ -53,17 +56,19 @@ impl Arguments {
                 None => return Ok(ExitCode::from(INTERRUPTED)),
             },
         };
-        self.output.deliver(run.result(), &run)?;
-        self.output
-            .save("history.jsonl", |file| run.write_history(file))?;
-        self.output.save("scenario.toml", |file| {
-            file.write_all(run.replay_file().as_bytes())
-        })?;
-        self.output.report(|| run.report())?;
         for (server, log) in run.server_logs() {
             self.output
                 .save(&format!("{server}.log"), |file| file.write_all(log))?;
         }
+        unless_refused(run.result().refusal.as_ref())?;
+        self.output.deliver(run.result(), &run)?;
+        self.output
+            .save("history.jsonl", |file| run.write_history(file))?;
+        self.output.save("scenario.toml", |file| {
+            let folder = self.output.folder().unwrap_or(Path::new(""));
+            file.write_all(scenario.file_for(&run.replay_file(), folder).as_bytes())
+        })?;
+        self.output.report(|| run.report())?;
         Ok(exit_status(run.result().verdict))
     }
 
@@ -73,7 +78,7 @@ impl Arguments {
         use caplab_core::{RealError, RealServers};
 
         let mut servers = RealServers::new(std::env::current_exe()?.with_file_name("caplabd"));
-        for (service, command) in &self.server {
+        for (service, command) in &self.changes.server {
             servers = servers.replace(service, command);
         }
         match scenario.run_real(seed, &servers) {

@@ -8,7 +8,7 @@ use clap::Args;
 use super::{
     Error,
     arguments::{self, Changes},
-    output::{Output, about, exit_status, prepare_file, progress_bar, write_file},
+    output::{Output, about, exit_status, prepare_file, progress_bar, unless_refused, write_file},
 };
 
 const AFTER_HELP: &str = "\
@@ -57,17 +57,22 @@ impl Arguments {
         }
         // A device or a link, such as /dev/stdout, must not be replaced, and is written once.
         let is_plain = !fs::symlink_metadata(&self.file).is_ok_and(|it| !it.is_file());
+        let placed = |text: &str| match self.file.parent().filter(|_| is_plain) {
+            Some(folder) => scenario.file_for(text, folder),
+            None => text.to_owned(),
+        };
         let (bar, mut is_kept) = (progress_bar(1_000), false);
         let shrunk = shrinker.run(|so_far| {
             bar.set_position(so_far.runs);
             bar.set_message(format!("at most ({} faults)", so_far.faults));
             if let Some(text) = so_far.file.as_ref().filter(|_| is_plain) {
-                is_kept = self.keep(text).is_ok();
+                is_kept = self.keep(&placed(text)).is_ok();
             }
         });
         bar.finish_and_clear();
         let Some(shrunk) = shrunk else {
             let run = scenario.run(seed);
+            unless_refused(run.result().refusal.as_ref())?;
             self.output.deliver(run.result(), &run)?;
             let what = self
                 .check
@@ -79,8 +84,11 @@ impl Arguments {
             return Ok(exit_status(run.result().verdict));
         };
         if !is_kept {
-            write_file(&self.file, |file| file.write_all(shrunk.file().as_bytes()))?;
+            write_file(&self.file, |file| {
+                file.write_all(placed(shrunk.file()).as_bytes())
+            })?;
         }
+        unless_refused(shrunk.refusal.as_ref())?;
         let words = [
             catalog.program().unwrap_or_default().into(),
             self.file.to_string_lossy(),

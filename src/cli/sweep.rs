@@ -107,6 +107,13 @@ impl Arguments {
             }
         };
         bar.finish_and_clear();
+        if let Some(run) = result.undecided.last().filter(|_| result.refusal.is_some()) {
+            // What the earlier seeds found still stands.
+            if !result.failed.is_empty() {
+                self.outputs.deliver(&result)?;
+            }
+            return Err(format!("{}\nReplay: {}", run.summary, run.replay).into());
+        }
         self.outputs.deliver(&result)
     }
 }

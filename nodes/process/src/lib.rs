@@ -15,4 +15,4 @@ pub use process::Process;
 pub use status::Status;
 
 /// Holds the launcher's process id in a child's environment.
-const LAUNCHER_VARIABLE: &str = "CAPLAB_LAUNCHER";
+pub const LAUNCHER_VARIABLE: &str = "CAPLAB_LAUNCHER";

@@ -33,6 +33,13 @@ pub enum Status<Role> {
     Panic(String),
 }
 
+impl<Role: DeserializeOwned> Status<Role> {
+    /// What one datagram from a child says, if it is a report.
+    pub fn decode(datagram: &[u8]) -> Option<Self> {
+        postcard::from_bytes(datagram).ok()
+    }
+}
+
 impl Status<()> {
     pub(crate) fn panic(text: &str) -> Self {
         Self::Panic(text[..text.floor_char_boundary(LONGEST_PANIC)].replace('\n', " "))
@@ -59,7 +66,7 @@ pub(crate) fn send(pipe: impl AsFd, status: &Status<impl Serialize>) {
 pub(crate) fn receive<Role: DeserializeOwned>(pipe: &UnixDatagram) -> Option<Status<Role>> {
     let mut bytes = [0; LARGEST_DATAGRAM];
     let length = pipe.recv(&mut bytes).ok()?;
-    postcard::from_bytes(&bytes[..length]).ok()
+    Status::decode(&bytes[..length])
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap, path::Path, sync::Arc};
 use caplab_env::Bug;
 use caplab_settings::{Source, find_name};
 
-use crate::{Scenario, ScenarioError, Table, Workload, scenario::Origin};
+use crate::{Scenario, ScenarioError, Service, Table, Workload, scenario::Origin};
 
 /// Makes a workload from the top table of a scenario file.
 type ReadWorkload = dyn Fn(&Table) -> Result<Arc<dyn Workload>, ScenarioError> + Send + Sync;
@@ -27,11 +27,33 @@ pub struct Bundle(pub fn(Catalog) -> Catalog);
 
 inventory::collect!(Bundle);
 
+type Services = Vec<Arc<dyn Service>>;
+
+/// What the crate that runs unmodified programs gives to `inventory::submit!`.
+#[doc(hidden)]
+pub struct Programs {
+    /// Adds its workloads to every [`Catalog::new`].
+    pub workloads: fn(Catalog) -> Catalog,
+    /// Puts the programs of a file's `[server]` tables in the place of some of a workload's services.
+    pub replace: fn(&Table, Services) -> Result<Services, ScenarioError>,
+    /// Whether this machine can run programs. It is called outside a simulation.
+    pub check: fn() -> Result<(), String>,
+}
+
+inventory::collect!(Programs);
+
+impl Programs {
+    pub(crate) fn linked() -> Option<&'static Self> {
+        inventory::iter::<Self>.into_iter().next()
+    }
+}
+
 impl Catalog {
     /// The bundled workloads and scenarios. With `default-features = false` there are none.
     pub fn new() -> Self {
         let bundles = inventory::iter::<Bundle>.into_iter();
-        let catalog = bundles.fold(Self::empty(), |catalog, bundle| bundle.0(catalog));
+        let additions = (bundles.map(|it| it.0)).chain(Programs::linked().map(|it| it.workloads));
+        let catalog = additions.fold(Self::empty(), |catalog, add| add(catalog));
         catalog.run_by("caplab")
     }
 

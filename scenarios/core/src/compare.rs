@@ -115,15 +115,21 @@ impl Comparison {
                 ),
             )
         };
-        pool::in_order(self.runs(), self.jobs, work, |(position, run)| {
+        let mut refusal = None;
+        pool::in_order(self.runs(), self.jobs, work, |(position, mut run)| {
+            refusal = run.refusal.take();
             sums[position].add(run);
             progress();
-            ControlFlow::Continue(())
+            match refusal {
+                Some(_) => ControlFlow::Break(()),
+                None => ControlFlow::Continue(()),
+            }
         });
         let variants = sums.into_iter().zip(&self.variants);
         CompareResult {
             format: FORMAT,
             scenario: self.name.clone(),
+            refusal,
             variants: variants
                 .map(|(sum, (settings, scenario))| sum.variant(settings, scenario))
                 .collect(),
@@ -159,6 +165,7 @@ struct Sum {
     failovers_ms: Vec<f64>,
     violations: BTreeMap<Check, u64>,
     undecided: BTreeMap<Check, u64>,
+    refusal: Option<String>,
 }
 
 impl Sum {
@@ -172,6 +179,7 @@ impl Sum {
             failovers_ms: Vec::new(),
             violations: BTreeMap::new(),
             undecided: BTreeMap::new(),
+            refusal: None,
         }
     }
 
@@ -192,6 +200,7 @@ impl Sum {
                 .filter(|it| it.reason.is_some())
                 .map(|it| (it.name, 1))
                 .collect(),
+            refusal: run.result.refusal.clone(),
             ..Self::new()
         };
         for sample in run

@@ -7,6 +7,7 @@
 
 mod catalog;
 mod compare;
+mod console;
 mod damage;
 mod harness;
 mod invariant;
@@ -25,8 +26,9 @@ pub use caplab_report::{
     Verdict,
 };
 pub use caplab_settings::{Error as ScenarioError, Setting};
-pub use catalog::{Bundle, Catalog};
+pub use catalog::{Bundle, Catalog, Programs};
 pub use compare::Comparison;
+pub use console::Console;
 pub use damage::Damage;
 pub use harness::{Test, refused};
 pub use invariant::{Change, Invariant, Judgement};

@@ -10,7 +10,7 @@ use caplab_faults::Happening;
 use caplab_history::Check;
 use futures::future::LocalBoxFuture;
 
-use crate::{Damage, Timeout};
+use crate::{Console, Damage, Timeout};
 
 /// A server, with its settings.
 pub trait Service: Send + Sync + 'static {
@@ -29,6 +29,12 @@ pub trait Service: Send + Sync + 'static {
         Vec::new()
     }
 
+    /// Whether one of its processes leads, so that faults can aim at it. By default that is so if
+    /// it has the check [`Check::SingleLeader`].
+    fn has_leader(&self) -> bool {
+        self.checks().contains(&Check::SingleLeader)
+    }
+
     /// The events of its processes that chaos may time a fault on. By default a few short runs
     /// find out, which may miss a rare one.
     fn happenings(&self) -> Option<Vec<Happening>> {
@@ -45,7 +51,7 @@ pub trait Service: Send + Sync + 'static {
         damage.broken() <= damage.spare_hosts()
     }
 
-    /// For a run on real processes, the files of the server at `site`: each one's path, from the
+    /// For a real process or a program in its place, the files of the server at `site`: each one's path, from the
     /// folder above the data directory, and its text. The first is the configuration file.
     fn files(&self, _site: &Site) -> Result<Vec<(&'static str, String)>, String> {
         Ok(Vec::new())
@@ -54,6 +60,38 @@ pub trait Service: Send + Sync + 'static {
     /// For a run on another implementation, asks the server at `site` for its role and epoch.
     fn ask_role(&self, _env: &Env, _site: &Site) -> LocalBoxFuture<'static, Option<(Role, u64)>> {
         Box::pin(async { None })
+    }
+
+    /// The ports that clients use. A program in its place has started once it listens on one.
+    fn client_ports(&self) -> Vec<u16> {
+        self.ports().into_iter().take(1).collect()
+    }
+
+    /// Whether only its leader listens on those ports.
+    fn listens_only_as_leader(&self) -> bool {
+        false
+    }
+
+    /// The service that only this one uses, and that another implementation may do without.
+    fn helper(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether it is an unmodified program, which tells the simulator nothing of its state.
+    #[doc(hidden)]
+    fn is_program(&self) -> bool {
+        false
+    }
+
+    /// What the simulator calls in place of [`start`](Self::start).
+    #[doc(hidden)]
+    fn start_with(
+        &self,
+        env: Env,
+        site: &Site,
+        _console: &Console,
+    ) -> LocalBoxFuture<'static, Result<(), String>> {
+        self.start(env, site)
     }
 
     /// Its rare paths, so that a sweep can name those that it never reached.
@@ -119,5 +157,14 @@ impl Site {
     /// This process's data directory, which may not exist yet.
     pub fn directory(&self) -> &Path {
         &self.directory
+    }
+
+    /// The same site, with the data directory at another path.
+    #[must_use]
+    pub fn with_directory(&self, directory: impl Into<PathBuf>) -> Self {
+        Self {
+            directory: directory.into(),
+            ..self.clone()
+        }
     }
 }

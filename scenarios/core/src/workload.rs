@@ -7,7 +7,7 @@ use caplab_faults::Kind;
 use caplab_history::{Check, Finding, History};
 use futures::future::LocalBoxFuture;
 
-use crate::{Invariant, Outcome, Recorder, Service, Site, Timeout};
+use crate::{Console, Invariant, Outcome, Recorder, Service, Site, Timeout};
 
 /// A kind of load, with its settings and those of the services that it needs.
 pub trait Workload: Send + Sync + 'static {
@@ -118,6 +118,8 @@ pub struct Seat {
     pub timeout: Duration,
     /// How long the load lasts.
     pub duration: Duration,
+    #[doc(hidden)]
+    pub console: Console,
 }
 
 /// One client. Load is open-loop, so several of its operations may be in flight at once.

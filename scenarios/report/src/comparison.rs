@@ -16,6 +16,9 @@ pub struct CompareResult {
     pub scenario: String,
     /// In the order given, with the last key changing fastest.
     pub variants: Vec<Variant>,
+    /// Why a program could not be run. The comparison ended with that run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 /// The runs of one choice of settings, taken together.

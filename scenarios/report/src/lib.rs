@@ -7,6 +7,7 @@
 mod comparison;
 mod history_file;
 mod html;
+mod log;
 mod metrics;
 mod record;
 mod recording;
@@ -17,6 +18,7 @@ mod text;
 
 pub use comparison::{CompareResult, Variant};
 pub use html::{Report, clip};
+pub use log::Log;
 pub use metrics::{Metrics, Tally, seconds};
 pub use record::{Cause, Outcome, Record, Sample};
 pub use recording::{Recording, Setup};

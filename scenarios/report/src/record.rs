@@ -3,6 +3,8 @@
 use caplab_history::{Check, Finding, History, Witness};
 use caplab_sim::Episode;
 
+use crate::Log;
+
 /// What the runner saw.
 #[derive(Default)]
 pub struct Record {
@@ -26,8 +28,12 @@ pub struct Record {
     pub state_findings: Vec<(Check, Finding)>,
     /// On real processes, the faults and checks that were left out.
     pub skipped: Option<Vec<String>>,
-    /// On real processes, the name and the output of each.
+    /// The name and the output of each real process, or of each program in a simulation.
     pub logs: Vec<(String, Vec<u8>)>,
+    /// The output of those programs, line by line.
+    pub output: Vec<Log>,
+    /// Whether a service that elects a leader turned out to tell no epochs.
+    pub lacks_epochs: bool,
 }
 
 /// What an event of the history belongs to.

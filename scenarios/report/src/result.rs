@@ -15,7 +15,8 @@ use crate::{Outcome, metrics::seconds};
 pub enum Verdict {
     /// Every promise held.
     Pass,
-    /// A promised check could not decide, no operation succeeded, or no fault struck.
+    /// A promised check could not decide, no operation succeeded, no fault struck, or a program
+    /// could not be run.
     Unknown,
     /// A promise was violated, or what the scenario demonstrates did not happen.
     Fail,
@@ -33,6 +34,9 @@ pub enum Doubt {
     /// Faults were asked for, and none did anything.
     #[serde(rename = "no fault struck")]
     NoFaultStruck,
+    /// [`RunResult::refusal`] says why.
+    #[serde(rename = "a program could not be run")]
+    Refused,
 }
 
 /// What one run found and measured.
@@ -49,6 +53,9 @@ pub struct RunResult {
     /// Why it is [`Verdict::Unknown`].
     #[serde(rename = "reason", skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
+    /// Why a program could not be run, with its last lines. Nothing is judged then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// A hash of every message, disk operation and history entry, with their times.
     pub digest: String,
     /// Every check that fits the workload.
@@ -58,7 +65,7 @@ pub struct RunResult {
     pub undemonstrated: Vec<Check>,
     /// Whether it ran on real processes.
     pub real: bool,
-    /// The kinds of drawn fault, and the checks, that real processes could not be given.
+    /// The kinds of drawn fault, and the checks, that real processes or programs could not be given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<String>,
     /// The scheduled operations.

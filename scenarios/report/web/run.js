@@ -4,6 +4,7 @@ import { cluster } from "./cluster.js";
 import { html } from "./dom.js";
 import { spaceTime } from "./messages.js";
 import { Moment, timeSlider } from "./moment.js";
+import { programOutput } from "./output.js";
 import { badge, command, hint, omissions, section, table, tiles, verdictLine } from "./parts.js";
 import { timeline } from "./timeline.js";
 import { witnessView } from "./witness.js";
@@ -76,6 +77,7 @@ export function runReport(run) {
       timeSlider(moment),
       section("The cluster at this moment", cluster(moment)),
       section("Messages around this moment", spaceTime(moment)),
+      run.output.length > 0 && section("Output around this moment", programOutput(moment)),
     ),
     witnesses(run),
     section("Checks", checkTable(run)),

@@ -135,7 +135,7 @@ function roleLanes(sheet) {
       const top = sheet.take(LANE);
       sheet.labels.push(caption(0, top + LANE / 2, sheet.run.places[place].name));
       for (const { start, end, role, epoch } of terms(sheet.run, place)) {
-        const texts = role === "leader" ? [`leader, epoch ${epoch}`, role, "L"] : [role];
+        const texts = role === "leader" ? [epoch > 0 ? `leader, epoch ${epoch}` : role, role, "L"] : [role];
         sheet.stretch(top, [start, end], `role ${role}`, texts[0], texts);
       }
     }

@@ -63,6 +63,8 @@ interface RunData {
   roles: [time: number, role: string, epoch: number][][];
   positions: [time: number, index: number][][];
   notes: [time: number, place: number, text: string][];
+  /** What each program wrote. A time before the load is negative. */
+  output: { name: string; lines: [time: number, text: string][] }[];
   load: { end: number; width: number; sides: { name: string; bars: Bar[] }[] };
   /** Five numbers a message: microseconds since the one before, and in flight or -1; name with any summary, sender, receiver. */
   messages: { names: string[]; stretches: number[][]; complete: boolean };

@@ -91,6 +91,18 @@ async fn compare_and_set(swap: &Swap, session: &Session, key: u64, value: u64) -
     }
 }
 
+impl Invariant {
+    /// `linearizable`, for a history of `read`, `write` and `cas` in which no value is written
+    /// twice. A `cas` that failed with [`swaps::MISMATCH`] must have been rightly refused.
+    pub fn of_registers() -> Self {
+        Self::of_history(Check::Linearizable, |it: &Evidence<'_>| {
+            let steps = SEARCH_STEPS + 100 * it.history.events().len() as u64;
+            linearizable(it.history, Model::CasRegister, Limits::steps(steps))
+                .and_then(|| swaps::rightly_refused(it.history))
+        })
+    }
+}
+
 impl Ready for Register {
     fn kinds(&self) -> u64 {
         2 + u64::from(self.swap.is_some())
@@ -120,13 +132,8 @@ impl Ready for Register {
     }
 
     fn invariants(&self) -> Vec<Invariant> {
-        let is_linearizable = |it: &Evidence<'_>| {
-            let steps = SEARCH_STEPS + 100 * it.history.events().len() as u64;
-            linearizable(it.history, Model::CasRegister, Limits::steps(steps))
-                .and_then(|| swaps::rightly_refused(it.history))
-        };
         vec![
-            Invariant::of_history(Check::Linearizable, is_linearizable),
+            Invariant::of_registers(),
             Invariant::of_history(Check::MonotonicReads, |it| {
                 register::monotonic_reads(it.history)
             }),

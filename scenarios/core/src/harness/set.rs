@@ -87,9 +87,16 @@ impl Ready for Set {
     }
 
     fn invariants(&self) -> Vec<Invariant> {
+        Invariant::of_sets()
+    }
+}
+
+impl Invariant {
+    /// `no-loss` and `no-phantom`, for a history of `add` and `read` that ends with final reads.
+    pub fn of_sets() -> Vec<Self> {
         vec![
-            Invariant::of_history(Check::NoLoss, no_loss),
-            Invariant::of_history(Check::NoPhantom, |it| set::no_phantom(it.history)),
+            Self::of_history(Check::NoLoss, no_loss),
+            Self::of_history(Check::NoPhantom, |it| set::no_phantom(it.history)),
         ]
     }
 }

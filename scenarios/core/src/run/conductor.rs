@@ -28,7 +28,7 @@ use futures::{
 
 use super::load::{self, GRACE};
 use crate::{
-    Client, Operation, Outcome, Recorder, Scenario, Seat, Service, Site,
+    Client, Console, Operation, Outcome, Recorder, Scenario, Seat, Service, Site,
     invariant::Watchers,
     scenario::{USUAL_RECOVERY, Waits},
 };
@@ -49,6 +49,8 @@ pub(crate) struct Venue {
     pub(crate) env: Env,
     pub(crate) monitor: Rc<Monitor>,
     pub(crate) stage: Rc<dyn Stage>,
+    /// One for each place, in a simulation.
+    pub(crate) consoles: Vec<Console>,
     /// The world of each client, and where it sits.
     pub(crate) clients: Vec<(Env, Site)>,
 }
@@ -56,7 +58,8 @@ pub(crate) struct Venue {
 struct Conductor<'a> {
     scenario: &'a Scenario,
     waits: Waits,
-    services: Vec<Arc<dyn Service>>,
+    services: &'a [Arc<dyn Service>],
+    consoles: Vec<Console>,
     env: Env,
     monitor: Rc<Monitor>,
     recorder: Recorder,
@@ -72,6 +75,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         env,
         monitor,
         stage,
+        consoles,
         clients,
     } = venue;
     let recorder = Recorder::new(monitor.clone());
@@ -82,6 +86,11 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         recorder: recorder.of_client(number),
         timeout: scenario.timeout,
         duration: scenario.duration,
+        console: Console::new(
+            &monitor,
+            monitor.topology().client(number),
+            format!("client-{number}"),
+        ),
     };
     let seats: Vec<_> = clients.into_iter().enumerate().map(seat).collect();
     let watchers = Watchers::start(&scenario.invariants(), &monitor);
@@ -95,19 +104,27 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
     let conductor = Conductor {
         scenario,
         waits,
-        services: scenario.system.workload.services(),
+        services: &scenario.system.services,
         clients: scenario.system.workload.clients(seats.clone()),
         last_number: Cell::new(scenario.operations),
         record: RefCell::default(),
         env,
         monitor,
         recorder,
+        consoles,
         seats,
     };
     let halted = poll_fn(|context| conductor.monitor.poll_halted(context));
     select(pin!(halted), pin!(conductor.phases(&mut nemesis))).await;
     let notes = conductor.recorder.take();
+    let consoles = (conductor.consoles.iter()).chain(conductor.seats.iter().map(|it| &it.console));
+    let output = Vec::from_iter(consoles.map(Console::log).filter(|it| !it.is_empty()));
+    let files = output
+        .iter()
+        .map(|it| (it.name.clone(), it.to_string().into()));
     Record {
+        logs: files.collect(),
+        output,
         history: notes.history,
         samples: notes.samples,
         causes: notes.causes,
@@ -120,14 +137,11 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
 impl Conductor<'_> {
     async fn phases(&self, nemesis: &mut Nemesis) {
         if !self.await_roles("the start, with no fault").await {
-            return;
+            return self.refuse_unstarted();
         }
         self.env.sleep(GLANCE).await;
-        if !self
-            .in_time(join_all(self.clients.iter().map(|it| it.prepare())))
-            .await
-        {
-            return self.stall("the start, with no fault", "the clients were not ready");
+        if !self.prepare_clients().await {
+            return;
         }
 
         self.monitor.begin();
@@ -171,6 +185,50 @@ impl Conductor<'_> {
         }
     }
 
+    /// A program that never starts was most likely started wrongly, so nothing is judged.
+    fn refuse_unstarted(&self) {
+        let topology = self.monitor.topology();
+        let unsettled = (0..self.services.len()).find(|it| !self.is_settled(*it));
+        let Some(number) = unsettled.filter(|it| self.services[*it].is_program()) else {
+            return;
+        };
+        let places = topology.processes(number);
+        let serves = |place: &Place| {
+            let role = self.monitor.role(*place);
+            self.consoles[place.index()].is_started()
+                || matches!(role, Role::Leader | Role::Follower | Role::Peer)
+        };
+        let place = places.clone().find(|it| !serves(it));
+        let ports = self.services[number].client_ports();
+        let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
+        self.consoles[place.unwrap_or(topology.process(number, 1)).index()].refuse(format!(
+            "had not started after {}, with no fault: it did not listen on its ports ({ports}), \
+             or found no leader ({})",
+            rounded(self.waits.recovery),
+            self.roles(places)
+        ));
+    }
+
+    async fn prepare_clients(&self) -> bool {
+        let unready = RefCell::new(Vec::from_iter(0..self.clients.len()));
+        let prepare = async |number: usize| {
+            self.clients[number].prepare().await;
+            unready.borrow_mut().retain(|it| *it != number);
+        };
+        if (self.in_time(join_all((0..self.clients.len()).map(prepare)))).await {
+            return true;
+        }
+        self.stall("the start, with no fault", "the clients were not ready");
+        if let Some(&number) = unready.borrow().first()
+            && self.scenario.system.has_programs()
+        {
+            let limit = rounded(self.waits.recovery);
+            let console = &self.seats[number].console;
+            console.refuse(format!("had not been served after {limit}, with no fault"));
+        }
+        false
+    }
+
     /// Starts a client's load as a task of its own, and gives a future of its end.
     fn start_load(&self, number: usize) -> impl Future<Output = ()> + use<> {
         let (seat, client) = (self.seats[number].clone(), self.clients[number].clone());
@@ -194,8 +252,7 @@ impl Conductor<'_> {
     }
 
     fn stall_after(&self, limit: Duration, since: &str, what: &str) {
-        let limit = humantime::format_duration(Duration::from_millis(limit.as_millis() as u64));
-        let summary = format!("More than {limit} after {since}, {what}.");
+        let summary = format!("More than {} after {since}, {what}.", rounded(limit));
         let stall = &mut self.record.borrow_mut().stall;
         stall.get_or_insert(Witness::new(self.monitor.now(), summary));
     }
@@ -295,31 +352,36 @@ impl Conductor<'_> {
     /// Waits until every server serves, and each service that has a leader has exactly one.
     async fn await_roles(&self, since: &str) -> bool {
         let unsettled = || {
-            self.services
-                .iter()
-                .enumerate()
-                .find_map(|(number, service)| {
-                    let places = self.monitor.topology().processes(number);
-                    let count = |role| {
-                        places
-                            .clone()
-                            .filter(|it| self.monitor.role(*it) == role)
-                            .count()
-                    };
-                    let settled = match service.checks().contains(&Check::SingleLeader) {
-                        true => {
-                            count(Role::Leader) == 1
-                                && count(Role::Follower) == self.scenario.hosts - 1
-                        }
-                        false => count(Role::Peer) == self.scenario.hosts,
-                    };
-                    (!settled).then(|| self.roles(places))
-                })
+            let number = (0..self.services.len()).find(|it| !self.is_settled(*it))?;
+            Some(self.roles(self.monitor.topology().processes(number)))
         };
         let roles = self.await_none(unsettled).await;
         roles
             .inspect(|it| self.stall(since, &format!("the servers had not settled ({it})")))
             .is_none()
+    }
+
+    fn is_settled(&self, number: usize) -> bool {
+        let (service, hosts) = (&self.services[number], self.scenario.hosts);
+        let places = self.monitor.topology().processes(number);
+        if service.is_program() {
+            let started = (places.clone()).filter(|it| self.consoles[it.index()].is_started());
+            let needed = if service.listens_only_as_leader() {
+                1
+            } else {
+                hosts
+            };
+            if started.count() >= needed {
+                let has_check = service.checks().contains(&Check::SingleLeader);
+                self.record.borrow_mut().lacks_epochs |= has_check;
+                return true;
+            }
+        }
+        let count = |role| (places.clone().filter(|it| self.monitor.role(*it) == role)).count();
+        match service.has_leader() {
+            true => count(Role::Leader) == 1 && count(Role::Follower) == hosts - 1,
+            false => count(Role::Peer) == hosts,
+        }
     }
 
     fn roles(&self, places: impl Iterator<Item = Place>) -> String {
@@ -334,9 +396,7 @@ impl Conductor<'_> {
         let topology = self.monitor.topology();
         let mut services = self.services.iter().enumerate();
         services.find_map(|(number, service)| {
-            service
-                .checks()
-                .contains(&Check::ReplicasAgree)
+            (service.checks().contains(&Check::ReplicasAgree) && !service.is_program())
                 .then_some(())?;
             let applied = |place| self.monitor.applied(place);
             let first = topology.process(number, 1);
@@ -355,4 +415,8 @@ impl Conductor<'_> {
             })
         })
     }
+}
+
+fn rounded(limit: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_millis(limit.as_millis() as u64))
 }

@@ -23,19 +23,29 @@ pub(super) fn result(
         load_end: trace.end.min(scenario.duration.as_nanos() as u64),
         final_phase: record.final_phase.unwrap_or(record.history.events().len()),
     };
+    let mut skipped = record.skipped.clone().unwrap_or_default();
     let check = |invariant: Invariant| {
-        let finding = finding(&invariant, record, trace, &evidence);
-        let is_promised = scenario.promises.contains(&invariant.check);
+        let mut finding = finding(&invariant, record, trace, &evidence);
+        let mut is_promised = scenario.promises.contains(&invariant.check);
+        if let Some(reason) = beyond_programs(scenario, &invariant, record)
+            && !finding.is_violated()
+        {
+            (finding, is_promised) = (Finding::Unknown(reason.to_owned()), false);
+            skipped.push(invariant.check.to_string());
+        }
         CheckResult::new(invariant.check, invariant.demand, is_promised, finding)
     };
     let checks: Vec<_> = scenario.invariants().into_iter().map(check).collect();
+    let refusal = trace.halt.as_ref().filter(|_| trace.is_refused);
     let shown = |name: &Check| checks.iter().any(|it| it.name == *name && it.is_violated());
     let undemonstrated: Vec<_> = (scenario.demonstrates.iter().copied())
-        .filter(|it| demonstrating && !shown(it))
+        .filter(|it| demonstrating && refusal.is_none() && !shown(it))
         .collect();
     let promised = checks.iter().filter(|it| it.promised);
     let undecided = promised.clone().filter(|it| it.reason.is_some());
-    let doubt = if metrics.tally.ops.ok == 0 {
+    let doubt = if refusal.is_some() {
+        Some(Doubt::Refused)
+    } else if metrics.tally.ops.ok == 0 {
         Some(Doubt::NothingServed)
     } else if undecided.count() > 0 {
         Some(Doubt::UndecidedCheck)
@@ -60,11 +70,12 @@ pub(super) fn result(
         seed: scenario.seed,
         verdict,
         doubt: doubt.filter(|_| verdict == Verdict::Unknown),
+        refusal: refusal.map(|it| it.summary.clone()),
         digest: format!("{:016x}", digest.finish()),
         checks,
         undemonstrated,
         real: record.skipped.is_some(),
-        skipped: record.skipped.clone().unwrap_or_default(),
+        skipped,
         ops: metrics.tally.ops,
         availability: metrics.tally.availability(),
         latency_ms: metrics.latency,
@@ -91,12 +102,28 @@ pub(super) fn result(
     }
 }
 
+/// Why the scenario's programs do not tell enough for `invariant`, if they do not.
+fn beyond_programs(
+    scenario: &Scenario,
+    invariant: &Invariant,
+    record: &Record,
+) -> Option<&'static str> {
+    if invariant.check == Check::SingleLeader && record.lacks_epochs {
+        return Some("a program tells no epochs");
+    }
+    (scenario.system.has_programs() && invariant.needs_simulation())
+        .then_some("a program does not tell its state")
+}
+
 fn finding(
     invariant: &Invariant,
     record: &Record,
     trace: &Trace,
     evidence: &Evidence<'_>,
 ) -> Finding {
+    if trace.is_refused {
+        return Finding::Unknown("a program could not be run".to_owned());
+    }
     if record.skipped.is_some() && invariant.needs_simulation() {
         return Finding::Unknown("it cannot be made on real processes".to_owned());
     }

@@ -83,7 +83,8 @@ impl Run {
         &self.recording.record.history
     }
 
-    /// The name and the output of each server, if they were real processes.
+    /// The name and the output of each server, if they were real processes, or else of each
+    /// program that the simulation ran.
     pub fn server_logs(&self) -> &[(String, Vec<u8>)] {
         &self.recording.record.logs
     }

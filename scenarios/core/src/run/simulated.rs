@@ -4,13 +4,12 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 
 use caplab_env::{Env, Role};
 use caplab_faults::{Cue, Fault, Happening, Kind, Rank, Start, Target, stream};
-use caplab_history::Check;
 use caplab_report::Record;
-use caplab_sim::{DiskImage, Options, Trace, World};
+use caplab_sim::{DiskImage, Incident, Options, Trace, World};
 use rand::Rng;
 
 use super::conductor::{Venue, conduct};
-use crate::{Scenario, Site};
+use crate::{Console, Programs, Scenario, Site};
 
 const MOST_RESTARTS: u32 = 12;
 /// About how long the twin cluster runs between two restarts.
@@ -18,6 +17,15 @@ const TWIN_LIFE: Duration = Duration::from_millis(500);
 
 /// Simulates a scenario that has been [drawn](Scenario::drawn).
 pub(crate) fn simulate(scenario: &Scenario, detail: bool) -> (Record, Trace) {
+    let programs = Programs::linked().filter(|_| scenario.system.has_programs());
+    if let Some(Err(summary)) = programs.map(|it| (it.check)()) {
+        let trace = Trace {
+            halt: Some(Incident { time: 0, summary }),
+            is_refused: true,
+            ..Trace::default()
+        };
+        return (Record::default(), trace);
+    }
     let mut options = Options::new(scenario.seed, scenario.topology());
     options.hardware = scenario.system.hardware;
     options.plants.clone_from(&scenario.plants);
@@ -68,8 +76,13 @@ fn twin_disks(scenario: &Scenario) -> Vec<DiskImage> {
 }
 
 fn venue(scenario: &Scenario, world: World) -> Venue {
+    // A program needs no resolver for an address.
+    let prefix = match scenario.system.has_programs() {
+        true => "127.1.0.",
+        false => "host-",
+    };
     let host_names: Arc<[Arc<str>]> = (1..=scenario.hosts)
-        .map(|it| format!("host-{it}").into())
+        .map(|it| format!("{prefix}{it}").into())
         .collect();
     let site = |host: usize, name: &str| Site {
         host,
@@ -77,16 +90,19 @@ fn venue(scenario: &Scenario, world: World) -> Venue {
         bind_name: host_names[host - 1].clone(),
         directory: format!("/{name}").into(),
     };
-    let topology = world.topology();
-    for (number, service) in scenario.system.workload.services().into_iter().enumerate() {
-        let has_leader = service.checks().contains(&Check::SingleLeader);
+    let (topology, monitor) = (world.topology(), world.monitor());
+    let console = |place| Console::new(&monitor, place, topology.name(place));
+    let consoles = Vec::from_iter(topology.places().map(console));
+    for (number, service) in scenario.system.services.iter().enumerate() {
+        let serves_at_once = !service.has_leader() && !service.is_program();
         for place in topology.processes(number) {
             let (service, site) = (service.clone(), site(topology.host(place), service.name()));
+            let console = consoles[place.index()].clone();
             let program = move |env: Env| {
-                if !has_leader {
+                if serves_at_once {
                     env.instruments().role(Role::Peer, 0);
                 }
-                service.start(env, &site)
+                service.start_with(env, &site, &console)
             };
             world.install(place, Rc::new(program));
         }
@@ -99,7 +115,8 @@ fn venue(scenario: &Scenario, world: World) -> Venue {
     };
     Venue {
         env: world.client(scenario.clients),
-        monitor: world.monitor(),
+        monitor,
+        consoles,
         clients: (0..scenario.clients).map(client).collect(),
         stage: Rc::new(world.clone()),
     }

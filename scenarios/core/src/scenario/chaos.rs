@@ -7,7 +7,6 @@
 use std::time::Duration;
 
 use caplab_faults::{Cluster, Cue, Fault, Kind, Rank, Start, Target, generate};
-use caplab_history::Check;
 
 use super::Scenario;
 
@@ -26,7 +25,7 @@ impl Scenario {
         if let Some(cluster) = &self.shared_cluster {
             return cluster.clone();
         }
-        let services = self.system.workload.services();
+        let services = &self.system.services;
         let tolerance = self.system.workload.tolerance(self.hosts);
         let names: Vec<_> = services.iter().map(|it| it.name()).collect();
         let mut cluster = Cluster::new(self.hosts, &names, self.duration);
@@ -56,8 +55,8 @@ impl Scenario {
     }
 
     pub(crate) fn led_services(&self) -> Vec<String> {
-        let services = self.system.workload.services().into_iter();
-        let led = services.filter(|it| it.checks().contains(&Check::SingleLeader));
+        let services = self.system.services.iter();
+        let led = services.filter(|it| it.has_leader());
         led.map(|it| it.name().to_owned()).collect()
     }
 

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod fault;
+mod files;
 mod hardware;
 mod read;
 mod replay;
@@ -147,6 +148,13 @@ impl Scenario {
         self.set("plant", plants.join(","))
     }
 
+    /// The dotted key and the value with which [`set`](Self::set) makes `command` the program of
+    /// `service`, as `--server` does.
+    pub fn server_setting(service: &str, command: &str) -> (String, String) {
+        let quoted = toml::Value::from(command).to_string();
+        (format!("server.{service}.command"), quoted)
+    }
+
     /// This scenario with exactly these faults, and none drawn from the seed.
     ///
     /// It is meant for one plan of many, as from proptest. So, as in a sweep, a run that none of
@@ -219,7 +227,7 @@ impl Scenario {
     }
 
     pub(crate) fn topology(&self) -> Topology {
-        let services = self.system.workload.services();
+        let services = &self.system.services;
         Topology::new(
             self.hosts,
             &Vec::from_iter(services.iter().map(|it| it.name())),

@@ -1,28 +1,31 @@
 //! Turns a parsed file into a scenario, or says what is wrong with it.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use caplab_faults::{Kind, Topology};
 use caplab_history::Check;
 use caplab_report::FORMAT;
-use caplab_settings::{Source, find_name};
+use caplab_settings::{Source, canonical, find_name};
 
 use super::{
-    MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, system, table::Read,
+    MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, system, table::Read,
     waits::USUAL_RECOVERY,
 };
-use crate::{Catalog, Damage};
+use crate::{Catalog, Damage, Service};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const MOST_FAULTS: usize = 20_000;
 
 pub(super) fn scenario(
     name: &str,
-    source: Source,
+    mut source: Source,
     origin: Origin,
     catalog: &Catalog,
 ) -> Read<Scenario> {
-    let top = Table::top(source.clone());
+    let mut top = Table::top(source.clone());
+    if let (Origin::Argument, Some(folder)) = (origin, Path::new(&source.origin).parent()) {
+        top.folder = folder.into();
+    }
     let format = top.integer("format", FORMAT, 1..=u32::MAX)?;
     if format > FORMAT {
         return Err(top.error(
@@ -35,10 +38,12 @@ pub(super) fn scenario(
     let system = System::read(&top, catalog)?;
     system::check_other_tables(&top, catalog)?;
     let workload = system.workload.clone();
-    let services = workload.services();
+    if system.has_programs() {
+        source.insert(files::KEY, top.files()?.to_string_lossy()[..].into());
+    }
+    let services = system.services.clone();
     let names: Vec<_> = services.iter().map(|it| it.name()).collect();
 
-    let load = top.table("workload")?;
     let operations = top.operations()?;
 
     let tables = top.tables("fault")?;
@@ -76,6 +81,9 @@ pub(super) fn scenario(
     let promised = (promised.map(|it| it.check)).filter(|it| recovers || *it != Check::Recovers);
     let promises = check_list(&top, "promises", &checks)?;
     let mut promises = promises.unwrap_or_else(|| promised.collect());
+    for invariant in invariants.iter().filter(|it| it.needs_simulation()) {
+        promises.retain(|it| *it != invariant.check || !system.has_programs());
+    }
     promises.push(Check::NoPanic);
     promises.sort_unstable();
     promises.dedup();
@@ -88,6 +96,14 @@ pub(super) fn scenario(
             bugs.iter().map(|it| (it.name, it.name.to_owned())),
         )
         .map_err(|unknown| {
+            let mut own = workload.services().into_iter();
+            let has_it = |it: &Arc<dyn Service>| {
+                (it.bugs().iter()).any(|it| canonical(it.name) == canonical(name))
+            };
+            if let Some(service) = own.find(has_it) {
+                let service = service.name();
+                return format!("`{name}` is a bug of our own {service}, which is not run here");
+            }
             match find_name(
                 "bug",
                 name,
@@ -111,7 +127,7 @@ pub(super) fn scenario(
         hosts,
         clients: top.clients()?,
         operations,
-        timeout: load.duration("timeout", Duration::from_secs(5), MILLISECOND..=HOUR)?,
+        timeout: top.timeout()?,
         demonstrates: check_list(&top, "demonstrates", &checks)?.unwrap_or_default(),
         promises,
         plants,

@@ -71,7 +71,10 @@ impl Scenario {
                     let plants = self.plants.iter();
                     words.extend(plants.flat_map(|it| ["--plant".to_owned(), it.clone()]));
                 }
-                _ => words.extend(["--set".to_owned(), format!("{key}={value}")]),
+                _ => words.extend(match server(key, value) {
+                    Some(server) => ["--server".to_owned(), server],
+                    None => ["--set".to_owned(), format!("{key}={value}")],
+                }),
             }
         }
         if subcommand == "shrink" {
@@ -93,6 +96,15 @@ impl Scenario {
             shrink: self.command("shrink", seed),
         }
     }
+}
+
+/// The argument of the `--server` that makes this change, if one does.
+fn server(key: &str, value: &str) -> Option<String> {
+    let service = key.strip_prefix("server.")?.strip_suffix(".command")?;
+    Some(format!(
+        "{service}={}",
+        value.parse::<Value>().ok()?.as_str()?
+    ))
 }
 
 /// As a file lists them.

@@ -9,11 +9,13 @@ use caplab_settings::{canonical, find_name};
 use caplab_sim::Hardware;
 
 use super::{Table, hardware, swarm::Knob, table::Read};
-use crate::{Catalog, Invariant, Workload};
+use crate::{Catalog, Invariant, Programs, Service, Workload};
 
 /// All that can depend on what swarm testing draws.
 pub(crate) struct System {
     pub(crate) workload: Arc<dyn Workload>,
+    /// The workload's, or the programs that stand in their place.
+    pub(crate) services: Vec<Arc<dyn Service>>,
     pub(crate) hardware: Hardware,
     /// Operations start only at multiples of this time, so that they come in bursts.
     pub(crate) burst: Duration,
@@ -33,12 +35,18 @@ impl System {
             .ok_or_else(|| table.missing("kind", example))?;
         let read = find_name("workload", kind, catalog.workloads.iter().cloned());
         let bursts = [0, 0, 50, 400].map(Duration::from_millis);
+        let workload = read.map_err(|error| table.error("kind", error))?(top)?;
         Ok(Self {
-            workload: read.map_err(|error| table.error("kind", error))?(top)?,
+            services: services(top, &*workload)?,
+            workload,
             hardware: hardware::read(top)?,
             burst: table.vary("burst", Duration::ZERO, &bursts)?,
             knobs: top.knobs.take(),
         })
+    }
+
+    pub(crate) fn has_programs(&self) -> bool {
+        self.services.iter().any(|it| it.is_program())
     }
 
     /// The speeds and sizes that are not usual.
@@ -52,7 +60,7 @@ impl System {
     pub(crate) fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
         let workload = &self.workload;
         let mut names = workload.checks();
-        names.extend(workload.services().iter().flat_map(|it| it.checks()));
+        names.extend(self.services.iter().flat_map(|it| it.checks()));
         names.extend([Check::Recovers, Check::NoPanic]);
         names.sort_unstable();
         names.dedup();
@@ -70,6 +78,17 @@ impl System {
         all.sort_unstable_by_key(|it| it.check);
         all
     }
+}
+
+fn services(top: &Table, workload: &dyn Workload) -> Read<Vec<Arc<dyn Service>>> {
+    // A workload that reads `[server]` itself gives the table its meaning.
+    let is_taken = top.asked_tables().iter().any(|it| it == "server");
+    if is_taken || !top.keys().any(|it| it == "server") {
+        return Ok(workload.services());
+    }
+    let advice = "`[server]` needs caplab's feature `programs`; add it in Cargo.toml";
+    let programs = Programs::linked().ok_or_else(|| top.error("server", advice))?;
+    (programs.replace)(top, workload.services())
 }
 
 /// Refuses a name that could not tell its check from the others, in a file or in a result.

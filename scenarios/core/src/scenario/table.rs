@@ -1,6 +1,6 @@
 //! The tables of a scenario file, as workloads read them.
 
-use std::{cell::RefCell, ops::Deref, rc::Rc, time::Duration};
+use std::{cell::RefCell, ops::Deref, path::Path, rc::Rc, time::Duration};
 
 use caplab_settings::Source;
 
@@ -18,7 +18,9 @@ pub(super) type Read<T> = Result<T, ScenarioError>;
 #[derive(Clone)]
 pub struct Table {
     keys: caplab_settings::Table,
-    top: caplab_settings::Table,
+    pub(super) top: caplab_settings::Table,
+    /// Where the file is. Empty for the current folder.
+    pub(super) folder: Rc<Path>,
     /// The keys that swarm testing may draw, of all tables.
     pub(super) knobs: Rc<RefCell<Vec<Knob>>>,
     /// Whether the run goes by what is read here.
@@ -42,6 +44,7 @@ impl Table {
         Self {
             keys: top.clone(),
             top,
+            folder: Path::new("").into(),
             knobs: Rc::default(),
             is_used: true,
         }
@@ -92,6 +95,12 @@ impl Table {
             });
         }
         Ok(operations as u64)
+    }
+
+    /// How long one of them may take.
+    pub fn timeout(&self) -> Read<Duration> {
+        let (usual, longest) = (Duration::from_secs(5), Duration::from_secs(3_600));
+        (self.top.table("workload")?).duration("timeout", usual, MILLISECOND..=longest)
     }
 
     pub(super) fn load_time(&self) -> Read<Duration> {

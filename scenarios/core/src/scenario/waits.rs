@@ -85,7 +85,7 @@ impl Scenario {
     }
 
     fn timeouts(&self) -> impl Iterator<Item = Timeout> {
-        let services = self.system.workload.services().into_iter();
+        let services = self.system.services.iter();
         (services.flat_map(|it| it.timeouts())).chain(self.system.workload.timeouts())
     }
 }

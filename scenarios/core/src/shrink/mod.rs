@@ -47,6 +47,9 @@ pub struct Shrunk {
     pub runs: u64,
     /// Whether its budget ended the search, so that a smaller failure may be within reach.
     pub out_of_time: bool,
+    /// Why a program could not be run, if that ended the search.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// How many faults the first plan had.
     pub faults_before: usize,
     /// How many are left.
@@ -90,6 +93,9 @@ impl fmt::Display for Shrunk {
                 out,
                 "The budget ran out. Shrinking this file may get further."
             )?;
+        }
+        if let Some(refusal) = &self.refusal {
+            writeln!(out, "The search ended early: {refusal}")?;
         }
         let (clients, operations) = (scenario.clients, scenario.operations);
         let duration = humantime::format_duration(scenario.duration);
@@ -168,6 +174,7 @@ impl Shrinker {
             check,
             runs: search.trials + 2,
             out_of_time: search.is_out_of_time,
+            refusal: search.refusal,
             faults_before,
             faults_after: small.faults.len(),
             varied_before,

@@ -47,6 +47,8 @@ pub(super) struct Search<'a> {
     limit: u64,
     deadline: Option<Instant>,
     pub(super) is_out_of_time: bool,
+    /// Why a trial's program could not be run, which ends the search.
+    pub(super) refusal: Option<String>,
     progress: Progress<'a>,
 }
 
@@ -73,6 +75,7 @@ impl<'a> Search<'a> {
             limit: MOST_TRIALS - RESERVED_TRIALS,
             deadline,
             is_out_of_time: false,
+            refusal: None,
             progress,
         }
     }
@@ -285,7 +288,7 @@ impl<'a> Search<'a> {
                 return false;
             }
             self.is_out_of_time |= self.deadline.is_some_and(|it| Instant::now() >= it);
-            if self.is_out_of_time {
+            if self.is_out_of_time || self.refusal.is_some() {
                 return false;
             }
             self.trials += batch.len() as u64;
@@ -299,6 +302,10 @@ impl<'a> Search<'a> {
                 pool::all_cores(),
                 work,
                 |(candidate, run)| {
+                    if let Some(refusal) = &run.result().refusal {
+                        self.refusal = Some(refusal.clone());
+                        return ControlFlow::Break(());
+                    }
                     if !run.recording.result.violated(self.check) {
                         return ControlFlow::Continue(());
                     }

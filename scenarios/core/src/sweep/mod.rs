@@ -96,8 +96,12 @@ impl Sweep {
         folder: impl AsRef<Path>,
         mut progress: impl FnMut(&SweepResult),
     ) -> Result<SweepResult, SweepError> {
-        let scenarios =
-            (self.scenarios.iter()).map(|it| (it.name(), it.source.document.to_string()));
+        let scenarios = self.scenarios.iter().map(|it| {
+            let mut document = it.source.document.clone();
+            // The machines of two shards may have the programs in different folders.
+            document.retain(|key, _| key != "files" || it.files().is_none());
+            (it.name(), document.to_string())
+        });
         let plan = SweepPlan::new(
             scenarios,
             self.seeds.clone(),
@@ -114,15 +118,17 @@ impl Sweep {
             }
             Err(error) => ControlFlow::Break(error),
         });
+        // The same sweep goes on from before that run, once the program has been put right.
+        if result.refusal.is_some() {
+            return Ok(result);
+        }
         broken.map_or_else(|| folder.close(&result), Err)?;
         Ok(result)
     }
 
     fn nothing_yet(&self) -> SweepResult {
         let scenarios = self.scenarios.iter();
-        let services = scenarios
-            .clone()
-            .flat_map(|it| it.system.workload.services());
+        let services = scenarios.clone().flat_map(|it| &it.system.services);
         let probes = services.flat_map(|it| it.probes()).map(|it| it.name);
         SweepResult::new(scenarios.map(Scenario::name), probes, self.shard)
     }
@@ -144,8 +150,9 @@ impl Sweep {
             let seed = self.shard.seed(&self.seeds, (done + number) / count);
             let scenario = &self.scenarios[position];
             let run = scenario.run_briefly(seed).recording.result;
-            let repeats =
-                !self.check_determinism || scenario.run(seed).result().digest == run.digest;
+            let repeats = !self.check_determinism
+                || run.refusal.is_some()
+                || scenario.run(seed).result().digest == run.digest;
             (position, run, repeats)
         };
         let (left, mut reason) = (self.runs() - done, None);
@@ -154,6 +161,9 @@ impl Sweep {
                 self.scenarios[position].rerun(run.seed, repeats)
             });
             result.wall_s = earlier_s + started.elapsed().as_secs_f64();
+            if result.refusal.is_some() {
+                return ControlFlow::Break(());
+            }
             reason = after_run(result).break_value();
             match reason.is_some() || is_over(result) {
                 true => ControlFlow::Break(()),

@@ -9,6 +9,7 @@ mod check;
 mod compare;
 mod distribution;
 mod messages;
+mod output;
 mod page;
 mod run;
 mod sweep;

@@ -3,7 +3,7 @@
 use caplab_sim::{Episode, Trace};
 use serde_json::{Value, json};
 
-use super::{Allowance, Report, messages, witness};
+use super::{Allowance, Report, messages, output, witness};
 use crate::{
     CheckResult, FaultResult, Recording, Varied, Verdict,
     metrics::{latency, seconds},
@@ -104,6 +104,7 @@ impl Recording {
             "roles": roles,
             "positions": positions,
             "notes": notes,
+            "output": output::describe(self, allowance),
             "load": self.load(),
             "messages": messages::describe(self, allowance),
         })

@@ -52,7 +52,8 @@ impl FailedRun {
     /// `repeats` is false if a second run of the seed differed.
     pub(super) fn new(position: usize, run: &RunResult, rerun: Rerun, repeats: bool) -> Self {
         let is_failure = run.verdict == Verdict::Fail || !repeats;
-        let findings = run.checks.iter().filter(|it| it.promised).filter_map(|it| {
+        let promised = (run.checks.iter()).filter(|it| it.promised && run.refusal.is_none());
+        let findings = promised.filter_map(|it| {
             let sentence = match is_failure {
                 true => &it.witness.as_ref()?.summary,
                 false => it.reason.as_ref()?,
@@ -66,8 +67,9 @@ impl FailedRun {
             scenario: run.scenario.clone(),
             seed: run.seed,
             checks: findings.clone().map(|(check, _)| check).collect(),
-            summary: (findings.next())
-                .map_or_else(|| capitalised(&run.headline()) + ".", |(_, it)| it),
+            summary: (findings.next().map(|(_, it)| it))
+                .or_else(|| run.refusal.clone())
+                .unwrap_or_else(|| capitalised(&run.headline()) + "."),
             other_summaries: findings.collect(),
             doubt: run.doubt.filter(|_| !is_failure),
             replay: rerun.replay,
@@ -98,6 +100,7 @@ impl FailedRun {
         match (self.checks.is_empty(), self.doubt) {
             (false, _) => self.checks.join(", "),
             (true, Some(Doubt::NoFaultStruck)) => "no fault struck".to_owned(),
+            (true, Some(Doubt::Refused)) => "a program could not be run".to_owned(),
             (true, _) => "no operation served".to_owned(),
         }
     }

@@ -23,6 +23,9 @@ pub struct SweepResult {
     /// What is amiss with the shards that were merged. With any, the verdict is not a pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
+    /// Why a program could not be run. The sweep ended with that run, which is undecided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// How many runs there were.
     pub runs: u64,
     /// How many of them were undecided.
@@ -101,6 +104,7 @@ impl SweepResult {
             format: FORMAT,
             shard: Some(shard).filter(|it| *it != Shard::WHOLE),
             problems: Vec::new(),
+            refusal: None,
             runs: 0,
             unknown: 0,
             unstruck: 0,
@@ -130,6 +134,7 @@ impl SweepResult {
         rerun: impl Fn() -> Rerun,
     ) {
         self.runs += 1;
+        self.refusal = self.refusal.take().or_else(|| run.refusal.clone());
         self.digest = self
             .digest
             .wrapping_add(xxh3_64_with_seed(run.digest.as_bytes(), run.seed));

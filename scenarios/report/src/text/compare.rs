@@ -7,6 +7,9 @@ use crate::{CompareResult, Variant};
 
 impl fmt::Display for CompareResult {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(refusal) = &self.refusal {
+            return writeln!(out, "{}: {refusal}", crate::Verdict::Unknown);
+        }
         let Some(first) = self.variants.first() else {
             return Ok(());
         };

@@ -61,9 +61,13 @@ impl fmt::Display for Recording {
             result.simulated_s, result.digest
         )?;
         if !result.skipped.is_empty() {
+            let venue = match result.real {
+                true => "on real processes",
+                false => "with these programs",
+            };
             writeln!(
                 out,
-                "Left out      {}: not possible on real processes",
+                "Left out      {}: not possible {venue}",
                 result.skipped.join(", ")
             )?;
         }

@@ -46,6 +46,7 @@ impl RunResult {
             (Doubt::NothingServed, _) => {
                 "no operation succeeded, so the run shows nothing".to_owned()
             }
+            (Doubt::Refused, _) => self.refusal.clone().unwrap_or_default(),
             (Doubt::UndecidedCheck, _) => {
                 let undecided =
                     (self.checks.iter()).filter(|it| it.promised && it.reason.is_some());

@@ -113,6 +113,18 @@ impl Service for Broker {
         Ok(vec![("activemq.xml", text)])
     }
 
+    fn client_ports(&self) -> Vec<u16> {
+        vec![STOMP_PORT, OPENWIRE_PORT]
+    }
+
+    fn listens_only_as_leader(&self) -> bool {
+        true
+    }
+
+    fn helper(&self) -> Option<&'static str> {
+        Some("coordinator")
+    }
+
     fn checks(&self) -> Vec<Check> {
         vec![Check::SingleLeader, Check::ReplicasAgree]
     }

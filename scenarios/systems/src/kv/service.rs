@@ -252,6 +252,10 @@ impl Service for Kv {
         Ok(vec![("kv.toml", text)])
     }
 
+    fn helper(&self) -> Option<&'static str> {
+        matches!(self, Self::Primary { .. }).then_some("coordinator")
+    }
+
     fn checks(&self) -> Vec<Check> {
         match self {
             Self::Primary { .. } => vec![Check::SingleLeader, Check::ReplicasAgree],

@@ -13,6 +13,8 @@ const MOST_HOSTS: usize = 9;
 const MOST_OPERATIONS: u64 = 100_000;
 const MOST_FAULTS: usize = 1_000;
 const LONGEST_LOAD: Duration = Duration::from_secs(600);
+/// The top-level keys that say which programs run.
+const PROGRAM_KEYS: [&str; 4] = ["server", "client", "node", "files"];
 
 /// The body of a request.
 #[derive(Deserialize, Serialize)]
@@ -44,11 +46,43 @@ pub(super) fn check_limits(scenario: &Scenario) -> Result<(), Error> {
 }
 
 impl Experiment {
-    /// Runs it on the scenario file `text`, and gives all that the page shows.
-    pub(super) fn run(&self, text: &str, catalog: Catalog) -> Result<Value, Error> {
-        let scenario = self.scenario(text, catalog)?;
+    /// Refuses a change to the programs that `scenario` runs. A setting is never a command, so a
+    /// workload that has its own under such a key keeps them.
+    pub(super) fn check_keys(&self, scenario: &Scenario) -> Result<(), Error> {
+        let is_of_programs = |key: &&str| {
+            PROGRAM_KEYS.contains(&key.split('.').next().unwrap_or(key))
+                && scenario.settings().iter().all(|it| it.key != *key)
+        };
+        match self.set.keys().map(|it| it.trim()).find(is_of_programs) {
+            Some(key) => Err(format!(
+                "the playground runs no command that comes in a request; put `{key}` in a file"
+            )
+            .into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs it on the scenario file `text`, whose programs have the folder `files`, and gives all
+    /// that the page shows.
+    pub(super) fn run(
+        &self,
+        text: &str,
+        files: Option<String>,
+        catalog: Catalog,
+    ) -> Result<Value, Error> {
+        let scenario = match files {
+            None => self.scenario(text, catalog)?,
+            Some(files) => {
+                let mut document: toml::Table = text.parse()?;
+                document.insert("files".into(), files.into());
+                self.scenario(&document.to_string(), catalog)?
+            }
+        };
         check_limits(&scenario)?;
         let run = scenario.run(scenario.seed());
+        if let Some(refusal) = &run.result().refusal {
+            return Err(refusal.clone().into());
+        }
         let planned = |fault: &Fault| {
             let at = match fault.at {
                 Start::At(time) => Some(time.as_secs_f64()),

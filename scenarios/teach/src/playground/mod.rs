@@ -1,7 +1,8 @@
 //! A page on loopback that changes a scenario and shows what the simulator makes of it.
 //!
 //! Each run is a process of its own, which ends itself at the time limit, so no setting can hang
-//! or exhaust the server. Requests name scenarios that were read at the start; none names a file.
+//! or exhaust the server. Requests name scenarios that were read at the start; none names a file,
+//! and none can add or change a command.
 
 mod experiment;
 mod http;
@@ -98,8 +99,9 @@ impl Playground {
     pub fn work(catalog: Catalog) -> Result<(), Error> {
         let mut job = Vec::new();
         io::stdin().read_to_end(&mut job)?;
-        let (text, experiment): (String, Experiment) = serde_json::from_slice(&job)?;
-        let answer = within(TIME_LIMIT, move || experiment.run(&text, catalog));
+        let (text, files, experiment): (String, Option<String>, Experiment) =
+            serde_json::from_slice(&job)?;
+        let answer = within(TIME_LIMIT, move || experiment.run(&text, files, catalog));
         let answer = answer.unwrap_or_else(|cause| json!({"error": cause.to_string()}));
         Ok(io::stdout().write_all(answer.to_string().as_bytes())?)
     }
@@ -159,7 +161,9 @@ impl Playground {
             .iter()
             .find(|it| it.name() == experiment.scenario);
         let scenario = scenario.ok_or("the playground has no scenario of that name")?;
-        Ok(serde_json::to_vec(&(scenario.text(), experiment))?)
+        experiment.check_keys(scenario)?;
+        let job = (scenario.text(), scenario.files(), experiment);
+        Ok(serde_json::to_vec(&job)?)
     }
 }
 

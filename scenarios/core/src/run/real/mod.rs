@@ -114,6 +114,8 @@ impl Scenario {
             return refuse(&what);
         } else if !self.plants.is_empty() {
             return refuse(&"planting a bug");
+        } else if self.system.has_programs() {
+            return refuse(&"a `[server]` table");
         } else if self.hosts > MOST_HOSTS {
             return refuse(&format!("a cluster of more than {MOST_HOSTS} hosts"));
         }
@@ -186,6 +188,7 @@ async fn perform(
     let venue = Venue {
         env: env.clone(),
         monitor: monitor.clone(),
+        consoles: Vec::new(),
         stage: Rc::new(Cluster {
             servers: servers.clone(),
             proxies: proxies.clone(),

@@ -13,7 +13,6 @@ use std::{
 
 use caplab_env::{Env, Role};
 use caplab_faults::Place;
-use caplab_history::Check;
 use caplab_process::{Process, Status};
 use caplab_sim::Monitor;
 
@@ -167,8 +166,7 @@ impl Server {
             process.pause();
         }
         self.process.replace(Some(process));
-        let has_leader = self.service.checks().contains(&Check::SingleLeader);
-        let role = if has_leader || self.is_ours {
+        let role = if self.service.has_leader() || self.is_ours {
             Role::Electing
         } else {
             Role::Peer

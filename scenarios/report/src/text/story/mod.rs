@@ -307,8 +307,8 @@ impl<'a> Narrator<'a> {
         let gap = gap.map(|it| format!(": the failover took {}", time(it)));
         let name = self.topology.name(change.place);
         format!(
-            "{name} became leader, in epoch {}{}.",
-            change.epoch,
+            "{name} became leader{}{}.",
+            epoch("in", change),
             gap.unwrap_or_default()
         )
     }
@@ -320,14 +320,22 @@ impl<'a> Narrator<'a> {
             let until = end.map_or("the end".to_owned(), |it| moment(it.time));
             let name = self.topology.name(rival.place);
             format!(
-                "{name} still took itself for the leader, of epoch {}, until {until}",
-                rival.epoch
+                "{name} still took itself for the leader{}, until {until}",
+                epoch("of", rival)
             )
         };
         format!(
             " But {}. Two leaders at once are a split brain, which is harmless only if the old one can finish nothing.",
             listed(rivals.iter().map(belief))
         )
+    }
+}
+
+/// Such as ", in epoch 3". A role that was read from a log has none.
+fn epoch(preposition: &str, change: &RoleChange) -> String {
+    match change.epoch {
+        0 => String::new(),
+        epoch => format!(", {preposition} epoch {epoch}"),
     }
 }
 

@@ -1,0 +1,86 @@
+//! Maelstrom's workloads: what is asked, what a reply means, and what must hold.
+//!
+//! Nothing here knows a process. A client's requests come out of a queue of jobs, and whatever
+//! carries them says how each ended.
+
+mod caller;
+mod g_set;
+mod job;
+mod lin_kv;
+mod message;
+
+use std::{rc::Rc, time::Duration};
+
+use caplab_core::{Invariant, Operation};
+use caplab_env::Env;
+use caplab_history::{Completion, Value};
+use futures::future::LocalBoxFuture;
+
+use self::caller::Caller;
+pub(crate) use self::{
+    caller::clients,
+    g_set::GSet,
+    job::Jobs,
+    lin_kv::LinKv,
+    message::{Reply, envelope, quoted},
+};
+
+/// A workload with its settings.
+pub(crate) trait Rules: Send + Sync + 'static {
+    /// What the clients of one run share.
+    fn load(&self) -> Rc<dyn Load>;
+
+    fn invariants(&self) -> Vec<Invariant>;
+
+    /// How long [`Load::finish`] may wait on purpose.
+    fn settling_time(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+/// A workload in one run.
+pub(crate) trait Load {
+    /// The request of `operation`, made when its turn has come. That of a probe is a write.
+    fn request(&self, env: &Env, operation: Operation) -> Request;
+
+    /// A request that changes nothing, and shows that the system serves.
+    fn greeting(&self) -> Request;
+
+    /// What `reply` says of `request`, or else what is wrong with it, in a clause.
+    fn understand(&self, request: &Request, reply: Reply) -> Result<Answer, String>;
+
+    /// Makes one client's final requests. No request of the load is under way by then.
+    fn finish<'a>(&'a self, caller: &'a Caller) -> LocalBoxFuture<'a, ()>;
+}
+
+/// A request, as it is sent and as the history has it.
+#[derive(Clone)]
+pub(crate) struct Request {
+    f: &'static str,
+    key: Value,
+    argument: Value,
+    /// Without its `msg_id`.
+    body: serde_json::Value,
+}
+
+/// What a reply means.
+pub(crate) enum Answer {
+    /// It was done, with this result if it has one.
+    Done(Option<Value>),
+    /// The system rightly said no, as to a compare-and-set. That is service too.
+    Declined(&'static str),
+    /// It was not served.
+    Unserved(message::Error),
+}
+
+impl Answer {
+    fn completion(&self) -> Completion {
+        match self {
+            Self::Done(None) => Completion::ok(),
+            Self::Done(Some(value)) => Completion::ok().value(value.clone()),
+            Self::Declined(reason) => Completion::fail(*reason),
+            Self::Unserved(error) if error.is_definite() => Completion::fail(error.to_string()),
+            Self::Unserved(error) => Completion::info(error.to_string()),
+        }
+    }
+}

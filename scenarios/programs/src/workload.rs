@@ -1,0 +1,68 @@
+//! A database under test: `[server]` tables, a `[client]`, and one of Maelstrom's workloads.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use caplab_core::{
+    Client, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
+};
+use caplab_faults::Kind;
+use caplab_guest::Command;
+
+use crate::{
+    client, command,
+    maelstrom::{self, Rules},
+    server,
+};
+
+pub(crate) struct Database {
+    servers: Vec<Arc<dyn Service>>,
+    client: Command,
+    rules: Box<dyn Rules>,
+    timeout: Duration,
+}
+
+impl Database {
+    pub(crate) fn read(top: &Table, rules: impl Rules) -> Result<Self, ScenarioError> {
+        let servers = server::read_all(top)?;
+        if !top.has("client") {
+            return Err(top.missing("client", "a [client] table with a `command`"));
+        }
+        Ok(Self {
+            servers,
+            client: command::read(&top.table("client")?)?,
+            rules: Box::new(rules),
+            timeout: top.timeout()?,
+        })
+    }
+}
+
+impl Workload for Database {
+    fn services(&self) -> Vec<Arc<dyn Service>> {
+        self.servers.clone()
+    }
+
+    fn clients(&self, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
+        maelstrom::clients(&*self.rules, seats, |seat, jobs| {
+            let carrier = client::carry(seat.clone(), self.client.clone(), jobs);
+            seat.env.spawn(carrier);
+        })
+    }
+
+    fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
+        self.rules.invariants()
+    }
+
+    /// Most servers need an operator once synced data is gone.
+    fn tolerance(&self, hosts: usize) -> Tolerance {
+        Tolerance::majority(hosts).without(&[Kind::DiskWipe, Kind::BitRot])
+    }
+
+    /// A client that hangs on a dead connection takes no other request.
+    fn timeouts(&self) -> Vec<Timeout> {
+        vec![Timeout::new("`workload.timeout`", self.timeout).waits(4)]
+    }
+
+    fn settling_time(&self) -> Duration {
+        self.rules.settling_time()
+    }
+}
