@@ -178,7 +178,11 @@ struct Playground {
 
 impl Playground {
     fn start() -> Self {
-        let mut server = caplab().arg("play").stdout(Stdio::piped()).spawn().unwrap();
+        Self::start_with(caplab().arg("play"))
+    }
+
+    fn start_with(command: &mut Command) -> Self {
+        let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
         let announcement = BufReader::new(server.stdout.take().unwrap())
             .lines()
             .next()
@@ -307,4 +311,44 @@ fn the_playground_reads_no_file_and_bounds_each_run() {
         .unwrap()
         .run(1);
     assert_eq!(answer["run"]["digest"], run.result().digest);
+}
+
+#[cfg(feature = "programs")]
+#[test]
+fn the_playground_runs_no_command_that_came_in_a_request() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("mine.toml");
+    let text = "[workload]\nkind = 'g-set'\n[server.db]\ncommand = 'cat $CAPLAB_FILES/note'\n\
+                ports = [7000]\n[client]\ncommand = 'cat'";
+    fs::write(&file, text).unwrap();
+    fs::write(folder.path().join("note"), "from the file\n").unwrap();
+    let playground = Playground::start_with(caplab().arg("play").arg(&file));
+    for scenario in ["mine", "zookeeper-failover"] {
+        for (key, value) in [
+            ("server.coordinator.command", "echo sent"),
+            (" server.db.command ", "echo sent"),
+            ("server", "{db = {command = 'echo sent', ports = []}}"),
+            ("client.command", "echo sent"),
+            ("files", "."),
+        ] {
+            let answer = playground.run(&json!({"scenario": scenario, "set": {key: value}}));
+            let error = answer["error"].as_str().unwrap();
+            assert!(error.contains("runs no command"), "{key}: {error}");
+        }
+    }
+    let fault = json!({"kind": "crash", "targets": ["all"], "server": {"db": {"command": "echo"}}});
+    let answer = playground.run(&json!({"scenario": "mine", "faults": [fault]}));
+    assert!(
+        answer["error"]
+            .as_str()
+            .unwrap()
+            .contains("unknown key `server`")
+    );
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        let answer = playground.run(&json!({"scenario": "mine", "set": {"hosts": "1"}}));
+        assert!(
+            answer["error"].as_str().unwrap().contains("from the file"),
+            "{answer}"
+        );
+    }
 }

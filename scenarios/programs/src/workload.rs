@@ -54,7 +54,10 @@ impl Workload for Database {
 
     /// Most servers need an operator once synced data is gone.
     fn tolerance(&self, hosts: usize) -> Tolerance {
-        Tolerance::majority(hosts).without(&[Kind::DiskWipe, Kind::BitRot])
+        let mut tolerance = Tolerance::majority(hosts).without(&[Kind::DiskWipe, Kind::BitRot]);
+        // Whoever names a kind that destroys data wants it to strike.
+        tolerance.expendable_hosts = tolerance.expendable_hosts.max(1);
+        tolerance
     }
 
     /// A client that hangs on a dead connection takes no other request.

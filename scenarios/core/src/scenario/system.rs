@@ -74,6 +74,9 @@ impl System {
         all.extend(names.into_iter().map(by_name));
         for invariant in &mut all {
             invariant.is_promised &= workload.promises(invariant.check, faults);
+            if invariant.check == Check::NoPanic && self.has_programs() {
+                invariant.demand = "No server panics, or ends by itself".to_owned();
+            }
         }
         all.sort_unstable_by_key(|it| it.check);
         all
