@@ -162,7 +162,7 @@ fn a_client_that_hangs_is_started_afresh_and_its_backlog_is_never_sent() {
     let history = folder.read("out/history.jsonl");
     let sent = history
         .lines()
-        .filter(|it| it.contains("\"invoke\"") && it.contains("\"op\""));
+        .filter(|it| it.contains("\"invoke\"") && it.contains("\"request\""));
     let failed = result["ops"]["failed"].as_u64().unwrap();
     assert!(failed > 10, "{result}");
     assert_eq!(sent.count() as u64, 60 - failed);

@@ -18,7 +18,7 @@ use crate::{
 
 /// How long a program may take to answer `init`. It may connect first, and a fault may hold that up.
 const INIT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The pause after an `init` that was refused. Each start costs real time.
+/// The pause after an `init` that failed. Each start costs real time.
 const INIT_PAUSE: Duration = Duration::from_secs(2);
 
 /// What is wrong with the program, in a clause that has it as its subject.
@@ -44,6 +44,9 @@ async fn work(seat: &Seat, command: &Command, jobs: &mut Jobs) -> Result<(), Fla
         let Some(job) = job else { return Ok(()) };
         if running.is_none() && job.is_wanted() {
             running = Process::start(seat, command).await?;
+            if running.is_none() {
+                seat.env.sleep(INIT_PAUSE).await;
+            }
         }
         let Some(process) = running.as_mut().filter(|_| job.is_wanted()) else {
             continue;
@@ -97,8 +100,6 @@ impl<'a> Process<'a> {
             Some(Reply::Ok(_)) => return Ok(Some(process)),
             Some(Reply::Error(error)) => {
                 console.remark(format!("kills it, since it answered `init` with {error}"));
-                drop(process);
-                env.sleep(INIT_PAUSE).await;
             }
             None => {
                 let remark = unanswered("`init`", patience);

@@ -207,7 +207,7 @@ impl Life {
             Ending::DiskFault(status) => {
                 let reason = format!("it {}, after a disk fault", command::ending(status));
                 console.remark(&reason);
-                return self.rest(age).await.map_or(Err(reason), Ok);
+                return self.rest(age).await.ok_or(reason);
             }
             Ending::Refused(refusal) => console.refuse(refusal),
             Ending::Died(status) if command::is_missing(status) => {
