@@ -201,11 +201,16 @@ impl Conductor<'_> {
         let place = places.clone().find(|it| !serves(it));
         let ports = self.services[number].client_ports();
         let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
+        let or_roles = match self.services[number]
+            .checks()
+            .contains(&Check::SingleLeader)
+        {
+            true => format!(", or found no leader ({})", self.roles(places)),
+            false => String::new(),
+        };
         self.consoles[place.unwrap_or(topology.process(number, 1)).index()].refuse(format!(
-            "had not started after {}, with no fault: it did not listen on its ports ({ports}), \
-             or found no leader ({})",
+            "had not started after {}, with no fault: it did not listen on its ports ({ports}){or_roles}",
             rounded(self.waits.recovery),
-            self.roles(places)
         ));
     }
 
