@@ -54,13 +54,18 @@ impl Table {
 
     pub(crate) fn open(self: &Rc<Self>) -> io::Result<Descriptor> {
         let used = self.used.get() + 1;
-        match self.limit.get() {
-            Some(limit) if used > limit => return Err(refusal()),
-            Some(_) => {}
-            None => self.limit.needed.update(|it| it.max(used)),
+        if self.limit.get().is_some_and(|limit| used > limit) {
+            return Err(refusal());
         }
+        self.needs(used);
         self.used.set(used);
         Ok(Descriptor(self.clone()))
+    }
+
+    pub(crate) fn needs(&self, count: u64) {
+        if self.limit.get().is_none() {
+            self.limit.needed.update(|it| it.max(count));
+        }
     }
 
     pub(crate) fn usage(&self) -> Option<Descriptors> {

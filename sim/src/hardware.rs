@@ -22,6 +22,11 @@ pub struct Hardware {
     pub cached: Delay,
     /// A sync of a file or a directory.
     pub sync: Delay,
+    /// Whether a sector that is being written when the power goes ends old or new, never garbled.
+    pub atomic_sectors: bool,
+    /// Whether a file's sync also makes durable every earlier creation, rename and removal, as a
+    /// file system with one journal does.
+    pub journals_names: bool,
 }
 
 impl Hardware {
@@ -34,6 +39,8 @@ impl Hardware {
         backs_off: false,
         cached: Delay::steady(Duration::from_micros(20)),
         sync: Delay::steady(Duration::from_micros(700)),
+        atomic_sectors: false,
+        journals_names: false,
     };
 
     /// The longest that a round trip between two hosts, a write and a sync take, apart from spikes.

@@ -15,6 +15,7 @@ mod clock;
 mod descriptors;
 mod disk;
 mod hardware;
+pub mod machine;
 mod monitor;
 mod nemesis;
 mod network;

@@ -20,6 +20,7 @@ use crate::{
     Monitor,
     clock::{HostAlarm, HostClock},
     descriptors::Table,
+    disk::Drive,
     network::Network,
     tasks::Scheduler,
 };
@@ -32,6 +33,7 @@ pub(crate) struct Process {
     pub(crate) clock: Rc<HostClock>,
     pub(crate) random: RefCell<Random>,
     pub(crate) descriptors: Rc<Table>,
+    pub(crate) drive: Rc<Drive>,
     pub(crate) network: Rc<Network>,
     pub(crate) scheduler: Rc<Scheduler>,
     pub(crate) monitor: Rc<Monitor>,
@@ -39,6 +41,8 @@ pub(crate) struct Process {
     pub(crate) is_stopping: Cell<bool>,
     /// Those who wait to hear that it should stop.
     pub(crate) stop_handlers: RefCell<Vec<oneshot::Sender<()>>>,
+    /// What must happen at the very moment of its death.
+    pub(crate) last_rites: RefCell<Vec<Box<dyn FnOnce()>>>,
 }
 
 impl Backend for Process {

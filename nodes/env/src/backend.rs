@@ -19,7 +19,7 @@ use crate::{
 
 /// One process's view of a world. Each method is documented on [`Env`](crate::Env).
 #[expect(missing_docs, reason = "documented on the handle")]
-pub trait Backend {
+pub trait Backend: Any {
     fn now(&self) -> Instant;
     fn wall_clock(&self) -> Duration;
     fn random(&self) -> u64;

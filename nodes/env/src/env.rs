@@ -27,6 +27,12 @@ impl Env {
         }
     }
 
+    /// The world that it was made from, for that world's own extensions.
+    #[doc(hidden)]
+    pub fn backend(&self) -> Rc<dyn Backend> {
+        self.backend.clone()
+    }
+
     /// The monotonic clock. It can drift, but never steps.
     #[inline]
     pub fn now(&self) -> Instant {

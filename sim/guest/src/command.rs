@@ -39,7 +39,7 @@ impl Command {
             files: files.into(),
             directory: None,
             provided: Vec::new(),
-            patience: Duration::from_secs(20),
+            patience: Duration::from_secs(10),
         }
     }
 }

@@ -6,6 +6,7 @@ use caplab_faults::Random;
 use rand::{Rng, RngCore};
 
 use super::overwrites::{Overwrites, Patch};
+use crate::Hardware;
 
 pub(super) const SECTOR: usize = 512;
 
@@ -17,16 +18,18 @@ pub(super) enum Fate {
     AllKept,
     AllLost,
     PrefixKept,
-    EachOnItsOwn,
+    EachOnItsOwn { garbles: bool },
 }
 
 impl Fate {
-    pub(super) fn draw(random: &mut Random) -> Self {
+    pub(super) fn draw(hardware: &Hardware, random: &mut Random) -> Self {
         match random.random_range(0..10) {
             0 => Self::AllKept,
             1..5 => Self::AllLost,
             5..7 => Self::PrefixKept,
-            _ => Self::EachOnItsOwn,
+            _ => Self::EachOnItsOwn {
+                garbles: !hardware.atomic_sectors,
+            },
         }
     }
 }
@@ -46,6 +49,10 @@ pub(super) struct Contents {
     pub(super) number: u64,
     /// The true time of the last write, or else of the creation.
     pub(super) modified: u64,
+    /// The type and permissions of a guest's file.
+    pub(super) mode: u32,
+    /// How often a fault has changed its synced bytes.
+    pub(super) harms: u32,
     bytes: Vec<u8>,
     /// How many of `bytes` the page cache takes to be on the disk.
     synced: usize,
@@ -76,6 +83,10 @@ impl Contents {
         bytes
     }
 
+    pub(super) fn written(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub(super) fn synced(&self) -> usize {
         self.synced
     }
@@ -84,6 +95,13 @@ impl Contents {
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.bytes.resize(offset.max(self.bytes.len()), 0);
         self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Fills a new file.
+    pub(super) fn write_durably(&mut self, bytes: &[u8]) {
+        self.write(0, bytes);
+        let extent = self.begin_sync();
+        self.sync(extent);
     }
 
     /// How many bytes from `offset` on can be overwritten without more room on the disk.
@@ -176,8 +194,8 @@ impl Contents {
     }
 
     /// The cache marks the pages clean all the same, so no later sync writes them.
-    pub(super) fn fail_sync(&mut self, extent: Extent, random: &mut Random) {
-        let (offset, fate) = (self.synced, Fate::draw(random));
+    pub(super) fn fail_sync(&mut self, extent: Extent, fate: Fate, random: &mut Random) {
+        let offset = self.synced;
         let covered = self.overwrites.take_first(extent.overwrites);
         self.unwritten.extend(covered.meet(fate, random));
         let mut bytes = self.unsynced_after(fate, random);
@@ -225,6 +243,7 @@ impl Contents {
     }
 
     pub(super) fn flip_a_bit(&mut self, random: &mut Random) {
+        self.harms += 1;
         self.bytes[random.random_range(0..self.synced)] ^= 1 << random.random_range(0..8);
     }
 
@@ -236,6 +255,7 @@ impl Contents {
             1 | 2 => anywhere - anywhere % SECTOR,
             _ => anywhere,
         };
+        self.harms += 1;
         self.truncate(size);
         self.cut_off.clear();
         (self.reserved, self.reserved_on_disk) = (0, 0);
@@ -248,7 +268,7 @@ impl Contents {
             Fate::AllKept => new.to_vec(),
             Fate::AllLost => old.to_vec(),
             Fate::PrefixKept => new[..random.random_range(0..=new.len())].to_vec(),
-            Fate::EachOnItsOwn => {
+            Fate::EachOnItsOwn { garbles } => {
                 // The size is written apart from the data.
                 let length = match random.random_range(0..4) {
                     0 => old.len(),
@@ -261,8 +281,8 @@ impl Contents {
                     let end = length.min(start + SECTOR - (self.synced + start) % SECTOR);
                     let sector = &mut tail[start..end];
                     match random.random_range(0..5) {
-                        0 => random.fill_bytes(sector),
-                        1 | 2 => copy_from(old, start, sector),
+                        0 if garbles => random.fill_bytes(sector),
+                        0..=2 => copy_from(old, start, sector),
                         _ => copy_from(new, start, sector),
                     }
                     start = end;

@@ -11,12 +11,14 @@ impl Drive {
     /// A disk that was set aside goes too. The host will start afresh and make new promises, and
     /// to put the old disk back then would be another fault: a restore from a stale backup.
     pub(crate) fn wipe(&self) {
+        self.harms.update(|it| it + 1);
         self.directories.take();
         self.set_aside.take();
     }
 
     /// Flips one bit of each service's synced data.
     pub(crate) fn rot(&self) {
+        self.harms.update(|it| it + 1);
         let random = &mut *self.random.borrow_mut();
         for files in self.synced_files() {
             choose(&files, random).borrow_mut().flip_a_bit(random);
@@ -25,6 +27,7 @@ impl Drive {
 
     /// Cuts the tail off one synced file of each service.
     pub(crate) fn cut_tails(&self) {
+        self.harms.update(|it| it + 1);
         let random = &mut *self.random.borrow_mut();
         for files in self.synced_files() {
             // The file that was last written is the one whose loss is hardest to notice.

@@ -9,6 +9,7 @@ use caplab_faults::Random;
 use rand::Rng;
 
 use super::contents::{Fate, Inode};
+use crate::Hardware;
 
 type Names = BTreeMap<String, Inode>;
 
@@ -87,14 +88,15 @@ impl Directory {
         }
     }
 
-    pub(super) fn lose_power(&mut self, fate: Fate, random: &mut Random) {
+    pub(super) fn lose_power(&mut self, fate: Fate, hardware: &Hardware, random: &mut Random) {
         let prefix = random.random_range(0..=self.unsynced.len());
         for (position, change) in self.unsynced.drain(..).enumerate() {
             let kept = match fate {
                 Fate::AllKept => true,
                 Fate::AllLost => false,
                 Fate::PrefixKept => position < prefix,
-                Fate::EachOnItsOwn => random.random(),
+                Fate::EachOnItsOwn { .. } if hardware.journals_names => position < prefix,
+                Fate::EachOnItsOwn { .. } => random.random(),
             };
             if kept {
                 change.apply(&mut self.durable);
@@ -104,7 +106,7 @@ impl Directory {
         for file in self.visible.values() {
             // Mostly one fate for the disk; but a file's data is written apart from its name.
             let fate = if random.random_bool(0.25) {
-                Fate::draw(random)
+                Fate::draw(hardware, random)
             } else {
                 fate
             };

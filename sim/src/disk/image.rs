@@ -6,7 +6,10 @@ use super::{Drive, directory::Directory};
 
 /// Every file of one host's disk.
 #[derive(Clone, Default)]
-pub struct DiskImage(BTreeMap<PathBuf, Vec<(String, Vec<u8>)>>);
+pub struct DiskImage(BTreeMap<PathBuf, Vec<Copied>>);
+
+/// A file's name, its mode and its bytes.
+type Copied = (String, u32, Vec<u8>);
 
 impl fmt::Debug for DiskImage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -19,7 +22,10 @@ impl Drive {
         let files = |directory: &Directory| {
             let entries = directory.entries();
             entries
-                .map(|(name, file)| (name.clone(), file.borrow().read(0..usize::MAX)))
+                .map(|(name, file)| {
+                    let file = file.borrow();
+                    (name.clone(), file.mode, file.read(0..usize::MAX))
+                })
                 .collect()
         };
         let directories = self.directories.borrow();
@@ -33,19 +39,19 @@ impl Drive {
 
     /// Sets the host's own disk aside, and puts `image` in its place.
     pub(crate) fn swap_in(&self, image: &DiskImage) {
-        let restore = |(path, files): (&PathBuf, &Vec<(String, Vec<u8>)>)| {
+        let restore = |(path, files): (&PathBuf, &Vec<Copied>)| {
             let mut directory = Directory::default();
-            for (name, bytes) in files {
+            for (name, mode, bytes) in files {
                 let inode = self.new_inode();
                 let mut contents = inode.borrow_mut();
-                contents.write(0, bytes);
-                let extent = contents.begin_sync();
-                contents.sync(extent);
+                contents.mode = *mode;
+                contents.write_durably(bytes);
                 directory.change(inode.clone(), None, Some(name));
             }
             directory.sync(directory.changes());
             (path.clone(), directory)
         };
+        self.harms.update(|it| it + 1);
         let own = self
             .directories
             .replace(image.0.iter().map(restore).collect());

@@ -10,6 +10,7 @@ mod directory;
 mod image;
 mod mount;
 mod overwrites;
+mod volume;
 
 use std::{
     cell::{Cell, RefCell},
@@ -23,8 +24,11 @@ use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use self::directory::Directory;
-pub use self::image::DiskImage;
 pub(crate) use self::mount::Mount;
+pub use self::{
+    image::DiskImage,
+    volume::{Entry, StoredFile, Volume},
+};
 use crate::{Monitor, clock::Clock, hardware::Hardware};
 
 pub(crate) struct Drive {
@@ -40,6 +44,8 @@ pub(crate) struct Drive {
     added_delay: Cell<u64>,
     /// How often it has lost power.
     boots: Cell<u64>,
+    /// How often a fault has taken or changed synced data.
+    harms: Cell<u32>,
     /// How many `disk-full` faults are in force.
     pub(crate) full: Cell<u32>,
     /// How many `disk-error` faults are in force.
@@ -63,6 +69,7 @@ impl Drive {
             files_created: Cell::new(0),
             added_delay: Cell::new(0),
             boots: Cell::new(0),
+            harms: Cell::new(0),
             full: Cell::new(0),
             failing: Cell::new(0),
         }
@@ -76,12 +83,28 @@ impl Drive {
     pub(crate) fn lose_power(&self) {
         self.boots.update(|it| it + 1);
         let random = &mut self.random.borrow_mut();
-        let fate = contents::Fate::draw(random);
+        let fate = contents::Fate::draw(&self.hardware, random);
         let mut directories = self.directories.borrow_mut();
         let mut in_order = Vec::from_iter(&mut *directories);
         in_order.sort_unstable_by_key(|it| it.0);
         for (_, directory) in in_order {
-            directory.lose_power(fate, random);
+            directory.lose_power(fate, &self.hardware, random);
+        }
+    }
+
+    /// The changes of names that a sync which begins now covers, besides its own subject.
+    fn journaled_names(&self) -> Vec<(PathBuf, usize)> {
+        let directories = self.directories.borrow();
+        let covered = (self.hardware.journals_names).then(|| directories.iter());
+        let changes = covered.into_iter().flatten();
+        Vec::from_iter(changes.map(|(path, it)| (path.clone(), it.changes())))
+    }
+
+    fn sync_names(&self, covered: Vec<(PathBuf, usize)>) {
+        for (path, changes) in covered {
+            if let Some(directory) = self.directories.borrow_mut().get_mut(&path) {
+                directory.sync(changes);
+            }
         }
     }
 

@@ -16,15 +16,19 @@ use caplab_env::{
 use caplab_faults::{Happening, Place};
 use rand::Rng;
 
-use super::{Drive, contents::Inode, directory::Directory};
+use super::{
+    Drive,
+    contents::{Fate, Inode},
+    directory::Directory,
+};
 use crate::descriptors::{Descriptor, Table};
 
 /// Files are kept in memory, holes and all, so a stray offset must not be taken at its word.
-const FURTHEST_WRITE: u64 = 2 << 30;
+pub(super) const FURTHEST_WRITE: u64 = 2 << 30;
 
 /// Tells operations apart in the digest.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Operation {
+pub(super) enum Operation {
     Names,
     Read,
     Append,
@@ -36,7 +40,7 @@ enum Operation {
 
 #[derive(Clone)]
 pub(crate) struct Mount {
-    drive: Rc<Drive>,
+    pub(super) drive: Rc<Drive>,
     place: Place,
     descriptors: Rc<Table>,
 }
@@ -51,7 +55,7 @@ impl Mount {
     }
 
     /// Starts an operation on `bytes`, whose `effect` comes at its completion.
-    fn start<T>(
+    pub(super) fn start<T>(
         &self,
         operation: Operation,
         bytes: &[u8],
@@ -91,7 +95,7 @@ impl Mount {
         })
     }
 
-    fn happened(&self, happening: Happening) {
+    pub(super) fn happened(&self, happening: Happening) {
         self.drive.monitor.happened(self.place, happening);
     }
 
@@ -107,11 +111,32 @@ impl Mount {
     }
 
     /// How many of `wanted` new bytes the disk takes.
-    fn room(&self, wanted: usize) -> usize {
+    pub(super) fn room(&self, wanted: usize) -> usize {
         match self.drive.full.get() == 0 || wanted == 0 {
             true => wanted,
             false => self.drive.random.borrow_mut().random_range(0..wanted),
         }
+    }
+
+    /// Starts a sync, which covers `appended` among the rest.
+    pub(super) fn sync_file(&self, inode: Inode, appended: &[u8]) -> Io<()> {
+        let (extent, names) = (
+            inode.borrow_mut().begin_sync(),
+            self.drive.journaled_names(),
+        );
+        self.happened(Happening::Sync);
+        self.start(Operation::Sync, appended, move |Self { drive, .. }| {
+            let outcome = drive.roll_for_error(true);
+            if outcome.is_ok() {
+                inode.borrow_mut().sync(extent);
+                drive.sync_names(names);
+            } else {
+                let random = &mut drive.random.borrow_mut();
+                let fate = Fate::draw(&drive.hardware, random);
+                inode.borrow_mut().fail_sync(extent, fate, random);
+            }
+            outcome
+        })
     }
 
     fn append(&self, opened: &Opened, bytes: &[u8]) -> io::Result<()> {
@@ -293,25 +318,6 @@ impl Opened {
     }
 }
 
-impl Handle {
-    /// Starts a sync, which covers `appended` among the rest.
-    fn start_sync(&self, appended: &[u8]) -> Io<()> {
-        let inode = self.opened.inode.clone();
-        let extent = inode.borrow_mut().begin_sync();
-        self.mount.happened(Happening::Sync);
-        self.mount.start(Operation::Sync, appended, move |mount| {
-            let outcome = mount.drive.roll_for_error(true);
-            match outcome {
-                Ok(()) => inode.borrow_mut().sync(extent),
-                Err(_) => inode
-                    .borrow_mut()
-                    .fail_sync(extent, &mut mount.drive.random.borrow_mut()),
-            }
-            outcome
-        })
-    }
-}
-
 impl OpenFile for Handle {
     fn size(&self) -> u64 {
         self.opened.end() as u64
@@ -378,13 +384,13 @@ impl OpenFile for Handle {
     }
 
     fn sync(&self) -> Io<()> {
-        self.start_sync(&[])
+        self.mount.sync_file(self.opened.inode.clone(), &[])
     }
 
     /// The bytes reach the page cache at once, so that the pair costs one timer.
     fn append_and_sync(&self, bytes: Bytes) -> Io<()> {
         match self.mount.append(&self.opened, &bytes) {
-            Ok(()) => self.start_sync(&bytes),
+            Ok(()) => self.mount.sync_file(self.opened.inode.clone(), &bytes),
             Err(error) => self.mount.start(Operation::Append, &bytes, |_| Err(error)),
         }
     }

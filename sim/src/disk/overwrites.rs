@@ -132,17 +132,17 @@ impl Overwrites {
         let first_lost = match (fate, oldest) {
             (Fate::AllKept, _) | (_, None) => return Vec::new(),
             (Fate::PrefixKept, Some(oldest)) => random.random_range(oldest..=self.count),
-            (Fate::AllLost | Fate::EachOnItsOwn, _) => 0,
+            (Fate::AllLost | Fate::EachOnItsOwn { .. }, _) => 0,
         };
         let mut patches = Vec::new();
         for mut versions in self.sectors.into_values() {
             let kept = match fate {
-                Fate::EachOnItsOwn => match random.random_range(0..5) {
-                    0 => {
+                Fate::EachOnItsOwn { garbles } => match random.random_range(0..5) {
+                    0 if garbles => {
                         (versions.iter_mut()).for_each(|it| random.fill_bytes(&mut it.old.bytes));
                         0
                     }
-                    1 | 2 => random.random_range(0..versions.len()),
+                    0..=2 => random.random_range(0..versions.len()),
                     _ => versions.len(),
                 },
                 _ => versions.partition_point(|it| it.number < first_lost),

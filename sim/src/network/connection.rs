@@ -86,13 +86,19 @@ impl Connection {
     /// Closes `side`'s socket. Unread input makes that a reset, which overtakes what is unsent.
     fn close(&mut self, network: &Network, side: usize) {
         let now = network.clock.now();
-        self.sides[side].gone = true;
         if self.sides[1 - side].pipe.has_data(now) {
-            self.lose_unsent(network, side);
-            self.signal(network, side, now, Load::Reset);
+            self.abort(network, side);
         } else {
+            self.sides[side].gone = true;
             self.shut(network, side);
             self.answer_strays(network, side);
+        }
+    }
+
+    fn abort(&mut self, network: &Network, side: usize) {
+        if !std::mem::replace(&mut self.sides[side].gone, true) {
+            self.lose_unsent(network, side);
+            self.signal(network, side, network.clock.now(), Load::Reset);
         }
     }
 
@@ -184,10 +190,8 @@ impl Connection {
     /// The process at `place` has crashed.
     pub(super) fn abandon(&mut self, network: &Network, place: Place) {
         for side in 0..2 {
-            if self.sides[side].place == place && !self.sides[side].gone {
-                self.sides[side].gone = true;
-                self.lose_unsent(network, side);
-                self.signal(network, side, network.clock.now(), Load::Reset);
+            if self.sides[side].place == place {
+                self.abort(network, side);
             }
         }
     }
@@ -249,6 +253,10 @@ impl End {
     pub(super) fn owned_through(mut self, descriptor: Descriptor) -> Box<Self> {
         self.descriptor = Some(descriptor);
         Box::new(self)
+    }
+
+    pub(super) fn abort(&self) {
+        (self.connection.borrow_mut()).abort(&self.network, self.side);
     }
 
     /// Whether the other side has closed or died, though this one may not have heard yet.

@@ -43,6 +43,16 @@ impl Backlog {
         }
     }
 
+    /// How many wait. The task is woken when another comes.
+    pub(super) fn watch(&self, context: &mut Context<'_>) -> usize {
+        self.acceptor.set(Some(context.waker().clone()));
+        self.waiting.borrow().len()
+    }
+
+    pub(super) fn pop(&self) -> Option<(End, Address)> {
+        self.waiting.borrow_mut().pop_front()
+    }
+
     pub(super) fn close(&self) {
         self.open.set(false);
         self.acceptor.take();

@@ -13,6 +13,7 @@ mod link;
 mod listener;
 mod mailbox;
 mod pipe;
+mod wire;
 
 use std::{
     cell::{Cell, RefCell},
@@ -26,6 +27,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 pub(crate) use self::crowd::Crowd;
+pub use self::wire::{Door, Wire};
 use self::{
     connection::{Connection, End},
     link::Links,
@@ -92,7 +94,7 @@ impl Network {
     }
 
     /// The host that `address` means to a process at `place`.
-    fn resolve(&self, place: Place, address: &Address) -> Option<usize> {
+    pub(crate) fn resolve(&self, place: Place, address: &Address) -> Option<usize> {
         match address.host() {
             "localhost" | "127.0.0.1" | "0.0.0.0" => Some(self.host(place)),
             name => {
@@ -116,7 +118,7 @@ impl Network {
         host.ok_or(io::ErrorKind::AddrNotAvailable.into())
     }
 
-    fn ephemeral_port(&self) -> u16 {
+    pub(crate) fn ephemeral_port(&self) -> u16 {
         let next =
             Some(self.last_ephemeral_port.get() + 1).filter(|it| EPHEMERAL_PORTS.contains(it));
         self.last_ephemeral_port
@@ -135,17 +137,12 @@ impl Network {
         descriptor: Descriptor,
         address: &Address,
     ) -> io::Result<Listener> {
-        let host = self.own_host(place, address)?;
+        self.own_host(place, address)?;
         let port = match address.port() {
             0 => self.ephemeral_port(),
             port => port,
         };
-        let mut ports = self.ports.borrow_mut();
-        if ports.get(&(host, port)).is_some_and(|it| it.is_open()) {
-            return Err(io::ErrorKind::AddrInUse.into());
-        }
-        let backlog = Rc::new(Backlog::new(place));
-        ports.insert((host, port), backlog.clone());
+        let backlog = self.open_backlog(place, port)?;
         Ok(Listener::new(
             Box::new(Port {
                 backlog,
@@ -153,6 +150,16 @@ impl Network {
             }),
             self.address(place, port),
         ))
+    }
+
+    fn open_backlog(&self, place: Place, port: u16) -> io::Result<Rc<Backlog>> {
+        let (mut ports, key) = (self.ports.borrow_mut(), (self.host(place), port));
+        if ports.get(&key).is_some_and(|it| it.is_open()) {
+            return Err(io::ErrorKind::AddrInUse.into());
+        }
+        let backlog = Rc::new(Backlog::new(place));
+        ports.insert(key, backlog.clone());
+        Ok(backlog)
     }
 
     pub(crate) async fn connect(
@@ -163,8 +170,14 @@ impl Network {
     ) -> io::Result<Stream> {
         let descriptor = descriptor?;
         let host = self.known_host(near, &address)?;
+        let end = self.shake_hands(near, host, address.port()).await?;
+        let peer = Address::new(self.host_names[host - 1].clone(), address.port());
+        Ok(Stream::new(end.owned_through(descriptor), peer))
+    }
+
+    async fn shake_hands(self: &Rc<Self>, near: Place, host: usize, port: u16) -> io::Result<End> {
         // A closed port still belongs to its last owner, so a partition of that process hides it.
-        let backlog = || self.ports.borrow().get(&(host, address.port())).cloned();
+        let backlog = || self.ports.borrow().get(&(host, port)).cloned();
         let owner = || backlog().map_or(self.monitor.topology().process(0, host), |it| it.owner);
         let mut retry = CONNECT_RETRY;
         let far = loop {
@@ -179,12 +192,10 @@ impl Network {
                 retry = LONGEST_CONNECT_RETRY.min(2 * retry);
             }
         };
-        let stream = backlog().filter(|it| it.is_open()).map(|backlog| {
-            let end = self.establish(near, &backlog).owned_through(descriptor);
-            Stream::new(end, self.address(far, address.port()))
-        });
+        let open = backlog().filter(|it| it.is_open());
+        let end = open.map(|backlog| self.establish(near, &backlog));
         self.travel(far, near).await;
-        stream.ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
+        end.ok_or_else(|| io::ErrorKind::ConnectionRefused.into())
     }
 
     /// Puts a connection from `near` in `backlog`, and gives the near end.

@@ -87,6 +87,7 @@ impl World {
         if let Some(process) = slot.running.take() {
             process.alive.set(false);
             self.0.network.abandon(place);
+            process.last_rites.take().into_iter().for_each(|it| it());
             kill_tasks(slot.node);
             self.0.monitor.report_role(place, Role::Down, 0);
         }

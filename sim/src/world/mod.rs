@@ -185,19 +185,20 @@ impl World {
             clock,
             random: RefCell::new(stream(self.0.seed, name)),
             descriptors: Table::new(self.slot(place).descriptor_limit.clone()),
+            drive: self.host(self.topology().host(place)).drive.clone(),
             network: self.0.network.clone(),
             scheduler: self.0.scheduler.clone(),
             monitor: self.monitor(),
             plants: self.0.plants.clone(),
             is_stopping: Cell::new(false),
             stop_handlers: RefCell::default(),
+            last_rites: RefCell::default(),
         })
     }
 
     fn env(&self, process: Rc<Process>) -> Env {
-        let drive = self.host(self.topology().host(process.place)).drive.clone();
         let disk = Disk::new(Rc::new(Mount::new(
-            drive,
+            process.drive.clone(),
             process.place,
             process.descriptors.clone(),
         )));

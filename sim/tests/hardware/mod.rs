@@ -20,5 +20,6 @@ pub(crate) fn varied(seed: u64) -> Hardware {
         socket_buffer: *[1 << 10, 8 << 10, 256 << 10].choose(random).unwrap(),
         split_chance: *[0, 4, 48].choose(random).unwrap(),
         backs_off: random.random(),
+        ..Hardware::USUAL
     }
 }

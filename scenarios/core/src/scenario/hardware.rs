@@ -31,6 +31,8 @@ pub(super) fn read(top: &Table) -> Read<Hardware> {
         socket_buffer: table.vary("socket_buffer_bytes", usual.socket_buffer, &SOCKET_BUFFERS)?,
         split_chance: (table.vary("split_writes", USUAL_SPLITS, &SPLITS)? * 256.0).round() as u32,
         backs_off: table.vary("tcp_backoff", usual.backs_off, &[false, true, true])?,
+        atomic_sectors: table.flag("atomic_sectors", usual.atomic_sectors)?,
+        journals_names: table.flag("journals_names", usual.journals_names)?,
     })
 }
 

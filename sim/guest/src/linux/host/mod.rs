@@ -1,0 +1,20 @@
+//! The real kernel: starting, confining, stopping and inspecting real processes.
+#![expect(
+    unsafe_code,
+    reason = "ptrace, clone and shared memory have no safe form"
+)]
+
+mod filter;
+mod jail;
+mod mounts;
+mod tracee;
+mod tracer;
+mod vdso;
+
+pub(super) use self::{
+    jail::{Jail, MOST_DESCRIPTORS, Plan},
+    mounts::{MOST_DISK_BYTES, SPARE_FILES, USER},
+    tracee::{Registers, Tracee},
+    tracer::{Resume, Stop, Tracer},
+    vdso::Vdso,
+};
