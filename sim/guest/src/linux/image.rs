@@ -10,11 +10,10 @@ use syscalls::Sysno;
 
 use super::{
     failure::{Outcome, refuse},
-    host::{SPARE_FILES, Vdso},
+    host::{ARCH_SET_CPUID, SPARE_FILES, Vdso},
     thread::Thread,
 };
 
-const ARCH_SET_CPUID: u64 = 0x1012;
 const TICKS_PER_NANOSECOND: u64 = 2;
 
 pub(super) fn vdso_path() -> String {

@@ -31,7 +31,7 @@ use nix::{
 use rustix::pipe::{PipeFlags, pipe_with};
 use syscalls::Sysno;
 
-use super::{Stop, Tracee, Tracer, USER, filter::FILTER, mounts};
+use super::{Stop, Tracee, Tracer, USER, filter::FILTER, mounts, traps};
 use crate::platform::failure::{Failure, Outcome, refuse};
 
 const STACK_BYTES: u64 = 8 << 20;
@@ -116,6 +116,7 @@ impl Drop for Jail {
         self.init.kill(libc::SIGKILL);
         self.tracer.reap(self.init);
         self.tracer.forget_the_dead();
+        traps::lift();
     }
 }
 
@@ -143,6 +144,7 @@ fn spawn(plan: &Plan, pipes: &[OwnedFd; 3]) -> Outcome<Tracee> {
         1
     };
     // No handler of ours may run in the child.
+    traps::lift();
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
     // SAFETY: this thread sleeps until the child has executed or ended, so the child is alone in
     // using what it borrows, and this thread's allocator. It needs far less than this stack.

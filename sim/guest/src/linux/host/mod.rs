@@ -9,6 +9,7 @@ mod jail;
 mod mounts;
 mod tracee;
 mod tracer;
+mod traps;
 mod vdso;
 
 pub(super) use self::{
@@ -16,5 +17,6 @@ pub(super) use self::{
     mounts::{MOST_DISK_BYTES, SPARE_FILES, USER},
     tracee::{Registers, Tracee},
     tracer::{Resume, Stop, Tracer},
+    traps::ARCH_SET_CPUID,
     vdso::Vdso,
 };

@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use syscalls::Sysno;
 
-use super::{Registers, Tracee};
+use super::{Registers, Tracee, traps};
 use crate::platform::failure::{Failure, Outcome, refuse};
 
 /// How often a wait is interrupted, to look at a thread that has not stopped.
@@ -99,6 +99,7 @@ impl Tracer {
             Resume::Fatally => (libc::PTRACE_CONT, 0, true),
             Resume::ToBoundary => (libc::PTRACE_SYSCALL, 0, false),
         };
+        traps::set();
         tracee.resume(request, signal)?;
         let mut vigil = Vigil::default();
         loop {
