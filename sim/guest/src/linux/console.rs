@@ -12,7 +12,7 @@ use super::failure::{Outcome, refuse};
 use crate::{Event, Output};
 
 const LONGEST_LINE: usize = 1 << 20;
-const MOST_OUTPUT: usize = 256 << 20;
+const MOST_OUTPUT: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Channel {

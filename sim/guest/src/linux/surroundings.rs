@@ -65,7 +65,10 @@ pub(super) fn plan(command: &Command, host: usize, hosts: usize) -> Plan {
 /// The folders of the machine's `/tmp` that `text` names a path in. The guest's own would hide them.
 fn temporary_paths(text: &str) -> impl Iterator<Item = PathBuf> {
     let whole_variable = text.strip_prefix("CAPLAB_FILES=/tmp/");
-    let rests = text.split("/tmp/").skip(1);
+    let is_within_a_path = |it: char| it.is_alphanumeric() || "._-".contains(it);
+    let starts = text.match_indices("/tmp/");
+    let starts = starts.filter(move |(at, _)| !text[..*at].ends_with(is_within_a_path));
+    let rests = starts.map(|(at, tmp)| &text[at + tmp.len()..]);
     let folders = rests.filter_map(move |rest| match rest.split_once('/') {
         Some((folder, _)) => Some(folder),
         None => whole_variable,
@@ -165,6 +168,6 @@ mod tests {
             [Path::new("/tmp/my files")]
         );
         assert_eq!(shown("CAPLAB_FILES=/tmp/mine"), [Path::new("/tmp/mine")]);
-        assert!(shown("cat /tmp/../etc/motd /tmp//x").is_empty());
+        assert!(shown("cat /tmp/../etc/motd /tmp//x /var/tmp/a/b").is_empty());
     }
 }
