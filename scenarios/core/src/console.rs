@@ -29,6 +29,8 @@ struct Shared {
     last_lines: RefCell<VecDeque<String>>,
     /// The life in which it has started, if its roles cannot be relied on to tell.
     started_in: Cell<Option<u32>>,
+    /// The life in which it has told its role with an epoch.
+    reported_in: Cell<Option<u32>>,
     setbacks: Cell<u32>,
 }
 
@@ -40,6 +42,7 @@ impl Console {
             log: RefCell::new(Log::new(name)),
             last_lines: RefCell::default(),
             started_in: Cell::default(),
+            reported_in: Cell::default(),
             setbacks: Cell::default(),
         }))
     }
@@ -89,9 +92,20 @@ impl Console {
         self.0.monitor.guess_role(self.0.place, role);
     }
 
-    /// Says whether it counts as started for the rest of this life, whatever its role is.
-    pub fn set_started(&self, is_started: bool) {
-        self.0.started_in.set(is_started.then(|| self.life()));
+    /// Records a role that it has told with its epoch. Such roles say whether it has started.
+    pub fn report_role(&self, role: Role, epoch: u64) {
+        self.0.started_in.set(None);
+        self.0.reported_in.set(Some(self.life()));
+        self.0.monitor.report_role(self.0.place, role, epoch);
+    }
+
+    /// Counts it as started for the rest of this life, whatever its role is.
+    pub fn set_started(&self) {
+        self.0.started_in.set(Some(self.life()));
+    }
+
+    pub(crate) fn has_reported(&self) -> bool {
+        self.0.reported_in.get() == Some(self.life())
     }
 
     pub(crate) fn is_started(&self) -> bool {

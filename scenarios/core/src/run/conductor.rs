@@ -195,8 +195,9 @@ impl Conductor<'_> {
         let places = topology.processes(number);
         let serves = |place: &Place| {
             let role = self.monitor.role(*place);
-            self.consoles[place.index()].is_started()
-                || matches!(role, Role::Leader | Role::Follower | Role::Peer)
+            let console = &self.consoles[place.index()];
+            let has_role = matches!(role, Role::Leader | Role::Follower | Role::Peer);
+            console.is_started() || (console.has_reported() && has_role)
         };
         let place = places.clone().find(|it| !serves(it));
         let ports = self.services[number].client_ports();
@@ -380,6 +381,10 @@ impl Conductor<'_> {
                 let has_check = service.checks().contains(&Check::SingleLeader);
                 self.record.borrow_mut().lacks_epochs |= has_check;
                 return true;
+            }
+            // A guessed role says nothing of whether it listens.
+            if !(places.clone()).all(|it| self.consoles[it.index()].has_reported()) {
+                return false;
             }
         }
         let count = |role| (places.clone().filter(|it| self.monitor.role(*it) == role)).count();

@@ -161,7 +161,7 @@ impl Life {
     }
 
     fn start_without_epochs(&self) {
-        self.console.set_started(true);
+        self.console.set_started();
         if self.source.get() == Source::None {
             let is_sole_listener = self.site.hosts() == 1 || self.server.listens_only_as_leader();
             let leads = is_sole_listener && self.server.has_leader();
@@ -172,8 +172,7 @@ impl Life {
     fn learn(&self, source: Source, role: Role, epoch: u64) {
         if self.model().is_some() && source >= self.source.get() {
             self.source.set(source);
-            self.console.set_started(false);
-            self.env.instruments().role(role, epoch);
+            self.console.report_role(role, epoch);
         }
     }
 
