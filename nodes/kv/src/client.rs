@@ -181,7 +181,7 @@ impl Client {
     }
 
     /// One server's own copy of `key`, however stale, or `None` if it neither owns the key nor
-    /// stands in for an owner.
+    /// stands in for an owner. A server that has no `PEEK`, such as Redis, is asked with `GET`.
     pub async fn peek(
         &self,
         server: usize,
@@ -193,6 +193,18 @@ impl Client {
             .await?
         {
             Reply::Value(None) => Ok(None),
+            Reply::Error(text) if text.starts_with("ERR unknown command") => {
+                match self
+                    .attempt(server, "get", &[b"GET", key], deadline)
+                    .await?
+                {
+                    Reply::Value(value) => Ok(Some(Siblings {
+                        context: Bytes::new(),
+                        values: Vec::from_iter(value),
+                    })),
+                    _ => Err(unexpected()),
+                }
+            }
             reply => siblings(reply).map(Some).ok_or_else(unexpected),
         }
     }

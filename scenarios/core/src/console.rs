@@ -104,6 +104,11 @@ impl Console {
         self.0.started_in.set(Some(self.life()));
     }
 
+    /// Whether it was [counted as started](Self::set_started) in any life, and has told no epoch since.
+    pub fn is_known_silent(&self) -> bool {
+        self.0.started_in.get().is_some()
+    }
+
     pub(crate) fn has_reported(&self) -> bool {
         self.0.reported_in.get() == Some(self.life())
     }

@@ -155,7 +155,8 @@ impl Life {
     }
 
     fn start_if_ready(&self) {
-        if self.model().is_none() && self.listens() {
+        let may_tell = self.model().is_some() && !self.console.is_known_silent();
+        if !may_tell && self.listens() {
             self.start_without_epochs();
         }
     }
@@ -165,6 +166,7 @@ impl Life {
         if self.source.get() == Source::None {
             let is_sole_listener = self.site.hosts() == 1 || self.server.listens_only_as_leader();
             let leads = is_sole_listener && self.server.has_leader();
+            self.source.set(Source::Guesses);
             (self.console).guess_role(if leads { Role::Leader } else { Role::Peer });
         }
     }
@@ -188,7 +190,6 @@ impl Life {
                     self.learn(Source::Answers, role, epoch);
                 } else if self.source.get() == Source::None && self.env.now() - since >= SILENCE {
                     self.start_without_epochs();
-                    self.source.set(Source::Guesses);
                 }
             }
             self.env.sleep(QUESTION_INTERVAL).await;

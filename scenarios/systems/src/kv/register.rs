@@ -19,8 +19,6 @@ use futures::future::LocalBoxFuture;
 use super::{Keys, Reading, Session};
 use crate::kv::service::Kv;
 
-/// The share of the writes that are compare-and-sets, in the mode that has them.
-const SWAP_SHARE: f64 = 0.3;
 /// The search's limit, beyond what is in proportion to the history.
 const SEARCH_STEPS: u64 = 10_000_000;
 
@@ -31,6 +29,8 @@ pub(crate) struct Register {
     read_share: f64,
     /// Of the writes.
     delete_share: f64,
+    /// Of the writes, in the mode that has compare-and-sets.
+    cas_share: f64,
 }
 
 impl Register {
@@ -41,6 +41,7 @@ impl Register {
             keys: Keys::read(top, 4)?,
             read_share: table.number("read_share", 0.5, 0.0..=1.0)?,
             delete_share: table.number("delete_share", 0.05, 0.0..=1.0)?,
+            cas_share: table.number("cas_share", 0.3, 0.0..=1.0)?,
         })
     }
 }
@@ -180,6 +181,7 @@ impl Client for RegisterClient {
             kv,
             read_share,
             delete_share,
+            cas_share,
             ..
         } = &self.settings;
         if is_probe {
@@ -188,7 +190,7 @@ impl Client for RegisterClient {
             Box::pin(self.read(&self.session.keys[position], deadline))
         } else if second < *delete_share {
             Box::pin(self.write(position, None, deadline))
-        } else if second >= 1.0 - SWAP_SHARE && kv.has_compare_and_set() {
+        } else if second >= 1.0 - cas_share && kv.has_compare_and_set() {
             Box::pin(self.swap(position, number, deadline))
         } else {
             Box::pin(self.write(position, Some(number), deadline))
