@@ -18,6 +18,7 @@ pub(crate) fn run(arguments: &[String]) {
         a_client_that_hangs_is_started_afresh_and_its_backlog_is_never_sent,
         a_shrunk_file_replays_from_another_folder,
         a_server_that_dies_fails_the_run_with_its_last_lines,
+        a_server_that_stops_on_a_disk_error_is_started_again_ever_later,
         what_cannot_be_run_gives_one_message,
         every_command_stops_at_a_missing_program,
         caplabd_stands_in_for_the_coordinator,
@@ -201,6 +202,21 @@ fn a_server_that_dies_fails_the_run_with_its_last_lines() {
     assert!(summary.contains("farewell"), "{summary}");
 }
 
+fn a_server_that_stops_on_a_disk_error_is_started_again_ever_later() {
+    let folder = Folder::new();
+    let errors = "--set=fault=[{kind='disk-error', at='1s', targets=['host-1']}]";
+    folder.caplab(
+        0,
+        "run mine/db.toml --set duration=30s --set workload.rate=5 --out out",
+        &[errors],
+    );
+    let stops = folder
+        .read("out/db-1.log")
+        .matches("after a disk fault")
+        .count();
+    assert!((2..12).contains(&stops), "{stops}");
+}
+
 fn what_cannot_be_run_gives_one_message() {
     let folder = Folder::new();
     let reply = |body| format!("client.command=read it; echo '{{\"body\": {body}}}'; read it");
@@ -212,6 +228,10 @@ fn what_cannot_be_run_gives_one_message() {
         (
             "server.db.command=echo bad flag; exit 1",
             ["before it had started", "bad flag"],
+        ),
+        (
+            "server.db.command=echo so; kill -STOP $$",
+            ["SIGSTOP", "  so"],
         ),
         ("server.db.ports=[7001]", ["(7001)", "became leader"]),
         (

@@ -67,9 +67,9 @@ pub(crate) fn serve(syncs: bool) -> io::Result<()> {
         let request = read_line(&stream)?;
         let (data, log) = &mut *state.lock().unwrap();
         if request["type"] != "read" {
-            log.write_all(format!("{request}\n").as_bytes())?;
-            if syncs {
-                log.sync_data()?;
+            let written = log.write_all(format!("{request}\n").as_bytes());
+            if written.is_err() || (syncs && log.sync_data().is_err()) {
+                std::process::exit(1);
             }
         }
         (&stream).write_all(format!("{}\n", data.apply(&request)).as_bytes())
