@@ -155,16 +155,18 @@ impl Life {
     }
 
     fn start_if_ready(&self) {
-        if self.model().is_none() && self.listens() {
+        let may_tell = self.model().is_some() && !self.console.is_known_silent();
+        if !may_tell && self.listens() {
             self.start_without_epochs();
         }
     }
 
     fn start_without_epochs(&self) {
-        self.console.set_started(true);
+        self.console.set_started();
         if self.source.get() == Source::None {
             let is_sole_listener = self.site.hosts() == 1 || self.server.listens_only_as_leader();
             let leads = is_sole_listener && self.server.has_leader();
+            self.source.set(Source::Guesses);
             (self.console).guess_role(if leads { Role::Leader } else { Role::Peer });
         }
     }
@@ -172,8 +174,7 @@ impl Life {
     fn learn(&self, source: Source, role: Role, epoch: u64) {
         if self.model().is_some() && source >= self.source.get() {
             self.source.set(source);
-            self.console.set_started(false);
-            self.env.instruments().role(role, epoch);
+            self.console.report_role(role, epoch);
         }
     }
 
@@ -189,7 +190,6 @@ impl Life {
                     self.learn(Source::Answers, role, epoch);
                 } else if self.source.get() == Source::None && self.env.now() - since >= SILENCE {
                     self.start_without_epochs();
-                    self.source.set(Source::Guesses);
                 }
             }
             self.env.sleep(QUESTION_INTERVAL).await;
