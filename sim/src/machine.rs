@@ -6,7 +6,7 @@ use caplab_env::{Address, Env, UdpSocket};
 
 use crate::{descriptors::Table, disk::Mount, process::Process};
 pub use crate::{
-    disk::{Entry, StoredFile, Volume},
+    disk::{Entry, Loss, StoredFile, Volume},
     network::{Door, Wire},
 };
 

@@ -23,6 +23,8 @@ pub enum Event {
     Line(Output, String),
     /// It sent these bytes to its standard input, as `caplabd` does to report its role.
     Report(Vec<u8>),
+    /// Before it started, a power loss did this to one of its files.
+    Loss(String),
     /// It began to listen on this port, for connections or datagrams.
     Listening(u16),
     /// All its processes are gone. No event follows.

@@ -217,7 +217,9 @@ impl Contents {
         }
     }
 
-    pub(super) fn lose_power(&mut self, fate: Fate, random: &mut Random) {
+    /// Gives whether any write was at risk.
+    pub(super) fn lose_power(&mut self, fate: Fate, random: &mut Random) -> bool {
+        let is_dirty = self.synced < self.bytes.len() || self.overwrites.ranges().next().is_some();
         self.forget_cache();
         // A client outlives its host's power, and its sync in flight must not vouch for lost bytes.
         self.truncations.push(self.synced);
@@ -240,6 +242,7 @@ impl Contents {
             self.cut_off.clear();
         }
         self.holes.clear();
+        is_dirty
     }
 
     pub(super) fn flip_a_bit(&mut self, random: &mut Random) {

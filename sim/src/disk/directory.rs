@@ -11,6 +11,18 @@ use rand::Rng;
 use super::contents::{Fate, Inode};
 use crate::Hardware;
 
+/// What a power loss did to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// It undid the creation or the rename that gave the file its name.
+    Name,
+    /// It may have taken writes that were not synced.
+    Writes {
+        /// Whether some of their sectors may now hold anything.
+        may_be_garbled: bool,
+    },
+}
+
 type Names = BTreeMap<String, Inode>;
 
 /// A creation, a removal or, with both names, a rename. It is atomic.
@@ -88,7 +100,14 @@ impl Directory {
         }
     }
 
-    pub(super) fn lose_power(&mut self, fate: Fate, hardware: &Hardware, random: &mut Random) {
+    /// Tells `note` the name of each file that suffered, and how.
+    pub(super) fn lose_power(
+        &mut self,
+        fate: Fate,
+        hardware: &Hardware,
+        random: &mut Random,
+        mut note: impl FnMut(&str, Loss),
+    ) {
         let prefix = random.random_range(0..=self.unsynced.len());
         for (position, change) in self.unsynced.drain(..).enumerate() {
             let kept = match fate {
@@ -102,15 +121,22 @@ impl Directory {
                 change.apply(&mut self.durable);
             }
         }
-        self.visible = self.durable.clone();
-        for file in self.visible.values() {
+        for (name, file) in std::mem::replace(&mut self.visible, self.durable.clone()) {
+            if !self.get(&name).is_some_and(|it| Rc::ptr_eq(&it, &file)) {
+                note(&name, Loss::Name);
+            }
+        }
+        for (name, file) in &self.visible {
             // Mostly one fate for the disk; but a file's data is written apart from its name.
             let fate = if random.random_bool(0.25) {
                 Fate::draw(hardware, random)
             } else {
                 fate
             };
-            file.borrow_mut().lose_power(fate, random);
+            if file.borrow_mut().lose_power(fate, random) && fate != Fate::AllKept {
+                let may_be_garbled = fate == Fate::EachOnItsOwn { garbles: true };
+                note(name, Loss::Writes { may_be_garbled });
+            }
         }
     }
 }

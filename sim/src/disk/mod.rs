@@ -14,6 +14,7 @@ mod volume;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeMap,
     io,
     path::PathBuf,
     rc::Rc,
@@ -26,6 +27,7 @@ use rustc_hash::FxHashMap;
 use self::directory::Directory;
 pub(crate) use self::mount::Mount;
 pub use self::{
+    directory::Loss,
     image::DiskImage,
     volume::{Entry, StoredFile, Volume},
 };
@@ -46,6 +48,8 @@ pub(crate) struct Drive {
     boots: Cell<u64>,
     /// How often a fault has taken or changed synced data.
     harms: Cell<u32>,
+    /// What power losses did to each file, until a guest's log has told it.
+    losses: RefCell<BTreeMap<PathBuf, Loss>>,
     /// How many `disk-full` faults are in force.
     pub(crate) full: Cell<u32>,
     /// How many `disk-error` faults are in force.
@@ -70,6 +74,7 @@ impl Drive {
             added_delay: Cell::new(0),
             boots: Cell::new(0),
             harms: Cell::new(0),
+            losses: RefCell::default(),
             full: Cell::new(0),
             failing: Cell::new(0),
         }
@@ -87,8 +92,10 @@ impl Drive {
         let mut directories = self.directories.borrow_mut();
         let mut in_order = Vec::from_iter(&mut *directories);
         in_order.sort_unstable_by_key(|it| it.0);
-        for (_, directory) in in_order {
-            directory.lose_power(fate, &self.hardware, random);
+        for (path, directory) in in_order {
+            directory.lose_power(fate, &self.hardware, random, |name, loss| {
+                self.losses.borrow_mut().insert(path.join(name), loss);
+            });
         }
     }
 

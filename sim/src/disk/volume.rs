@@ -15,7 +15,7 @@ use caplab_faults::Happening;
 use super::{
     Mount,
     contents::Inode,
-    directory::Directory,
+    directory::{Directory, Loss},
     mount::{FURTHEST_WRITE, Operation},
 };
 
@@ -62,6 +62,16 @@ impl Volume {
         }
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         entries
+    }
+
+    /// What power losses have done to its files since this was last asked.
+    pub fn take_losses(&self) -> Vec<(PathBuf, Loss)> {
+        let mut losses = self.mount.drive.losses.borrow_mut();
+        let own = losses.extract_if(.., |path, _| path.starts_with(&self.root));
+        let relative = |(path, loss): (PathBuf, _)| {
+            Some((path.strip_prefix(&self.root).ok()?.to_owned(), loss))
+        };
+        own.filter_map(relative).collect()
     }
 
     /// Takes the time of an operation that the page cache serves, and fails as one would.

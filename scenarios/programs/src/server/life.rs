@@ -128,6 +128,7 @@ impl Life {
                     Some(Status::Panic(text)) => self.console.fail(text),
                     None => {}
                 },
+                Event::Loss(loss) => self.console.remark(loss),
                 Event::Listening(port) => {
                     if !self.listening.borrow().contains(&port) {
                         self.listening.borrow_mut().push(port);

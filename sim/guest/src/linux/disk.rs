@@ -17,7 +17,7 @@ use std::{
 };
 
 use caplab_env::Env;
-use caplab_sim::machine::{Entry, StoredFile, Volume};
+use caplab_sim::machine::{Entry, Loss, StoredFile, Volume};
 use rustix::fs::{SeekFrom, seek};
 
 use super::failure::{Failure, Outcome};
@@ -101,6 +101,18 @@ impl Disk {
             }
         }
         Ok(())
+    }
+
+    /// What power losses have done since the last start, a clause for each file.
+    pub(super) fn losses(&self) -> impl Iterator<Item = String> {
+        self.volume.iter().flat_map(Volume::take_losses).map(|(path, loss)| {
+            let path = path.display();
+            match loss {
+                Loss::Name => format!("a power loss undid the creation or rename of {path}, whose folder was not synced"),
+                Loss::Writes { may_be_garbled: false } => format!("a power loss may have taken unsynced writes to {path}"),
+                Loss::Writes { may_be_garbled: true } => format!("a power loss may have taken or garbled unsynced writes to {path}"),
+            }
+        })
     }
 
     pub(super) fn track(&self, inode: u64, stored: StoredFile, modified: u64) {

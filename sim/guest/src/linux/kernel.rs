@@ -114,6 +114,10 @@ impl Kernel {
             cpu_time: Cell::new(0),
             is_stopping: Cell::new(false),
         });
+        kernel
+            .disk
+            .losses()
+            .for_each(|it| kernel.tell(Event::Loss(it)));
         let first = Process::adopt(&kernel, shell, None);
         let prepared = first.and_then(|it| it.prepare_image());
         prepared.inspect_err(|_| kernel.kill())?;

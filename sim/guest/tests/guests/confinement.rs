@@ -26,7 +26,10 @@ fn it_writes_only_in_its_own_folders() {
     );
     command.files = folder.path().to_owned();
     assert_eq!(run(&command, &[]).lines, ["kept", "new", "/tmp/new"]);
-    assert_eq!(fs::read_to_string(folder.path().join("file")).unwrap(), "kept\n");
+    assert_eq!(
+        fs::read_to_string(folder.path().join("file")).unwrap(),
+        "kept\n"
+    );
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 
@@ -38,7 +41,10 @@ fn it_reaches_no_real_socket() {
         env::set_current_dir(env::var("CAPLAB_FILES").unwrap()).unwrap();
         println!("{:?}", UnixStream::connect("socket").unwrap_err().kind());
         // It has no ninth host.
-        println!("{:?}", TcpStream::connect("127.1.0.9:7").unwrap_err().kind());
+        println!(
+            "{:?}",
+            TcpStream::connect("127.1.0.9:7").unwrap_err().kind()
+        );
         let _own = UnixListener::bind("/tmp/own").unwrap();
         println!("{}", UnixStream::connect("/tmp/own").is_ok());
     });
@@ -49,8 +55,18 @@ fn it_reaches_no_real_socket() {
     command.files = PathBuf::from(folder.path());
     command.variables = vec![("REAL".to_owned(), tcp.local_addr().unwrap().to_string())];
     let lines = run(&command, &[]).lines;
-    assert_eq!(lines, ["ConnectionRefused", "NotFound", "NetworkUnreachable", "true"]);
-    tcp.set_nonblocking(true).and(unix.set_nonblocking(true)).unwrap();
+    assert_eq!(
+        lines,
+        [
+            "ConnectionRefused",
+            "NotFound",
+            "NetworkUnreachable",
+            "true"
+        ]
+    );
+    tcp.set_nonblocking(true)
+        .and(unix.set_nonblocking(true))
+        .unwrap();
     assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     assert_eq!(unix.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }

@@ -19,15 +19,22 @@ use crate::rig::{SECOND, fault, idle, options, program, run, run_with, shell};
 /// What the second life prints, over many seeds.
 fn outcomes(command: &Command, kind: Kind, hardware: Hardware) -> BTreeSet<String> {
     let outcome = |seed| {
-        let options = caplab_sim::Options { hardware, ..options(seed, 1) };
-        run_with(options, command, &[fault(kind, 1, 2)]).lines.join("|")
+        let options = caplab_sim::Options {
+            hardware,
+            ..options(seed, 1)
+        };
+        run_with(options, command, &[fault(kind, 1, 2)])
+            .lines
+            .join("|")
     };
     (0..20).map(outcome).collect()
 }
 
 /// Runs `first` in the first life, and `second` in the next.
 fn two_lives(first: &str, second: &str) -> Command {
-    shell(&format!("if [ -d born ]; then {second}; else mkdir born; {first}; fi 2>&1; sleep 100"))
+    shell(&format!(
+        "if [ -d born ]; then {second}; else mkdir born; {first}; fi 2>&1; sleep 100"
+    ))
 }
 
 fn only(text: &str) -> BTreeSet<String> {
@@ -37,27 +44,45 @@ fn only(text: &str) -> BTreeSet<String> {
 #[test]
 fn a_power_loss_takes_only_what_was_not_synced() {
     let synced = two_lives("echo old >a; echo new >b; sync b; mv b a; sync .", "cat a");
-    assert_eq!(outcomes(&synced, Kind::PowerLoss, Hardware::USUAL), only("new"));
+    assert_eq!(
+        outcomes(&synced, Kind::PowerLoss, Hardware::USUAL),
+        only("new")
+    );
     let careless = two_lives("echo old >a; sync a .; echo new >b; mv b a", "cat a");
-    assert_eq!(outcomes(&careless, Kind::Crash, Hardware::USUAL), only("new"));
+    assert_eq!(
+        outcomes(&careless, Kind::Crash, Hardware::USUAL),
+        only("new")
+    );
     let seen = outcomes(&careless, Kind::PowerLoss, Hardware::USUAL);
-    assert!(["old", "new", ""].iter().all(|it| seen.contains(*it)), "{seen:?}");
+    assert!(
+        ["old", "new", ""].iter().all(|it| seen.contains(*it)),
+        "{seen:?}"
+    );
 }
 
 #[test]
 fn a_journaled_name_is_as_durable_as_its_file() {
     let command = two_lives("echo kept >a; sync a", "cat a || true");
     assert!(outcomes(&command, Kind::PowerLoss, Hardware::USUAL).len() > 1);
-    let journaled = Hardware { journals_names: true, ..Hardware::USUAL };
+    let journaled = Hardware {
+        journals_names: true,
+        ..Hardware::USUAL
+    };
     assert_eq!(outcomes(&command, Kind::PowerLoss, journaled), only("kept"));
 }
 
 #[test]
 fn an_atomic_sector_ends_old_or_new() {
     let fill = |letter| format!("head -c 8192 /dev/zero | tr '\\0' {letter} 1<>a");
-    let command = two_lives(&format!("{}; sync a .; {}", fill('o'), fill('n')), "tr -d on <a | wc -c");
+    let command = two_lives(
+        &format!("{}; sync a .; {}", fill('o'), fill('n')),
+        "tr -d on <a | wc -c",
+    );
     assert!(outcomes(&command, Kind::PowerLoss, Hardware::USUAL).len() > 1);
-    let atomic = Hardware { atomic_sectors: true, ..Hardware::USUAL };
+    let atomic = Hardware {
+        atomic_sectors: true,
+        ..Hardware::USUAL
+    };
     assert_eq!(outcomes(&command, Kind::PowerLoss, atomic), only("0"));
 }
 
@@ -67,7 +92,10 @@ fn folders_links_modes_and_reserved_room_outlast_a_life() {
         echo x >c/g; mv c/g g; echo y >gone; rm gone; fallocate -l 100000000 big; sync";
     let command = two_lives(first, "./hard; soft/f; stat -c '%s %h' big hard; echo *");
     let seen = run(&command, &[fault(Kind::PowerLoss, 1, 2)]);
-    assert_eq!(seen.lines, ["ran", "ran", "100000000 1", "9 2", "big born c g hard soft"]);
+    assert_eq!(
+        seen.lines,
+        ["ran", "ran", "100000000 1", "9 2", "big born c g hard soft"]
+    );
 }
 
 #[test]
@@ -90,9 +118,15 @@ fn a_write_through_a_mapping_is_at_risk_until_it_is_synced() {
         }
         idle();
     });
-    assert_eq!(outcomes(&command, Kind::Crash, Hardware::USUAL), only("2 3"));
+    assert_eq!(
+        outcomes(&command, Kind::Crash, Hardware::USUAL),
+        only("2 3")
+    );
     let seen = outcomes(&command, Kind::PowerLoss, Hardware::USUAL);
-    assert!(seen.contains("2 1") && seen.iter().all(|it| it.starts_with("2 ")), "{seen:?}");
+    assert!(
+        seen.contains("2 1") && seen.iter().all(|it| it.starts_with("2 ")),
+        "{seen:?}"
+    );
 }
 
 #[test]
@@ -108,7 +142,10 @@ fn a_lock_makes_the_next_in_line_wait() {
         println!("{}", second.lock().is_ok());
     });
     let seen = run(&command, &[]);
-    assert_eq!((seen.lines.concat(), seen.times[1].as_secs()), ("truetrue".to_owned(), 7));
+    assert_eq!(
+        (seen.lines.concat(), seen.times[1].as_secs()),
+        ("truetrue".to_owned(), 7)
+    );
 }
 
 #[test]
@@ -127,7 +164,14 @@ fn a_disk_can_be_slow_full_or_failing() {
         std::process::exit(1);
     });
     let slow = fault(Effect::SlowDisk { delay: 3 * SECOND }, 1, 10);
-    let seen = run(&command, &[slow, fault(Kind::DiskFull, 11, 20), fault(Kind::DiskError, 21, 30)]);
+    let seen = run(
+        &command,
+        &[
+            slow,
+            fault(Kind::DiskFull, 11, 20),
+            fault(Kind::DiskError, 21, 30),
+        ],
+    );
     assert_eq!(seen.lines, ["3", "StorageFull", "Some(5)"]);
     assert!(matches!(seen.endings[..], [Ending::DiskFault(_)]));
 }
@@ -135,19 +179,33 @@ fn a_disk_can_be_slow_full_or_failing() {
 #[test]
 fn a_running_guest_sees_rot_and_a_later_one_a_wipe() {
     let command = shell("ls; echo aaaa >a; sync a .; cksum <a; sleep 2; cksum <a; sleep 100");
-    let seen = run(&command, &[fault(Kind::BitRot, 1, 1), fault(Kind::DiskWipe, 5, 6)]).lines;
-    assert!(seen[0] != seen[1] && seen[2..] == [seen[0].clone(), seen[0].clone()], "{seen:?}");
+    let seen = run(
+        &command,
+        &[fault(Kind::BitRot, 1, 1), fault(Kind::DiskWipe, 5, 6)],
+    )
+    .lines;
+    assert!(
+        seen[0] != seen[1] && seen[2..] == [seen[0].clone(), seen[0].clone()],
+        "{seen:?}"
+    );
 }
 
 #[test]
 fn a_fault_can_wait_for_a_rename() {
     let mut crash = fault(Kind::Crash, 0, 1);
     crash.on = Some(Cue::new("guest", Happening::Rename));
-    let seen = run(&two_lives("echo >a; sleep 9; mv a b; sleep 0.01; echo >c", "echo *"), &[crash]);
+    let seen = run(
+        &two_lives("echo >a; sleep 9; mv a b; sleep 0.01; echo >c", "echo *"),
+        &[crash],
+    );
     assert_eq!((&*seen.lines[0], seen.times[0].as_secs()), ("b born", 10));
 }
 
 #[test]
 fn a_file_has_a_limit() {
-    assert!(run(&shell("truncate -s 3G huge"), &[]).refusal().contains("limit of 2048 MiB"));
+    assert!(
+        run(&shell("truncate -s 3G huge"), &[])
+            .refusal()
+            .contains("limit of 2048 MiB")
+    );
 }

@@ -34,13 +34,23 @@ fn connect() -> TcpStream {
 #[test]
 fn a_stream_carries_more_than_its_buffers_hold() {
     let seen = against_an_echo(&[], || {
-        let (stream, sent) = (connect(), Vec::from_iter((0..2_000_000).map(|it| (it % 251) as u8)));
+        let (stream, sent) = (
+            connect(),
+            Vec::from_iter((0..2_000_000).map(|it| (it % 251) as u8)),
+        );
         let mut received = Vec::new();
         thread::scope(|scope| {
-            scope.spawn(|| (&stream).write_all(&sent).and(stream.shutdown(Shutdown::Write)));
+            scope.spawn(|| {
+                (&stream)
+                    .write_all(&sent)
+                    .and(stream.shutdown(Shutdown::Write))
+            });
             (&stream).read_to_end(&mut received).unwrap();
         });
-        let ends = (stream.local_addr().unwrap().ip(), stream.peer_addr().unwrap());
+        let ends = (
+            stream.local_addr().unwrap().ip(),
+            stream.peer_addr().unwrap(),
+        );
         println!("{} {ends:?}", received == sent);
     });
     assert_eq!(seen.lines, ["true (127.1.0.2, 127.1.0.1:7)"]);
@@ -76,9 +86,15 @@ fn a_crash_reads_as_a_reset_and_a_power_loss_as_silence() {
 #[test]
 fn an_edge_is_reported_once_and_a_level_each_time() {
     let seen = against_an_echo(&[], || {
-        for mode in [EpollFlags::EPOLLET, EpollFlags::empty(), EpollFlags::EPOLLONESHOT] {
+        for mode in [
+            EpollFlags::EPOLLET,
+            EpollFlags::empty(),
+            EpollFlags::EPOLLONESHOT,
+        ] {
             let (mut stream, epoll) = (connect(), Epoll::new(EpollCreateFlags::empty()).unwrap());
-            epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN | mode, 7)).unwrap();
+            epoll
+                .add(&stream, EpollEvent::new(EpollFlags::EPOLLIN | mode, 7))
+                .unwrap();
             let wait = || epoll.wait(&mut [EpollEvent::empty()], 100u8).unwrap();
             let before = wait();
             stream.write_all(b"a").unwrap();
@@ -103,7 +119,10 @@ fn datagrams_keep_their_bounds_and_name_their_sender() {
         let mut bytes = [0; 100];
         println!("{:?}", socket.recv_from(&mut bytes).unwrap());
     });
-    assert_eq!(run_with(options(1, 2), &command, &[]).lines, ["(5, 127.1.0.2:52)"]);
+    assert_eq!(
+        run_with(options(1, 2), &command, &[]).lines,
+        ["(5, 127.1.0.2:52)"]
+    );
 }
 
 #[test]
@@ -117,11 +136,17 @@ fn a_polling_reader_gets_its_bytes_at_once() {
                 println!("sent");
                 (&stream).write_all(b"a")
             });
-            while (&stream).read(&mut [0]).is_err_and(|it| it.kind() == ErrorKind::WouldBlock) {}
+            while (&stream)
+                .read(&mut [0])
+                .is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
+            {}
             println!("read");
         });
     });
-    assert!(seen.times[1] - seen.times[0] < Duration::from_millis(1), "{seen:?}");
+    assert!(
+        seen.times[1] - seen.times[0] < Duration::from_millis(1),
+        "{seen:?}"
+    );
 }
 
 #[test]
@@ -136,6 +161,9 @@ fn the_crowd_of_a_descriptor_limit_takes_real_descriptors() {
         };
         println!("{} {:?}", held.len(), error.raw_os_error());
     });
-    let seen = run(&command, &[fault(Effect::DescriptorLimit { spare: 40 }, 1, 9)]);
+    let seen = run(
+        &command,
+        &[fault(Effect::DescriptorLimit { spare: 40 }, 1, 9)],
+    );
     assert_eq!(seen.lines, ["40 Some(24)"]);
 }

@@ -9,7 +9,8 @@ use crate::rig::{fault, program, run, shell};
 
 #[test]
 fn a_pipe_carries_more_than_it_holds() {
-    let script = "dd if=/dev/zero bs=300000 count=3 2>/dev/null | (sleep 1; wc -c); yes | head -n 1";
+    let script =
+        "dd if=/dev/zero bs=300000 count=3 2>/dev/null | (sleep 1; wc -c); yes | head -n 1";
     assert_eq!(run(&shell(script), &[]).lines, ["900000", "y"]);
 }
 
@@ -27,7 +28,10 @@ fn signals_end_and_interrupt_children() {
 #[test]
 fn a_stop_is_sigterm_and_a_crash_is_not() {
     let command = shell("trap 'echo leaving; exit' TERM; echo started; sleep 100 & wait");
-    let seen = run(&command, &[fault(Kind::Stop, 1, 2), fault(Kind::Crash, 3, 4)]);
+    let seen = run(
+        &command,
+        &[fault(Kind::Stop, 1, 2), fault(Kind::Crash, 3, 4)],
+    );
     assert_eq!(seen.lines, ["started", "leaving", "started", "started"]);
     assert_eq!(seen.endings, [Ending::Stopped]);
 }
@@ -43,7 +47,10 @@ fn a_guest_lives_as_long_as_its_daemon() {
 fn a_thread_can_abort_its_process() {
     let command = program(|| drop(std::thread::spawn(std::process::abort).join()));
     let endings = run(&command, &[]).endings;
-    assert!(matches!(endings[..], [Ending::Died(it)] if it.signal() == Some(libc::SIGABRT)), "{endings:?}");
+    assert!(
+        matches!(endings[..], [Ending::Died(it)] if it.signal() == Some(libc::SIGABRT)),
+        "{endings:?}"
+    );
 }
 
 #[test]
@@ -58,12 +65,20 @@ fn a_thread_can_replace_its_program() {
 fn a_thread_that_spins_is_refused() {
     let mut command = shell("while :; do :; done");
     command.patience = Duration::from_millis(200);
-    assert!(run(&command, &[]).refusal().contains("computed for 200ms without a system call"));
+    assert!(
+        run(&command, &[])
+            .refusal()
+            .contains("computed for 200ms without a system call")
+    );
 }
 
 #[test]
 fn a_call_that_cannot_be_simulated_is_named() {
-    let command = program(|| drop(nix::sys::signalfd::SignalFd::new(&nix::sys::signal::SigSet::all())));
+    let command = program(|| {
+        drop(nix::sys::signalfd::SignalFd::new(
+            &nix::sys::signal::SigSet::all(),
+        ))
+    });
     assert!(run(&command, &[]).refusal().contains("`signalfd4`"));
 }
 
@@ -71,10 +86,17 @@ fn a_call_that_cannot_be_simulated_is_named() {
 fn threads_and_output_have_limits() {
     let command = program(|| {
         loop {
-            std::thread::Builder::new().stack_size(1 << 16).spawn(crate::rig::idle).unwrap();
+            std::thread::Builder::new()
+                .stack_size(1 << 16)
+                .spawn(crate::rig::idle)
+                .unwrap();
         }
     });
-    assert!(run(&command, &[]).refusal().contains("more than 1000 threads"));
+    assert!(
+        run(&command, &[])
+            .refusal()
+            .contains("more than 1000 threads")
+    );
     let flood = shell("dd if=/dev/zero bs=64M");
     assert!(run(&flood, &[]).refusal().contains("MiB of output"));
 }

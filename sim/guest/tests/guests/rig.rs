@@ -16,7 +16,10 @@ pub(crate) fn program(body: impl FnOnce()) -> Command {
     }
     let (binary, test) = (env::current_exe().unwrap(), thread::current());
     let test = test.name().unwrap();
-    shell(&format!("exec '{}' --quiet --nocapture --exact {test}", binary.display()))
+    shell(&format!(
+        "exec '{}' --quiet --nocapture --exact {test}",
+        binary.display()
+    ))
 }
 
 pub(crate) fn shell(text: &str) -> Command {

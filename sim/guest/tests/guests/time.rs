@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use caplab_faults::{Effect, Kind};
+use caplab_faults::{Effect, Kind, Offset};
 use nix::sys::{
     signal::{SigEvent, SigSet, SigevNotify, Signal},
     timer::{Expiration, Timer, TimerSetTimeFlags},
@@ -49,7 +49,11 @@ fn timers_fire_on_simulated_time() {
 
         let (signal, thread_id) = (Signal::SIGUSR1, nix::unistd::gettid().as_raw());
         SigSet::from(signal).thread_block().unwrap();
-        let event = SigEvent::new(SigevNotify::SigevThreadId { signal, thread_id, si_value: 0 });
+        let event = SigEvent::new(SigevNotify::SigevThreadId {
+            signal,
+            thread_id,
+            si_value: 0,
+        });
         let mut timer = Timer::new(nix::time::ClockId::CLOCK_MONOTONIC, event).unwrap();
         timer.set(every(3), TimerSetTimeFlags::empty()).unwrap();
         (0..2).for_each(|_| assert_eq!(SigSet::from(signal).wait(), Ok(signal)));
@@ -67,7 +71,10 @@ fn a_skew_steps_only_the_wall_clock_and_a_pause_holds_the_guest() {
             println!("{} {}", start.elapsed().as_secs(), wall_seconds());
         }
     });
-    let skew = Effect::ClockSkew { offset: "100s".parse().unwrap(), drift: 0.0 };
+    let skew = Effect::ClockSkew {
+        offset: Offset::new(100 * SECOND, false),
+        drift: 0.0,
+    };
     let seen = run(&command, &[fault(skew, 5, 15), fault(Kind::Pause, 18, 31)]);
     let readings = Vec::from_iter(seen.lines.iter().map(|it| it.split_once(' ').unwrap()));
     assert_eq!(readings[0], ("10", "110"));
@@ -93,7 +100,10 @@ fn a_thread_that_polls_the_clock_or_yields_lets_time_pass() {
 fn all_that_could_differ_comes_from_the_seed() {
     let command = program(|| {
         let mut bytes = [0; 8];
-        fs::File::open("/dev/urandom").unwrap().read_exact(&mut bytes).unwrap();
+        fs::File::open("/dev/urandom")
+            .unwrap()
+            .read_exact(&mut bytes)
+            .unwrap();
         println!("{bytes:?}");
         println!("{}", RandomState::new().hash_one(0));
         fs::write("file", "").unwrap();
@@ -128,7 +138,10 @@ fn the_seed_orders_threads() {
                 }
             })
         };
-        ['a', 'b', 'c'].map(spawn).into_iter().for_each(|it| it.join().unwrap());
+        ['a', 'b', 'c']
+            .map(spawn)
+            .into_iter()
+            .for_each(|it| it.join().unwrap());
         println!("{}", order.lock().unwrap());
     });
     let order = |seed| run_with(options(seed, 1), &command, &[]).lines;
@@ -139,6 +152,9 @@ fn the_seed_orders_threads() {
 
 #[test]
 fn a_guest_that_never_rests_does_not_hold_the_run_up() {
-    let seen = run(&shell("sleep 50 && echo late & while :; do echo; done >/dev/null"), &[]);
+    let seen = run(
+        &shell("sleep 50 && echo late & while :; do echo; done >/dev/null"),
+        &[],
+    );
     assert_eq!(seen.lines, ["late"]);
 }
