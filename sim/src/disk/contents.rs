@@ -17,19 +17,23 @@ pub(super) type Inode = Rc<RefCell<Contents>>;
 pub(super) enum Fate {
     AllKept,
     AllLost,
-    PrefixKept,
-    EachOnItsOwn { garbles: bool },
+    /// With `garbles`, a sector can end as neither the old nor the new one.
+    PrefixKept {
+        garbles: bool,
+    },
+    EachOnItsOwn {
+        garbles: bool,
+    },
 }
 
 impl Fate {
     pub(super) fn draw(hardware: &Hardware, random: &mut Random) -> Self {
+        let garbles = !hardware.atomic_sectors;
         match random.random_range(0..10) {
             0 => Self::AllKept,
             1..5 => Self::AllLost,
-            5..7 => Self::PrefixKept,
-            _ => Self::EachOnItsOwn {
-                garbles: !hardware.atomic_sectors,
-            },
+            5..7 => Self::PrefixKept { garbles },
+            _ => Self::EachOnItsOwn { garbles },
         }
     }
 }
@@ -267,15 +271,24 @@ impl Contents {
     /// What follows the synced bytes on the disk, if the rest meets `fate`.
     fn unsynced_after(&self, fate: Fate, random: &mut Random) -> Vec<u8> {
         let (old, new) = (&self.cut_off[..], &self.bytes[self.synced..]);
+        let cut = |length: usize, garbles: bool| match garbles || length == new.len() {
+            true => length,
+            false => length.saturating_sub((self.synced + length) % SECTOR),
+        };
         match fate {
             Fate::AllKept => new.to_vec(),
             Fate::AllLost => old.to_vec(),
-            Fate::PrefixKept => new[..random.random_range(0..=new.len())].to_vec(),
+            Fate::PrefixKept { garbles } => {
+                new[..cut(random.random_range(0..=new.len()), garbles)].to_vec()
+            }
             Fate::EachOnItsOwn { garbles } => {
                 // The size is written apart from the data.
                 let length = match random.random_range(0..4) {
                     0 => old.len(),
-                    1 => random.random_range(old.len().min(new.len())..=old.len().max(new.len())),
+                    1 => cut(
+                        random.random_range(old.len().min(new.len())..=old.len().max(new.len())),
+                        garbles,
+                    ),
                     _ => new.len(),
                 };
                 let mut tail = vec![0; length];

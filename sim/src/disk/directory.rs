@@ -113,7 +113,7 @@ impl Directory {
             let kept = match fate {
                 Fate::AllKept => true,
                 Fate::AllLost => false,
-                Fate::PrefixKept => position < prefix,
+                Fate::PrefixKept { .. } => position < prefix,
                 Fate::EachOnItsOwn { .. } if hardware.journals_names => position < prefix,
                 Fate::EachOnItsOwn { .. } => random.random(),
             };

@@ -131,7 +131,7 @@ impl Overwrites {
         let oldest = self.sectors.values().map(|it| it[0].number).min();
         let first_lost = match (fate, oldest) {
             (Fate::AllKept, _) | (_, None) => return Vec::new(),
-            (Fate::PrefixKept, Some(oldest)) => random.random_range(oldest..=self.count),
+            (Fate::PrefixKept { .. }, Some(oldest)) => random.random_range(oldest..=self.count),
             (Fate::AllLost | Fate::EachOnItsOwn { .. }, _) => 0,
         };
         let mut patches = Vec::new();

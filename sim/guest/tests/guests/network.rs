@@ -3,6 +3,7 @@
 use std::{
     io::{self, ErrorKind, Read, Write},
     net::{Shutdown, TcpListener, TcpStream, UdpSocket},
+    os::fd::AsRawFd,
     thread,
     time::Duration,
 };
@@ -159,11 +160,12 @@ fn the_crowd_of_a_descriptor_limit_takes_real_descriptors() {
                 Err(error) => break error,
             }
         };
-        println!("{} {:?}", held.len(), error.raw_os_error());
+        let last = held.last().unwrap().0.as_raw_fd();
+        println!("{last} {:?}", error.raw_os_error());
     });
     let seen = run(
         &command,
         &[fault(Effect::DescriptorLimit { spare: 40 }, 1, 9)],
     );
-    assert_eq!(seen.lines, ["40 Some(24)"]);
+    assert_eq!(seen.lines, ["295 Some(24)"]);
 }

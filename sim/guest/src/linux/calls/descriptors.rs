@@ -12,6 +12,9 @@ use crate::platform::{
     thread::Thread,
 };
 
+/// No system gives a process fewer, and a server may rightly refuse to start with less.
+const FEWEST_DESCRIPTORS: u64 = 256;
+
 impl Thread {
     /// Makes a new descriptor stand for `object`, and gives it to the guest.
     pub(super) fn keep(&self, descriptor: i32, object: Object) -> Reply {
@@ -20,7 +23,8 @@ impl Thread {
     }
 
     pub(super) fn note_descriptor(&self, descriptor: i32) -> Reply {
-        self.kernel.machine.needs_descriptors(descriptor as u64 + 1);
+        let count = FEWEST_DESCRIPTORS.max(descriptor as u64 + 1);
+        self.kernel.machine.needs_descriptors(count);
         value(descriptor)
     }
 

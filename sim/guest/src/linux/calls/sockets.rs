@@ -148,7 +148,6 @@ impl Thread {
         mut attempt: impl FnMut() -> Outcome<Option<T>>,
     ) -> Outcome<T> {
         if let Some(done) = attempt()? {
-            self.note_progress();
             return Ok(done);
         }
         let file = self.process.borrow_file(descriptor)?;
@@ -189,7 +188,13 @@ impl Thread {
         };
         self.block(descriptor, (Timeout::Recv, 0), is_ready).await?;
         let kind = libc::SOCK_STREAM as u64 | u64::from(flags as u32);
-        let new = self.forward_as(Sysno::socket, &[libc::AF_INET as u64, kind])? as i32;
+        let placeholder = self.forward_as(Sysno::socket, &[libc::AF_INET as u64, kind]);
+        match placeholder {
+            // A server that is out of descriptors may try again at once, for as long as that lasts.
+            Err(Failure::Errno(_)) => self.note_empty_poll().await,
+            _ => self.note_progress(),
+        }
+        let new = placeholder? as i32;
         let accepted = socket
             .accept(&self.kernel)
             .expect("one waits, and no other thread has run");

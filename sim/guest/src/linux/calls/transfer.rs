@@ -136,6 +136,7 @@ impl Thread {
             let is_ready = || Ok((real_events(&file, libc::POLLIN) != 0).then_some(()));
             self.block(descriptor, (Timeout::Recv, transfer.flags), is_ready)
                 .await?;
+            self.note_progress();
             self.kernel.stir();
         }
         PASS
@@ -166,6 +167,8 @@ impl Thread {
             .await;
         if bytes.is_empty() {
             outcome?;
+        } else {
+            self.note_progress();
         }
         self.scatter(transfer, &bytes)?;
         self.write_address(sender, transfer.address[0], transfer.address[1])?;
@@ -281,7 +284,10 @@ impl Thread {
                 }
                 Err(failure)
             }
-            _ => value(sent),
+            _ => {
+                self.note_progress();
+                value(sent)
+            }
         }
     }
 }
