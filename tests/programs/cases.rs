@@ -1,6 +1,12 @@
 //! The tests.
 
-use std::{env, fs, panic::catch_unwind, process::Command};
+use std::{
+    env, fs,
+    panic::catch_unwind,
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -10,6 +16,10 @@ macro_rules! named {
 
 /// Runs the tests whose names hold one of the `arguments`, or all of them.
 pub(crate) fn run(arguments: &[String]) {
+    if let Err(refusal) = caplab_guest::check() {
+        assert!(env::var_os("CI").is_none(), "{refusal}");
+        return eprintln!("the tests of programs are left out: {refusal}");
+    }
     let filters = Vec::from_iter(arguments.iter().filter(|it| !it.starts_with('-')));
     let mut failed = Vec::new();
     for (name, case) in named![
@@ -21,6 +31,7 @@ pub(crate) fn run(arguments: &[String]) {
         a_server_that_stops_on_a_disk_error_is_started_again_ever_later,
         what_cannot_be_run_gives_one_message,
         every_command_stops_at_a_missing_program,
+        no_guest_outlives_a_command_that_is_killed,
         caplabd_stands_in_for_the_coordinator,
     ] {
         if filters.is_empty() || filters.iter().any(|it| name.contains(*it)) {
@@ -281,6 +292,38 @@ fn every_command_stops_at_a_missing_program() {
     let sweep = broken.sweep(0..100);
     assert_eq!((sweep.verdict(), sweep.runs), (caplab::Verdict::Unknown, 1));
     assert!(sweep.violations.is_empty() && sweep.refusal.unwrap().contains("not found"));
+}
+
+fn no_guest_outlives_a_command_that_is_killed() {
+    let folder = Folder::new();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_caplab"));
+    command.current_dir(folder.0.path()).stdout(Stdio::null());
+    let server = "--server=db=setsid sleep 1000 & while :; do :; done";
+    let mut caplab = command
+        .args(["run", "mine/db.toml", server])
+        .spawn()
+        .unwrap();
+    // Every guest has this variable, and no other process on the machine does.
+    let mark = format!("CAPLAB_FILES={}", folder.0.path().join("mine").display());
+    let is_guest = |entry: &fs::DirEntry| {
+        let variables = fs::read(entry.path().join("environ")).unwrap_or_default();
+        String::from_utf8_lossy(&variables).contains(&mark)
+    };
+    let comes_to = |is_reached: fn(usize) -> bool| {
+        (0..1_000).any(|_| {
+            thread::sleep(Duration::from_millis(10));
+            is_reached(
+                fs::read_dir("/proc")
+                    .unwrap()
+                    .flatten()
+                    .filter(is_guest)
+                    .count(),
+            )
+        })
+    };
+    let has_started = comes_to(|guests| guests >= 3);
+    caplab.kill().and_then(|()| caplab.wait()).unwrap();
+    assert!(has_started && comes_to(|guests| guests == 0));
 }
 
 fn caplabd_stands_in_for_the_coordinator() {

@@ -8,8 +8,8 @@ use super::{Drive, directory::Directory};
 #[derive(Clone, Default)]
 pub struct DiskImage(BTreeMap<PathBuf, Vec<Copied>>);
 
-/// A file's name, its mode and its bytes.
-type Copied = (String, u32, Vec<u8>);
+/// A file's name, mode and bytes, and its length with the room that is reserved.
+type Copied = (String, u32, Vec<u8>, usize);
 
 impl fmt::Debug for DiskImage {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -24,7 +24,12 @@ impl Drive {
             entries
                 .map(|(name, file)| {
                     let file = file.borrow();
-                    (name.clone(), file.mode, file.read(0..usize::MAX))
+                    (
+                        name.clone(),
+                        file.mode,
+                        file.written().to_vec(),
+                        file.length(),
+                    )
                 })
                 .collect()
         };
@@ -41,10 +46,11 @@ impl Drive {
     pub(crate) fn swap_in(&self, image: &DiskImage) {
         let restore = |(path, files): (&PathBuf, &Vec<Copied>)| {
             let mut directory = Directory::default();
-            for (name, mode, bytes) in files {
+            for (name, mode, bytes, length) in files {
                 let inode = self.new_inode();
                 let mut contents = inode.borrow_mut();
                 contents.mode = *mode;
+                contents.reserve(*length);
                 contents.write_durably(bytes);
                 directory.change(inode.clone(), None, Some(name));
             }

@@ -1,12 +1,14 @@
 //! The simulator's benchmarks. They share a program, since each would link the whole testbed.
 
 mod cost;
+mod guests;
 mod plants;
 mod scaling;
 
 use std::{error::Error, process::ExitCode};
 
-const USAGE: &str = "usage: simulator cost [SEEDS] | scaling [SEEDS] | plants [BUG...]";
+const USAGE: &str =
+    "usage: simulator cost [SEEDS] | scaling [SEEDS] | plants [BUG...] | guests [SEEDS]";
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -15,6 +17,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     match part.as_str() {
         "cost" => cost::measure(seeds(10_000)?)?,
         "scaling" => scaling::measure(seeds(20)?)?,
+        "guests" => guests::measure(seeds(3)?)?,
         "plants" => return Ok(plants::measure(rest)),
         _ => return Err(USAGE.into()),
     }

@@ -139,6 +139,15 @@ impl Disk {
         self.shadows.borrow().values().cloned().collect()
     }
 
+    /// What the simulated disk holds for it, without room that is only reserved.
+    pub(super) fn bytes(&self) -> u64 {
+        let shadows = self.shadows.borrow();
+        shadows
+            .values()
+            .map(|it| it.stored.inspect(<[u8]>::len) as u64)
+            .sum()
+    }
+
     pub(super) fn note_error(&self) {
         self.has_given_error.set(true);
     }

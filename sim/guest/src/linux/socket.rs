@@ -206,7 +206,7 @@ impl Socket {
         }
     }
 
-    pub(super) fn listen(&self, kernel: &Kernel) -> Outcome<()> {
+    pub(super) fn listen(&self, kernel: &Kernel, reuses_port: bool) -> Outcome<()> {
         match &*self.state.borrow() {
             _ if !self.is_stream => return errno(libc::EOPNOTSUPP),
             State::Idle => {}
@@ -219,7 +219,9 @@ impl Socket {
             let other = other.upgrade()?;
             let local = other.local.get();
             match &*other.state.borrow() {
-                State::Listening(door, _) if local.port() == own.port() && local != own => {
+                State::Listening(door, _)
+                    if local.port() == own.port() && (local != own || reuses_port) =>
+                {
                     Some(door.clone())
                 }
                 _ => None,

@@ -48,7 +48,13 @@ pub(super) fn plan(command: &Command, host: usize, hosts: usize) -> Plan {
         "USER=guest".to_owned(),
     ]);
     let inherited = |name: &&str| Some(format!("{name}={}", std::env::var(name).ok()?));
-    variables.extend(INHERITED.iter().filter_map(inherited));
+    let is_own = |name: &&str| command.variables.iter().any(|it| it.0 == *name);
+    variables.extend(
+        INHERITED
+            .iter()
+            .filter(|it| !is_own(it))
+            .filter_map(inherited),
+    );
     variables.extend((command.variables.iter()).map(|(name, value)| format!("{name}={value}")));
     let named = variables.iter().chain([&command.text]);
     let named = BTreeSet::from_iter(named.flat_map(|it| temporary_paths(it)));

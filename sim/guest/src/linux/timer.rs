@@ -8,6 +8,8 @@ use std::{
 
 use super::{NEVER, kernel::Kernel, process::Process};
 
+const SHORTEST_INTERVAL: u64 = 50_000;
+
 pub(super) enum Expiry {
     /// Adds to the eventfd that stands in for a timerfd.
     Count(OwnedFd),
@@ -95,7 +97,8 @@ impl Kernel {
             if timer.due.get() <= self.now() {
                 timer.fire(self);
             }
-            next = next.min(timer.due.get());
+            // A timer with a tiny interval counts its expiries, and costs no turn for each.
+            next = next.min(timer.due.get().max(self.now() + SHORTEST_INTERVAL));
             true
         });
         next

@@ -70,3 +70,24 @@ fn it_reaches_no_real_socket() {
     assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     assert_eq!(unix.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
+
+#[test]
+fn a_kernel_that_forbids_tracing_gives_the_cause() {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+
+    crate::rig::require_guests();
+    let trial = std::thread::spawn(|| {
+        let (rules, denied) = (
+            [(libc::SYS_ptrace, Vec::new())].into(),
+            SeccompAction::Errno(1),
+        );
+        let filter = SeccompFilter::new(rules, SeccompAction::Allow, denied, TargetArch::x86_64);
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        caplab_guest::check().unwrap_err().to_string()
+    });
+    let message = trial.join().unwrap();
+    assert!(
+        message.contains("Operation not permitted") && message.contains("ptrace"),
+        "{message}"
+    );
+}

@@ -202,7 +202,9 @@ fn a_fault_can_wait_for_a_rename() {
 }
 
 #[test]
-fn a_file_has_a_limit() {
+fn a_file_and_the_directory_have_limits() {
+    let far = shell("echo x | dd of=far bs=1M seek=1500");
+    assert!(run(&far, &[]).refusal().contains("limit of 1024 MiB"));
     assert!(
         run(&shell("truncate -s 3G huge"), &[])
             .refusal()

@@ -1,15 +1,18 @@
 //! Sockets on the simulated network.
 
 use std::{
-    io::{self, ErrorKind, Read, Write},
+    io::{self, ErrorKind, IoSlice, Read, Write},
     net::{Shutdown, TcpListener, TcpStream, UdpSocket},
-    os::fd::AsRawFd,
+    os::{fd::AsRawFd, unix::net::UnixStream},
     thread,
     time::Duration,
 };
 
 use caplab_faults::{Effect, Fault, Kind};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::{
+    epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
+    socket::{ControlMessage, MsgFlags, sendmsg},
+};
 
 use crate::rig::{SECOND, Seen, fault, host, options, program, run, run_with};
 
@@ -168,4 +171,25 @@ fn the_crowd_of_a_descriptor_limit_takes_real_descriptors() {
         &[fault(Effect::DescriptorLimit { spare: 40 }, 1, 9)],
     );
     assert_eq!(seen.lines, ["295 Some(24)"]);
+}
+
+#[test]
+fn a_socket_cannot_be_sent_to_another_process() {
+    let command = program(|| {
+        let (pair, socket) = (
+            UnixStream::pair().unwrap(),
+            UdpSocket::bind("0.0.0.0:0").unwrap(),
+        );
+        let (bytes, rights) = ([IoSlice::new(b"a")], [socket.as_raw_fd()]);
+        let control = [ControlMessage::ScmRights(&rights)];
+        sendmsg::<()>(
+            pair.0.as_raw_fd(),
+            &bytes,
+            &control,
+            MsgFlags::empty(),
+            None,
+        )
+        .unwrap();
+    });
+    assert!(run(&command, &[]).refusal().contains("sent a socket"));
 }

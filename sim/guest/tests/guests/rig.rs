@@ -1,6 +1,14 @@
 //! Runs a command on simulated hosts, and keeps what it says.
 
-use std::{cell::RefCell, env, rc::Rc, thread, time::Duration};
+use std::{
+    cell::RefCell,
+    env,
+    io::{self, Write},
+    rc::Rc,
+    sync::Once,
+    thread,
+    time::Duration,
+};
 
 use caplab_faults::{Effect, Fault, Start, Target, Topology};
 use caplab_guest::{Command, Ending, Event, Guest};
@@ -64,6 +72,21 @@ pub(crate) fn options(seed: u64, hosts: usize) -> Options {
     Options::new(seed, Topology::new(hosts, &["guest"]))
 }
 
+/// Where this machine forbids guests, says so and ends these tests. In CI that fails them.
+pub(crate) fn require_guests() {
+    static CHECKED: Once = Once::new();
+    CHECKED.call_once(|| {
+        if let Err(refusal) = caplab_guest::check() {
+            writeln!(
+                io::stderr(),
+                "\nthe tests of guests are left out: {refusal}"
+            )
+            .unwrap();
+            std::process::exit(env::var_os("CI").is_some().into());
+        }
+    });
+}
+
 /// A minute on one host.
 pub(crate) fn run(command: &Command, plan: &[Fault]) -> Seen {
     run_with(options(1, 1), command, plan)
@@ -71,6 +94,7 @@ pub(crate) fn run(command: &Command, plan: &[Fault]) -> Seen {
 
 /// A guest that ends is started again only by a fault.
 pub(crate) fn run_with(options: Options, command: &Command, plan: &[Fault]) -> Seen {
+    require_guests();
     let (command, plan) = (command.clone(), plan.to_vec());
     let (seen, trace) = simulate(options, async move |world| {
         let (seen, monitor) = (Rc::new(RefCell::new(Seen::default())), world.monitor());

@@ -8,7 +8,7 @@ use std::{
     os::unix::fs::MetadataExt,
     sync::{Arc, Condvar, Mutex},
     thread,
-    time::{Duration, Instant, SystemTime},
+    time::{Instant, SystemTime},
 };
 
 use caplab_faults::{Effect, Kind, Offset};
@@ -132,8 +132,7 @@ fn the_seed_orders_threads() {
             let order = order.clone();
             thread::spawn(move || {
                 for _ in 0..4 {
-                    thread::sleep(Duration::ZERO);
-                    drop(fs::metadata("."));
+                    drop(fs::read("/dev/null"));
                     order.lock().unwrap().push(name);
                 }
             })
@@ -157,4 +156,13 @@ fn a_guest_that_never_rests_does_not_hold_the_run_up() {
         &[],
     );
     assert_eq!(seen.lines, ["late"]);
+}
+
+#[test]
+fn a_longer_path_gives_the_same_run() {
+    let mut command = shell("cat /dev/null; env echo $(date +%N)");
+    let short = run(&command, &[]);
+    let path = format!("/none:/nor/this:{}", std::env::var("PATH").unwrap());
+    command.variables.push(("PATH".to_owned(), path));
+    assert_eq!((short.lines.len(), &short), (1, &run(&command, &[])));
 }

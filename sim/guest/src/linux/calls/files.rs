@@ -26,6 +26,9 @@ use crate::{
     },
 };
 
+/// The real file may take this much for one byte, so its own limit covers a gap up to here.
+const SMALL_GAP: u64 = 4_096;
+
 /// The link in `/proc` to a descriptor of the tracer.
 pub(super) fn link_to(file: &OwnedFd) -> PathBuf {
     format!("/proc/thread-self/fd/{}", file.as_raw_fd()).into()
@@ -100,6 +103,14 @@ impl Thread {
             start.saturating_add(bytes.len() as u64),
         )?;
         let bytes = &bytes[..end - start as usize];
+        // The real file has a hole before a far write, but the simulated one holds its zeros.
+        let gap = start.saturating_sub(shadow.stored.inspect(<[u8]>::len) as u64);
+        if gap > SMALL_GAP
+            && bytes.iter().any(|it| *it != 0)
+            && gap + self.kernel.disk.bytes() > MOST_DISK_BYTES
+        {
+            return outgrown();
+        }
         match rustix::io::pwrite(file, bytes, start) {
             Ok(0) => return errno(libc::ENOSPC),
             Ok(length) if length == bytes.len() => {}

@@ -78,7 +78,7 @@ impl Thread {
 
             socket => self.create_socket(fd, b as i32, c as i32),
             bind => self.bind(fd, b, c),
-            listen => self.on_socket(fd, |it| it.listen(&self.kernel)),
+            listen => self.listen(fd),
             accept => self.accept(fd, b, c, 0).await,
             accept4 => self.accept(fd, b, c, d).await,
             connect => self.connect(fd, b, c).await,

@@ -13,7 +13,7 @@ use std::{
 
 use rustix::{
     fs::{OFlags, fcntl_getfl, fstat},
-    net::sockopt::{Timeout, socket_timeout},
+    net::sockopt::{Timeout, socket_reuseport, socket_timeout},
 };
 use syscalls::Sysno;
 
@@ -21,7 +21,7 @@ use super::{DONE, PASS, Reply, real_events};
 use crate::platform::{
     NEVER,
     epoll::Pollable,
-    failure::{Failure, Outcome, errno},
+    failure::{Failure, Outcome, errno, refuse},
     process::Object,
     socket::Socket,
     thread::Thread,
@@ -138,6 +138,33 @@ impl Thread {
                 None => errno(libc::EAFNOSUPPORT),
             }
         })
+    }
+
+    pub(super) fn listen(&self, descriptor: i32) -> Reply {
+        let reuses_port = || Outcome::Ok(socket_reuseport(self.process.borrow_file(descriptor)?)?);
+        self.on_socket(descriptor, |it| it.listen(&self.kernel, reuses_port()?))
+    }
+
+    /// The receiver of a simulated socket would get only its placeholder.
+    pub(super) fn check_control(&self, [address, length]: [u64; 2]) -> Outcome<()> {
+        let words = self
+            .tracee()
+            .read_many::<i32>(address, length.min(1 << 16) as usize / 4)?;
+        let mut rest = &words[..];
+        while let [bytes @ (16..), _, level, kind, data @ ..] = rest {
+            let mut data = data.iter().take(*bytes as usize / 4 - 4);
+            if (*level, *kind) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
+                && data.any(|it| self.process.object(*it).is_some())
+            {
+                return refuse(
+                    "sent a socket, a timer or an epoll set to another process, which caplab cannot follow",
+                );
+            }
+            rest = rest
+                .get((*bytes as usize).next_multiple_of(8) / 4..)
+                .unwrap_or_default();
+        }
+        Ok(())
     }
 
     /// Repeats `attempt` for as long as a call on `descriptor` may block, and then gives `EAGAIN`.

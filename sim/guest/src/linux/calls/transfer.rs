@@ -33,7 +33,8 @@ pub(super) struct Transfer {
     address: [u64; 2],
     /// Where its `msghdr` is.
     header: u64,
-    has_control: bool,
+    /// The address and the length of its control messages.
+    control: [u64; 2],
 }
 
 impl Transfer {
@@ -97,12 +98,12 @@ impl Thread {
         header: u64,
         receives: bool,
     ) -> Outcome<Transfer> {
-        let [name, name_length, list, count, _, control_length]: [u64; 6] =
+        let [name, name_length, list, count, control, control_length]: [u64; 6] =
             self.tracee().read(header)?;
         Ok(Transfer {
             address: [name, if receives { header + 8 } else { name_length }],
             header,
-            has_control: control_length != 0,
+            control: [control, control_length],
             ..self.vectored(descriptor, list, count)?
         })
     }
@@ -211,6 +212,7 @@ impl Thread {
         } else if address != 0 {
             self.check_unix_address(address, length)?;
         }
+        self.check_control(transfer.control)?;
         self.send_to_the_kernel(&file, &status, &transfer).await
     }
 
@@ -224,7 +226,7 @@ impl Thread {
         let is_ready = || real_events(file, libc::POLLOUT) != 0;
         let is_bytewise = || {
             FileType::from_raw_mode(status.st_mode) == FileType::Fifo
-                || (socket_type(file) == Ok(SocketType::STREAM) && !transfer.has_control)
+                || (socket_type(file) == Ok(SocketType::STREAM) && transfer.control[1] == 0)
         };
         if transfer.length() > PIPE_BYTES && is_bytewise() && !is_nonblocking(file)? {
             let write = |bytes: &[u8]| {

@@ -113,9 +113,9 @@ impl Tracer {
 
     /// Waits for the stop of a thread that has just started, or the end of one that is dying.
     pub(crate) fn wait(&self, tracee: Tracee) -> Stop {
-        let status = std::iter::repeat_with(|| self.next_report(tracee, true))
-            .flatten()
-            .next();
+        // Only a wait for this one alone fails if it is no longer there.
+        let mut manners = [true, false].into_iter().cycle();
+        let status = manners.find_map(|takes_any| self.next_report(tracee, takes_any));
         let stop = status.and_then(|it| decode(tracee, it).ok());
         stop.unwrap_or(Stop::Ended(libc::SIGKILL))
     }

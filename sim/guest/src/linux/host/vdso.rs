@@ -72,6 +72,9 @@ impl Vdso {
     /// The clock never goes back.
     pub(crate) fn advance_to(&self, time: u64) {
         self.shared().monotonic.store(time.max(self.now()), Relaxed);
+    }
+
+    pub(crate) fn allow_readings(&self) {
         (self.shared().readings_left).store(READINGS_WITHOUT_A_STOP, Relaxed);
     }
 

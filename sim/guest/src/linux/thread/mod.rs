@@ -1,5 +1,6 @@
 //! One thread of a guest, as a future that runs it from stop to stop.
 
+mod cost;
 mod waiting;
 
 use std::{cell::Cell, rc::Rc};
@@ -15,13 +16,6 @@ use super::{
 };
 use crate::Ending;
 
-/// The simulated time of one stop.
-const STOP_NANOS: u64 = 1_000;
-/// A guest that never rests would cost more than a real second for each simulated one. So after
-/// this many stops, far more than a start takes, they take ever more simulated time.
-const STOPS_AT_FULL_SPEED: u64 = 200_000;
-const STOPS_PER_DOUBLING: u64 = 10_000;
-const MOST_DOUBLINGS: u64 = 12;
 /// The kernel's own result for a call that starts again if the handler has `SA_RESTART`.
 const ERESTARTSYS: i64 = 512;
 
@@ -52,6 +46,8 @@ pub(super) struct Thread {
     registers: Cell<Option<Registers>>,
     /// Whether the real kernel has been through the present call.
     has_forwarded: Cell<bool>,
+    /// How many lookups it has made in a row.
+    lookups: Cell<u32>,
     waiting: waiting::State,
 }
 
@@ -67,6 +63,7 @@ impl Thread {
             end_futex: Cell::new(0),
             registers: Cell::new(None),
             has_forwarded: Cell::new(false),
+            lookups: Cell::new(0),
             waiting: waiting::State::default(),
         }
     }
@@ -93,7 +90,7 @@ impl Thread {
                     let registers = self.tracee().registers()?;
                     self.registers.set(Some(registers));
                     self.has_forwarded.set(false);
-                    self.give_way_at_the_horizon().await;
+                    self.pay_for_call(registers.orig_rax).await;
                     let result = match self.call(registers.orig_rax, arguments(&registers)).await {
                         _ if self.is_gone.get() => break,
                         Ok(Answer::Pass) => continue,
@@ -113,7 +110,7 @@ impl Thread {
                     self.answer(registers, result)?;
                 }
                 Stop::Signal(libc::SIGSEGV) if self.emulate_instruction()? => {
-                    self.give_way_at_the_horizon().await;
+                    self.pay_for_stop().await;
                 }
                 Stop::Signal(libc::SIGSTOP) => {
                     return refuse("stopped a process with SIGSTOP; use the fault `pause`");
@@ -126,7 +123,7 @@ impl Thread {
                             .set_registers(Registers { rax, ..registers })?;
                     }
                     how = Resume::Signalled(signal);
-                    self.give_way_at_the_horizon().await;
+                    self.pay_for_stop().await;
                 }
                 Stop::Spawned(child) => self.take_up(child).await?,
                 Stop::Executed => self.begin_anew()?,
@@ -139,11 +136,7 @@ impl Thread {
     /// Lets the real thread run to its next stop.
     fn run(&self, how: Resume) -> Outcome<Stop> {
         let kernel = &self.kernel;
-        kernel.stops_without_rest.update(|it| it + 1);
-        let excess = (kernel.stops_without_rest.get()).saturating_sub(STOPS_AT_FULL_SPEED);
-        let cost = STOP_NANOS << (excess / STOPS_PER_DOUBLING).min(MOST_DOUBLINGS);
-        kernel.cpu_time.update(|it| it + cost);
-        kernel.vdso.advance_to(kernel.now() + cost);
+        kernel.vdso.allow_readings();
         match kernel.tracer.run(self.tracee(), how, kernel.patience)? {
             Stop::Ended(status) => Err(Failure::Gone(status)),
             stop => Ok(stop),

@@ -78,12 +78,6 @@ impl Thread {
         .await;
     }
 
-    pub(super) async fn give_way_at_the_horizon(&self) {
-        if self.kernel.now() > self.kernel.horizon.get() {
-            self.park(0, Wake::WhenTold).await;
-        }
-    }
-
     /// Waits until `ready` gives something, or gives `None` at the deadline. A signal ends the wait
     /// unless the thread blocks it, or `mask` does in place of that.
     pub(crate) async fn wait_masked<T>(
