@@ -77,11 +77,11 @@ pub(crate) fn require_guests() {
     static CHECKED: Once = Once::new();
     CHECKED.call_once(|| {
         if let Err(refusal) = caplab_guest::check() {
-            writeln!(
+            // The harness would swallow what `eprintln!` prints.
+            let _ = writeln!(
                 io::stderr(),
                 "\nthe tests of guests are left out: {refusal}"
-            )
-            .unwrap();
+            );
             std::process::exit(env::var_os("CI").is_some().into());
         }
     });

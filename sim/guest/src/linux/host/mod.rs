@@ -5,12 +5,14 @@
 )]
 
 mod filter;
+mod injection;
 mod jail;
 mod mounts;
 mod tracee;
 mod tracer;
 mod traps;
 mod vdso;
+mod vigil;
 
 pub(super) use self::{
     jail::{Jail, MOST_DESCRIPTORS, Plan},

@@ -1,7 +1,7 @@
 //! The thread of a run, as the tracer of all its guests: it resumes one thread, and waits for it.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
+    cell::{OnceCell, RefCell},
     io,
     os::{
         linux::net::SocketAddrExt,
@@ -14,29 +14,19 @@ use std::{
 use nix::{
     errno::Errno,
     sched::{CloneFlags, unshare},
-    sys::{
-        signal::{
-            SaFlags, SigAction, SigEvent, SigHandler, SigSet, SigevNotify, Signal, sigaction,
-        },
-        timer::{Expiration, Timer, TimerSetTimeFlags},
-    },
-    time::ClockId,
-    unistd::gettid,
+    sys::timer::Timer,
 };
 use rustc_hash::FxHashMap;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
-use syscalls::Sysno;
 
-use super::{Registers, Tracee, traps};
-use crate::platform::failure::{Failure, Outcome, refuse};
+use super::{
+    Tracee, traps,
+    vigil::{Vigil, start_ticking},
+};
+use crate::platform::failure::Outcome;
 
-/// How often a wait is interrupted, to look at a thread that has not stopped.
-const TICK: Duration = Duration::from_millis(200);
-/// A thread that sleeps through so many ticks waits for something that will never come.
-const MOST_SLEEPY_TICKS: u32 = 15;
-/// It is ignored by default, so a handler that does nothing changes little for the program.
-const TICK_SIGNAL: Signal = Signal::SIGURG;
-const SYSCALL_INSTRUCTION: i64 = 0x050f;
+/// Beyond this, the kernel places a run.
+const MOST_RUNS_ON_A_CORE: usize = 16;
 
 /// Why a thread has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,19 +145,6 @@ impl Tracer {
             }
         }
     }
-
-    /// Prepares to make system calls in `tracee`, which must be between two calls of its own.
-    pub(crate) fn inject_into(&self, tracee: Tracee) -> Outcome<Injection<'_>> {
-        let registers = tracee.registers()?;
-        Ok(Injection {
-            tracer: self,
-            mask: tracee.set_signal_mask(u64::MAX)?,
-            code: tracee.patch(registers.rip, SYSCALL_INSTRUCTION)?,
-            child: Cell::new(None),
-            tracee,
-            registers,
-        })
-    }
 }
 
 fn decode(tracee: Tracee, status: i32) -> Outcome<Stop> {
@@ -183,126 +160,19 @@ fn decode(tracee: Tracee, status: i32) -> Outcome<Stop> {
     })
 }
 
-fn start_ticking() -> nix::Result<Timer> {
-    extern "C" fn ignore(_: i32) {}
-
-    let action = SigAction::new(
-        SigHandler::Handler(ignore),
-        SaFlags::empty(),
-        SigSet::empty(),
-    );
-    // SAFETY: the handler does nothing.
-    unsafe { sigaction(TICK_SIGNAL, &action) }?;
-    SigSet::from(TICK_SIGNAL).thread_unblock()?;
-    let event = SigEvent::new(SigevNotify::SigevThreadId {
-        signal: TICK_SIGNAL,
-        thread_id: gettid().as_raw(),
-        si_value: 0,
-    });
-    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
-    timer.set(
-        Expiration::Interval(TICK.into()),
-        TimerSetTimeFlags::empty(),
-    )?;
-    Ok(timer)
-}
-
 /// A stop costs several times less if the tracer and its guests share a core. The name of a socket
-/// keeps other runs off it, in any process. Without a free core, the kernel places this run.
+/// keeps other runs off it, in any process. Where more runs than cores go on, they are dealt out.
 fn claim_a_core() -> Option<UnixDatagram> {
     let (allowed, here) = (sched_getaffinity(None).ok()?, sched_getcpu());
-    let cores = (here..CpuSet::MAX_CPU).chain(0..here);
-    cores.filter(|it| allowed.is_set(*it)).find_map(|core| {
-        let name = SocketAddr::from_abstract_name(format!("caplab-core-{core}")).ok()?;
+    let cores = (here..CpuSet::MAX_CPU)
+        .chain(0..here)
+        .filter(|it| allowed.is_set(*it));
+    let mut seats =
+        (0..MOST_RUNS_ON_A_CORE).flat_map(|seat| cores.clone().map(move |core| (core, seat)));
+    seats.find_map(|(core, seat)| {
+        let name = SocketAddr::from_abstract_name(format!("caplab-core-{core}-{seat}")).ok()?;
         let (claim, mut only) = (UnixDatagram::bind_addr(&name).ok()?, CpuSet::new());
         only.set(core);
         sched_setaffinity(None, &only).ok().and(Some(claim))
     })
-}
-
-/// The watch over a thread that has not stopped. It goes by CPU time, so that a busy machine gives
-/// the same verdict as an idle one.
-#[derive(Default)]
-struct Vigil {
-    first: Option<Duration>,
-    sleepy_ticks: u32,
-}
-
-impl Vigil {
-    fn look_at(&mut self, tracee: Tracee, patience: Duration) -> Outcome<()> {
-        let Ok(stat) = procfs::process::Process::new(tracee.id()).and_then(|it| it.stat()) else {
-            return Ok(());
-        };
-        let used = Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32;
-        self.sleepy_ticks = if stat.state == 'S' {
-            self.sleepy_ticks + 1
-        } else {
-            0
-        };
-        if used.saturating_sub(*self.first.get_or_insert(used)) >= patience {
-            refuse(format!(
-                "has a thread that computed for {patience:?} without a system call. Only one thread \
-                 runs at a time, so one that spins until another acts never ends"
-            ))
-        } else if self.sleepy_ticks == MOST_SLEEPY_TICKS {
-            let call = std::fs::read_to_string(tracee.proc("syscall"))?;
-            let call = call
-                .split(' ')
-                .next()
-                .and_then(|it| Sysno::new(it.parse().ok()?));
-            refuse(format!(
-                "waits in the system call `{}` in a way that caplab cannot put on simulated time",
-                call.map_or("unknown", |it| it.name())
-            ))
-        } else {
-            Ok(())
-        }
-    }
-}
-
-/// A thread that makes system calls for the tracer, with its signals held back.
-pub(crate) struct Injection<'a> {
-    tracer: &'a Tracer,
-    tracee: Tracee,
-    registers: Registers,
-    code: i64,
-    mask: u64,
-    child: Cell<Option<Tracee>>,
-}
-
-impl Injection<'_> {
-    /// Puts a few bytes below the stack, which a program that has just started does not use.
-    pub(crate) fn stage(&self, bytes: &[u8]) -> Outcome<u64> {
-        let address = self.registers.rsp - 512;
-        self.tracee.write_bytes(address, bytes)?;
-        Ok(address)
-    }
-
-    pub(crate) fn call(&self, call: Sysno, arguments: [u64; 6]) -> Outcome<i64> {
-        let mut set = self.registers;
-        [set.rdi, set.rsi, set.rdx, set.r10, set.r8, set.r9] = arguments;
-        set.rax = call.id() as u64;
-        self.tracee.set_registers(set)?;
-        let mut boundaries = 0;
-        while boundaries < 2 {
-            match (self.tracer).run(self.tracee, Resume::ToBoundary, Duration::MAX)? {
-                Stop::Boundary => boundaries += 1,
-                Stop::Spawned(child) => self.child.set(Some(child)),
-                Stop::Ended(status) => return Err(Failure::Gone(status)),
-                _ => {}
-            }
-        }
-        Ok(self.tracee.registers()?.rax as i64)
-    }
-
-    pub(super) fn child(&self) -> Option<Tracee> {
-        self.child.get()
-    }
-
-    /// Leaves no trace in the thread, or in a copy that it forked.
-    pub(crate) fn restore(&self, tracee: Tracee) -> Outcome<()> {
-        tracee.patch(self.registers.rip, self.code)?;
-        tracee.set_signal_mask(self.mask)?;
-        tracee.set_registers(self.registers)
-    }
 }

@@ -1,28 +1,25 @@
 //! A guest's TCP or UDP socket, on the simulated network. Nothing here waits.
 
+mod readiness;
+mod traffic;
+
 use std::{
     cell::{Cell, RefCell},
-    fmt,
     net::{Ipv4Addr, SocketAddrV4},
     rc::Rc,
-    task::Poll,
 };
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use caplab_env::{Address, Io, UdpSocket};
 use caplab_sim::machine::{Door, Wire};
-use libc::{EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLRDHUP};
 
 use super::{
-    epoll::Pollable,
-    failure::{Outcome, errno, number},
+    failure::{Outcome, errno},
     kernel::Kernel,
 };
 use crate::{Event, address};
 
 const UNBOUND: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
-/// How much of a message a report shows.
-const SHOWN_BYTES: usize = 80;
 
 enum State {
     Idle,
@@ -113,69 +110,6 @@ impl Socket {
         });
         kernel.sockets.borrow_mut().push(Rc::downgrade(&socket));
         socket
-    }
-
-    /// Takes in what the network has for it, and sees that the scheduler is woken for more.
-    pub(super) fn refresh(&self, kernel: &Kernel) {
-        let state = &mut *self.state.borrow_mut();
-        while self.take_one_change(kernel, state) {
-            self.edges.update(|it| it + 1);
-            kernel.stir();
-        }
-    }
-
-    fn take_one_change(&self, kernel: &Kernel, state: &mut State) -> bool {
-        kernel.poll(|context| match state {
-            State::Idle | State::Failed => false,
-            State::Connecting(connecting) => {
-                *state = match connecting.as_mut().poll(context) {
-                    Poll::Pending => return false,
-                    Poll::Ready(Ok(wire)) => State::Connected(Connection::new(wire)),
-                    Poll::Ready(Err(error)) => {
-                        self.error.set(number(&error));
-                        State::Failed
-                    }
-                };
-                true
-            }
-            State::Listening(door, waiting) => {
-                std::mem::replace(waiting, door.waiting(context)) < *waiting
-            }
-            State::Connected(it) => {
-                if it.is_full && it.wire.poll_write(context, &[]).is_ready() {
-                    it.is_full = false;
-                    return true;
-                }
-                if it.is_drained || it.inbox.len() >= Connection::INBOX_BYTES {
-                    return false;
-                }
-                match it.wire.poll_read(context, &mut it.inbox) {
-                    Poll::Pending => return false,
-                    Poll::Ready(Ok(length)) => it.is_drained = length == 0,
-                    Poll::Ready(Err(error)) => {
-                        self.error.set(number(&error));
-                        (it.is_drained, it.is_broken) = (true, true);
-                    }
-                }
-                true
-            }
-            State::Datagrams(socket, next) => {
-                while next.is_none()
-                    && let Poll::Ready(Ok((bytes, sender))) = socket.poll_receive_from(context)
-                {
-                    let sender = kernel.socket_address(&sender);
-                    let is_it = |it: SocketAddrV4| {
-                        it.port() == sender.port()
-                            && kernel.host_at(*it.ip()).ok().map(address) == Some(*sender.ip())
-                    };
-                    if self.peer.get().is_none_or(is_it) {
-                        *next = Some((bytes, self.peer.get().unwrap_or(sender)));
-                        return true;
-                    }
-                }
-                false
-            }
-        })
     }
 
     pub(super) fn bind(&self, kernel: &Kernel, mut local: SocketAddrV4) -> Outcome<()> {
@@ -346,129 +280,5 @@ impl Socket {
             0 => Ok(()),
             error => errno(error),
         }
-    }
-
-    /// Gives up to `most` bytes of a stream, or a whole datagram with its sender. `None` if the
-    /// caller must wait.
-    pub(super) fn receive(
-        &self,
-        kernel: &Kernel,
-        most: usize,
-        peeks: bool,
-    ) -> Outcome<Option<(Bytes, Option<SocketAddrV4>)>> {
-        let received = match &mut *self.state.borrow_mut() {
-            State::Connected(it) if it.inbox.is_empty() && most > 0 => {
-                self.take_error()?;
-                return Ok(it.is_drained.then(|| (Bytes::new(), None)));
-            }
-            State::Connected(it) => {
-                let bytes = Bytes::copy_from_slice(&it.inbox[..most.min(it.inbox.len())]);
-                it.inbox.advance(if peeks { 0 } else { bytes.len() });
-                Some((bytes, None))
-            }
-            State::Datagrams(_, next) => {
-                let datagram = if peeks { next.clone() } else { next.take() };
-                datagram.map(|(bytes, sender)| (bytes, Some(sender)))
-            }
-            State::Connecting(_) => None,
-            _ if self.is_stream => return self.take_error().and(errno(libc::ENOTCONN)),
-            _ => None,
-        };
-        self.refresh(kernel);
-        Ok(received)
-    }
-
-    /// Gives how many of `bytes` it took. `None` if the caller must wait.
-    pub(super) fn send(
-        &self,
-        kernel: &Kernel,
-        bytes: &[u8],
-        to: Option<SocketAddrV4>,
-    ) -> Outcome<Option<usize>> {
-        if !self.is_stream {
-            return self.send_datagram(kernel, bytes, to).map(Some);
-        }
-        let state = &mut *self.state.borrow_mut();
-        let it = match state {
-            State::Connecting(_) => return Ok(None),
-            State::Connected(it) if !it.is_broken && !it.is_shut => it,
-            _ => return self.take_error().and(errno(libc::EPIPE)),
-        };
-        let written = kernel.poll(|context| {
-            std::task::ready!(it.wire.poll_write(context, &[]))?;
-            if !bytes.is_empty() {
-                it.wire.label("tcp", &self.summary(bytes, self.peer.get()));
-            }
-            it.wire.poll_write(context, bytes)
-        });
-        let written = match written {
-            Poll::Ready(Ok(length)) => Some(length),
-            Poll::Pending => None,
-            Poll::Ready(Err(error)) => {
-                it.is_broken = true;
-                return errno(if it.is_drained {
-                    libc::EPIPE
-                } else {
-                    number(&error)
-                });
-            }
-        };
-        it.is_full = written != Some(bytes.len());
-        if it.is_full {
-            // A short write has not yet asked to be woken.
-            let _ = kernel.poll(|context| it.wire.poll_write(context, &[]));
-        }
-        Ok(written)
-    }
-
-    fn send_datagram(
-        &self,
-        kernel: &Kernel,
-        bytes: &[u8],
-        to: Option<SocketAddrV4>,
-    ) -> Outcome<usize> {
-        let Some(to) = to.or(self.peer.get()) else {
-            return errno(libc::EDESTADDRREQ);
-        };
-        let target = Address::new(format!("host-{}", kernel.host_at(*to.ip())?), to.port());
-        if bytes.len() > UdpSocket::MAX_BYTES {
-            return errno(libc::EMSGSIZE);
-        }
-        self.bind_if_unbound(kernel)?;
-        if let State::Datagrams(socket, _) = &*self.state.borrow() {
-            socket.label_with("udp", || self.summary(bytes, Some(to)));
-            let _ = kernel.poll(|context| socket.poll_send_to(context, bytes, &target))?;
-        }
-        Ok(bytes.len())
-    }
-
-    fn summary(&self, bytes: &[u8], to: Option<SocketAddrV4>) -> impl fmt::Display {
-        let (from, to) = (self.local.get().port(), to.unwrap_or(UNBOUND).port());
-        let shown = bytes[..bytes.len().min(SHOWN_BYTES)].escape_ascii();
-        fmt::from_fn(move |out| write!(out, "port {from} to {to}, {} bytes: {shown}", bytes.len()))
-    }
-}
-
-impl Pollable for Socket {
-    fn events(&self) -> u32 {
-        let when = |is_so: bool, events: i32| if is_so { events } else { 0 };
-        let events = match &*self.state.borrow() {
-            State::Idle => EPOLLOUT | when(self.is_stream, EPOLLHUP),
-            State::Connecting(_) => 0,
-            State::Failed => EPOLLIN | EPOLLOUT | EPOLLHUP | EPOLLRDHUP,
-            State::Listening(_, waiting) => when(*waiting > 0, EPOLLIN),
-            State::Datagrams(_, next) => EPOLLOUT | when(next.is_some(), EPOLLIN),
-            State::Connected(it) => {
-                when(!it.inbox.is_empty(), EPOLLIN)
-                    | when(it.is_drained, EPOLLIN | EPOLLRDHUP)
-                    | when(!it.is_full || it.is_shut || it.is_broken, EPOLLOUT)
-                    | when(it.is_broken || (it.is_drained && it.is_shut), EPOLLHUP)
-            }
-        };
-        (events | when(self.error.get() != 0, EPOLLERR)) as u32
-    }
-
-    fn edges(&self) -> Option<u64> {
-        Some(self.edges.get())
     }
 }
