@@ -32,6 +32,7 @@ pub(crate) fn run(arguments: &[String]) {
         what_cannot_be_run_gives_one_message,
         every_command_stops_at_a_missing_program,
         no_guest_outlives_a_command_that_is_killed,
+        a_sweep_into_a_folder_does_not_trust_an_earlier_program,
         caplabd_stands_in_for_the_coordinator,
     ] {
         if filters.is_empty() || filters.iter().any(|it| name.contains(*it)) {
@@ -324,6 +325,14 @@ fn no_guest_outlives_a_command_that_is_killed() {
     let has_started = comes_to(|guests| guests >= 3);
     caplab.kill().and_then(|()| caplab.wait()).unwrap();
     assert!(has_started && comes_to(|guests| guests == 0));
+}
+
+fn a_sweep_into_a_folder_does_not_trust_an_earlier_program() {
+    let (folder, line) = (Folder::new(), "sweep mine/db.toml --seeds 0..2 --out out");
+    folder.caplab(0, line, &[]);
+    let careless = "exec $CAPLAB_FILES/program \"$1\"";
+    fs::write(folder.0.path().join("mine/database"), careless).unwrap();
+    folder.caplab(1, line, &[]);
 }
 
 fn caplabd_stands_in_for_the_coordinator() {

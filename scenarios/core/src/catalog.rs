@@ -106,6 +106,13 @@ impl Catalog {
         let looks_like_a_file = path.extension().is_some() || path.components().count() > 1;
         match self.named(&path.to_string_lossy()) {
             Err(_) if looks_like_a_file || path.exists() => Scenario::load_with(path, self.clone()),
+            Err(_) if path.with_extension("toml").is_file() => {
+                let advice = format!("did you mean `{}.toml`?", path.display());
+                Err(ScenarioError::new(
+                    "",
+                    format!("a file needs its whole name; {advice}"),
+                ))
+            }
             outcome => outcome,
         }
     }

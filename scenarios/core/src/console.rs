@@ -61,7 +61,7 @@ impl Console {
     pub fn print(&self, line: &str) {
         self.keep(line);
         let mut last_lines = self.0.last_lines.borrow_mut();
-        if !line.trim().is_empty() {
+        if !line.trim().is_empty() && last_lines.back().is_none_or(|it| it != line) {
             if last_lines.len() == LAST_LINES {
                 last_lines.pop_front();
             }
@@ -140,7 +140,7 @@ impl Console {
         let last_lines = self.0.last_lines.borrow();
         let quote = |it: &String| format!("\n  {}", it.replace(char::is_control, " "));
         let words = match last_lines.is_empty() {
-            true => "It wrote nothing.".to_owned(),
+            true => "Its log is empty.".to_owned(),
             false => {
                 "Its last lines:".to_owned() + &String::from_iter(last_lines.iter().map(quote))
             }

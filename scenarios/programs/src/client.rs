@@ -127,7 +127,7 @@ impl<'a> Process<'a> {
             match self.guest.event().await {
                 Event::Line(Output::Standard, line) if !line.trim().is_empty() => return Ok(line),
                 Event::Line(Output::Error, line) => self.seat.console.print(&line),
-                Event::Line(..) | Event::Report(_) | Event::Loss(_) | Event::Listening(_) => {}
+                Event::Line(..) | Event::Report(_) | Event::Remark(_) | Event::Listening(_) => {}
                 Event::Ended(Ending::Refused(refusal)) => return Err(refusal.to_string()),
                 Event::Ended(Ending::Stopped) => return Err("was stopped".to_owned()),
                 Event::Ended(Ending::Died(status) | Ending::DiskFault(status)) => {

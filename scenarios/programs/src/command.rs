@@ -5,6 +5,9 @@ use std::process::ExitStatus;
 use caplab_core::{ScenarioError, Table};
 use caplab_guest::Command;
 
+const PATH_ADVICE: &str = "A path beside the scenario file begins with \"$CAPLAB_FILES\", in quotes, \
+    and a script needs Unix line ends";
+
 /// Reads the `command` of `table`.
 pub(crate) fn read(table: &Table) -> Result<Command, ScenarioError> {
     let text = table.text("command")?;
@@ -23,10 +26,15 @@ pub(crate) fn is_missing(status: ExitStatus) -> bool {
 
 /// How it ended, in a clause that has the program as its subject.
 pub(crate) fn ending(status: ExitStatus) -> String {
-    match status.code() {
-        Some(126) => "could not start: its program cannot be executed (status 126)".to_owned(),
-        Some(127) => "could not start: its program was not found (status 127)".to_owned(),
-        Some(code) => format!("exited by itself with status {code}"),
-        None => format!("died of {}", status.to_string().replace(':', "")),
+    match (status.code(), caplab_guest::fatal_signal(status)) {
+        (Some(126), _) => "could not start: its program cannot be executed (status 126)".to_owned(),
+        (Some(127), _) => {
+            format!("could not start: its program was not found (status 127). {PATH_ADVICE}")
+        }
+        (Some(code), Some(signal)) => {
+            format!("exited by itself with status {code}, a shell's for {signal}")
+        }
+        (Some(code), None) => format!("exited by itself with status {code}"),
+        (None, _) => format!("died of {}", status.to_string().replace(':', "")),
     }
 }

@@ -23,8 +23,8 @@ pub enum Event {
     Line(Output, String),
     /// It sent these bytes to its standard input, as `caplabd` does to report its role.
     Report(Vec<u8>),
-    /// Before it started, a power loss did this to one of its files.
-    Loss(String),
+    /// Something for its log that was done to it, such as what a power loss did to a file.
+    Remark(String),
     /// It began to listen on this port, for connections or datagrams.
     Listening(u16),
     /// All its processes are gone. No event follows.
@@ -34,13 +34,30 @@ pub enum Event {
 /// How a guest ended, unless a fault killed it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// The fault `stop` asked it to.
+    /// The fault `stop` asked it to, and it did not crash.
     Stopped,
-    /// By itself, after a fault had failed one of its disk operations, or harmed its synced files.
+    /// By itself, just after a fault had failed one of its disk operations, or at any time after one
+    /// had harmed its synced files.
     DiskFault(ExitStatus),
     /// By itself, with no such excuse. Status 127 is the shell's for a missing program.
     Died(ExitStatus),
     /// It did what the simulator cannot follow, and was killed. The text is a clause with the
     /// guest as its subject: "made the system call `bpf`, which ...".
     Refused(Refusal),
+}
+
+/// The signal by which a program's own flaw ended it. A shell passes that on as a status above 128.
+pub fn fatal_signal(status: ExitStatus) -> Option<&'static str> {
+    #[cfg(unix)]
+    let signal = std::os::unix::process::ExitStatusExt::signal(&status);
+    #[cfg(not(unix))]
+    let signal = None;
+    match signal.or(status.code().map(|it| it - 128))? {
+        4 => Some("SIGILL"),
+        6 => Some("SIGABRT"),
+        7 => Some("SIGBUS"),
+        8 => Some("SIGFPE"),
+        11 => Some("SIGSEGV"),
+        _ => None,
+    }
 }

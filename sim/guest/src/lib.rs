@@ -28,7 +28,7 @@ use futures::{StreamExt, channel::mpsc};
 
 pub use self::{
     command::{Command, DIRECTORY, address},
-    event::{Ending, Event, Output, Refusal},
+    event::{Ending, Event, Output, Refusal, fatal_signal},
 };
 
 /// Whether this machine can run guests. Call it outside a simulation.

@@ -55,6 +55,8 @@ pub(super) struct Contents {
     pub(super) modified: u64,
     /// The type and permissions of a guest's file.
     pub(super) mode: u32,
+    /// The time that a guest sees as its last change, by its wall clock.
+    pub(super) stamp: u64,
     /// How often a fault has changed its synced bytes.
     pub(super) harms: u32,
     bytes: Vec<u8>,

@@ -49,6 +49,8 @@ impl Change {
 
 #[derive(Default)]
 pub(super) struct Directory {
+    /// The permissions that a guest has given it.
+    pub(super) mode: Option<u32>,
     visible: Names,
     durable: Names,
     unsynced: VecDeque<Change>,

@@ -6,7 +6,6 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use caplab_env::{Io, backend::FileSystem};
@@ -30,8 +29,8 @@ pub struct Volume {
 
 /// What a name stands for.
 pub enum Entry {
-    /// A folder.
-    Directory,
+    /// A folder, with its permissions if it was given any.
+    Directory(Option<u32>),
     /// A file, or a symbolic link whose bytes are its target.
     File(StoredFile),
 }
@@ -52,7 +51,7 @@ impl Volume {
         let mut entries = Vec::new();
         for (path, directory) in &*self.mount.drive.directories.borrow() {
             if let Ok(path) = path.strip_prefix(&self.root) {
-                entries.push((path.to_owned(), Entry::Directory));
+                entries.push((path.to_owned(), Entry::Directory(directory.mode)));
                 let file = |(name, inode): (&String, &Inode)| {
                     inode.borrow_mut().forget_cache();
                     (path.join(name), Entry::File(self.stored(inode.clone())))
@@ -114,10 +113,11 @@ impl Volume {
         self.mount.happened(Happening::Create);
     }
 
-    /// Makes a folder, durably.
-    pub fn create_directory(&self, path: &Path) {
+    /// Makes a folder if it is missing, and sets any `mode`. Both are durable.
+    pub fn create_directory(&self, path: &Path, mode: Option<u32>) {
         let mut directories = self.mount.drive.directories.borrow_mut();
-        directories.entry(self.root.join(path)).or_default();
+        let directory = directories.entry(self.root.join(path)).or_default();
+        directory.mode = mode.or(directory.mode);
     }
 
     /// Removes a file, or durably an empty folder.
@@ -207,9 +207,14 @@ impl StoredFile {
         self.inode.borrow_mut().mode = mode;
     }
 
-    /// The true time since its last change.
-    pub fn age(&self) -> Duration {
-        Duration::from_nanos(self.mount.drive.clock.now() - self.inode.borrow().modified)
+    /// The time of its last change, as a guest has last set it.
+    pub fn stamp(&self) -> u64 {
+        self.inode.borrow().stamp
+    }
+
+    /// Sets that time, durably.
+    pub fn set_stamp(&self, stamp: u64) {
+        self.inode.borrow_mut().stamp = stamp;
     }
 
     /// How often a fault has changed its synced bytes.

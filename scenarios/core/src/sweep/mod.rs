@@ -108,8 +108,10 @@ impl Sweep {
             self.shard,
             self.check_determinism,
         )?;
+        // Nothing tells whether a program, or anything that it loads, has changed since.
+        let may_resume = self.scenarios.iter().all(|it| it.files().is_none());
         let (mut folder, mut result) =
-            SweepFolder::open(folder.as_ref(), plan, self.nothing_yet())?;
+            SweepFolder::open(folder.as_ref(), plan, self.nothing_yet(), may_resume)?;
         progress(&result);
         let broken = self.extend(&mut result, |so_far| match folder.keep(so_far) {
             Ok(()) => {
@@ -118,7 +120,7 @@ impl Sweep {
             }
             Err(error) => ControlFlow::Break(error),
         });
-        // The same sweep goes on from before that run, once the program has been put right.
+        // It has not ended, so it leaves no `result.json`.
         if result.refusal.is_some() {
             return Ok(result);
         }

@@ -128,10 +128,11 @@ impl Life {
                     Some(Status::Panic(text)) => self.console.fail(text),
                     None => {}
                 },
-                Event::Loss(loss) => self.console.remark(loss),
+                Event::Remark(remark) => self.console.remark(remark),
                 Event::Listening(port) => {
                     if !self.listening.borrow().contains(&port) {
                         self.listening.borrow_mut().push(port);
+                        self.console.remark(format!("it listens on port {port}"));
                         self.start_if_ready();
                     }
                 }

@@ -166,15 +166,16 @@ pub struct SweepFolder {
 }
 
 impl SweepFolder {
-    /// Takes the folder, and gives what an earlier run of `plan` left there, or else `fresh`. It
-    /// refuses a folder that holds another shard, or another sweep that was interrupted.
+    /// Takes the folder, and gives what an earlier run of `plan` left there if it `may_resume`, or
+    /// else `fresh`. It refuses a folder that holds another shard, or another sweep that was interrupted.
     pub fn open(
         path: &Path,
         plan: SweepPlan,
         fresh: SweepResult,
+        may_resume: bool,
     ) -> Result<(Self, SweepResult), SweepError> {
         let lock = lock(path)?;
-        let result = resumable(path, &plan)?.unwrap_or(fresh);
+        let result = (resumable(path, &plan)?.filter(|_| may_resume)).unwrap_or(fresh);
         // An interrupted sweep must not leave an older one's verdict standing.
         for stale in [RESULT, "report.html"].map(|name| path.join(name)) {
             if stale.exists() {

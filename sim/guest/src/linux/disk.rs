@@ -16,19 +16,21 @@ use std::{
     rc::Rc,
 };
 
-use caplab_env::Env;
 use caplab_sim::machine::{Entry, Loss, StoredFile, Volume};
 use rustix::fs::{SeekFrom, seek};
 
-use super::failure::{Failure, Outcome};
+use super::{
+    SECOND,
+    failure::{Failure, Outcome},
+};
 
 const SECTOR: usize = 512;
+/// A guest that runs on for longer after an error has not stopped on it.
+const TIME_TO_STOP: u64 = 5 * SECOND;
 
 /// The simulated disk's copy of one real file.
 pub(super) struct Shadow {
     pub(super) stored: StoredFile,
-    /// By the guest's wall clock.
-    pub(super) modified: Cell<u64>,
     harms_shown: Cell<u32>,
     /// The real file, once it has been mapped, and so may change without a system call.
     pub(super) mapped: RefCell<Option<File>>,
@@ -44,13 +46,13 @@ pub(super) struct Disk {
     /// By the inode of the real file.
     shadows: RefCell<BTreeMap<u64, Rc<Shadow>>>,
     harms_shown: Cell<u32>,
-    has_given_error: Cell<bool>,
+    /// Until when the last error that a fault gave is a reason to stop.
+    excused_until: Cell<u64>,
 }
 
 impl Disk {
     /// Fills `folder` with what the disk holds.
     pub(super) fn mount(
-        env: &Env,
         volume: Option<Volume>,
         folder: PathBuf,
         provided: &[(PathBuf, String)],
@@ -60,21 +62,25 @@ impl Disk {
             volume,
             folder,
             shadows: RefCell::default(),
-            has_given_error: Cell::new(false),
+            excused_until: Cell::new(0),
         };
-        disk.fill(env, provided).map_err(unusable)?;
+        disk.fill(provided).map_err(unusable)?;
         Ok(disk)
     }
 
-    fn fill(&self, env: &Env, provided: &[(PathBuf, String)]) -> io::Result<()> {
+    fn fill(&self, provided: &[(PathBuf, String)]) -> io::Result<()> {
         // Some servers refuse a data directory that others can read.
         let make_folder = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path);
-        let mut first_names = BTreeMap::new();
+        let (mut first_names, mut modes) = (BTreeMap::new(), Vec::new());
         for (path, entry) in self.volume.iter().flat_map(Volume::entries) {
             let path = self.folder.join(path);
-            let Entry::File(stored) = entry else {
-                make_folder(&path)?;
-                continue;
+            let stored = match entry {
+                Entry::File(stored) => stored,
+                Entry::Directory(mode) => {
+                    make_folder(&path)?;
+                    modes.extend(mode.map(|it| (path, Permissions::from_mode(it))));
+                    continue;
+                }
             };
             if let Some(first) = first_names.insert(stored.number(), path.clone()) {
                 fs::hard_link(first, path)?;
@@ -85,14 +91,13 @@ impl Disk {
             } else {
                 copy_out(&stored, &File::create_new(&path)?)?;
             }
-            let modified = env.wall_clock().saturating_sub(stored.age()).as_nanos() as u64;
-            self.track(fs::symlink_metadata(path)?.ino(), stored, modified);
+            self.track(fs::symlink_metadata(path)?.ino(), stored);
         }
         for (path, text) in provided {
             if let (Some(volume), Some(parent)) = (&self.volume, path.parent()) {
                 parent
                     .ancestors()
-                    .for_each(|it| volume.create_directory(it));
+                    .for_each(|it| volume.create_directory(it, None));
             }
             let path = self.folder.join(path);
             if fs::symlink_metadata(&path).is_err() {
@@ -100,7 +105,8 @@ impl Disk {
                 fs::write(path, text)?;
             }
         }
-        Ok(())
+        // Last, and from the inside out, since one may forbid writing.
+        (modes.into_iter().rev()).try_for_each(|(path, mode)| fs::set_permissions(path, mode))
     }
 
     /// What power losses have done since the last start, a clause for each file.
@@ -115,10 +121,9 @@ impl Disk {
         })
     }
 
-    pub(super) fn track(&self, inode: u64, stored: StoredFile, modified: u64) {
+    pub(super) fn track(&self, inode: u64, stored: StoredFile) {
         let shadow = Shadow {
             harms_shown: Cell::new(stored.harms()),
-            modified: Cell::new(modified),
             mapped: RefCell::default(),
             was_mapped_to_write: Cell::new(false),
             stored,
@@ -148,13 +153,21 @@ impl Disk {
             .sum()
     }
 
-    pub(super) fn note_error(&self) {
-        self.has_given_error.set(true);
+    pub(super) fn note_error(&self, now: u64) {
+        self.excused_until.set(now + TIME_TO_STOP);
+    }
+
+    /// The guest has been held up from `start` to `end`, and so may take that much longer to stop.
+    pub(super) fn note_hold_up(&self, start: u64, end: u64) {
+        if start < self.excused_until.get() {
+            self.excused_until
+                .update(|it| (it + end.saturating_sub(start)).min(end + TIME_TO_STOP));
+        }
     }
 
     /// Whether a fault has given the guest a reason to stop.
-    pub(super) fn has_failed(&self) -> bool {
-        self.has_given_error.get() || self.volume.as_ref().is_some_and(|it| it.harms() > 0)
+    pub(super) fn excuses_a_stop(&self, now: u64) -> bool {
+        now < self.excused_until.get() || self.volume.as_ref().is_some_and(|it| it.harms() > 0)
     }
 
     /// Lets a running guest see what `bit-rot` and `file-truncate` have done.

@@ -15,6 +15,7 @@ use caplab_env::Env;
 use caplab_sim::machine::Machine;
 use futures::channel::mpsc::UnboundedSender;
 use rustc_hash::FxHashMap;
+use rustix::fs::{MemfdFlags, fstat, memfd_create};
 
 use super::{
     calls::Sleeper,
@@ -29,7 +30,7 @@ use super::{
     thread::Thread,
     timer::Timer,
 };
-use crate::{Command, DIRECTORY, Ending, Event};
+use crate::{Command, DIRECTORY, Ending, Event, fatal_signal};
 
 pub(super) struct Kernel {
     pub(super) env: Env,
@@ -40,8 +41,8 @@ pub(super) struct Kernel {
     jail: RefCell<Option<Jail>>,
     /// The guest's `/`, as a descriptor and as the tracer's path to it.
     pub(super) root: (File, PathBuf),
-    /// The devices of its own file systems, and last of its `/proc`.
-    pub(super) devices: [u64; 6],
+    /// The devices of its own file systems, and last those of its `/proc` and of `memfd_create`.
+    pub(super) devices: [u64; 7],
     pub(super) vdso: Vdso,
     pub(super) console: Console,
     pub(super) disk: Disk,
@@ -56,6 +57,8 @@ pub(super) struct Kernel {
     pub(super) timers: RefCell<Vec<Weak<Timer>>>,
     /// The numbers that it is given for inodes which the whole machine shares.
     pub(super) inodes: RefCell<FxHashMap<(u64, u64), u64>>,
+    /// When each of its own files and folders last changed, if the simulated disk does not keep that.
+    pub(super) stamps: RefCell<FxHashMap<(u64, u64), u64>>,
     /// Where the guest finds each text that was made up for it.
     pub(super) texts: RefCell<FxHashMap<String, String>>,
 
@@ -82,7 +85,7 @@ impl Kernel {
         };
         let plan = surroundings::plan(command, machine.host(), machine.hosts());
         let (jail, shell) = Jail::launch(&plan)?;
-        let mut devices = [0; 6];
+        let mut devices = [fstat(memfd_create("", MemfdFlags::CLOEXEC)?)?.st_dev; 7];
         let folders = [DIRECTORY, "/", "/tmp", "/dev/shm", SPARE_FILES, "/proc"];
         for (device, folder) in devices.iter_mut().zip(folders) {
             *device = fs::metadata(jail.outside(folder))?.dev();
@@ -95,7 +98,7 @@ impl Kernel {
             root: (File::open(jail.outside("/"))?, jail.outside("/")),
             vdso: Vdso::create(&jail.outside(vdso_path()))?,
             console: Console::new(&jail.pipes)?,
-            disk: Disk::mount(env, volume, jail.outside(DIRECTORY), &command.provided)?,
+            disk: Disk::mount(volume, jail.outside(DIRECTORY), &command.provided)?,
             jail: RefCell::new(Some(jail)),
             machine,
             devices,
@@ -106,6 +109,7 @@ impl Kernel {
             sockets: RefCell::default(),
             timers: RefCell::default(),
             inodes: RefCell::default(),
+            stamps: RefCell::default(),
             texts: RefCell::default(),
             waker: RefCell::new(Waker::noop().clone()),
             news: Cell::new(0),
@@ -117,7 +121,7 @@ impl Kernel {
         kernel
             .disk
             .losses()
-            .for_each(|it| kernel.tell(Event::Loss(it)));
+            .for_each(|it| kernel.tell(Event::Remark(it)));
         let first = Process::adopt(&kernel, shell, None);
         let prepared = first.and_then(|it| it.prepare_image());
         prepared.inspect_err(|_| kernel.kill())?;
@@ -164,13 +168,18 @@ impl Kernel {
 
     /// Ends the guest, if a process that has ended with `status` was its reason to live.
     pub(super) fn note_exit(&self, is_first: bool, status: i32) {
-        let has_failed = is_first && status != 0 && !self.is_stopping.get();
+        let (status, is_stopping) = (ExitStatus::from_raw(status), self.is_stopping.get());
+        let signal = fatal_signal(status);
+        let has_failed = is_first && !status.success() && (!is_stopping || signal.is_some());
         if has_failed || self.processes.borrow().is_empty() {
-            let status = ExitStatus::from_raw(status);
-            self.end(match (self.is_stopping.get(), self.disk.has_failed()) {
-                (true, _) => Ending::Stopped,
-                (false, true) => Ending::DiskFault(status),
-                (false, false) => Ending::Died(status),
+            // A program may abort on an error, and gets SIGBUS for a mapped file that was cut.
+            let may_be_meant = matches!(signal, None | Some("SIGABRT" | "SIGBUS"));
+            self.end(if is_stopping && signal.is_none() {
+                Ending::Stopped
+            } else if may_be_meant && self.disk.excuses_a_stop(self.now()) {
+                Ending::DiskFault(status)
+            } else {
+                Ending::Died(status)
             });
         }
     }

@@ -14,6 +14,7 @@ mod image;
 mod kernel;
 mod process;
 mod scheduler;
+mod signal_source;
 mod socket;
 mod surroundings;
 mod thread;

@@ -16,6 +16,7 @@ use super::{
     failure::{Outcome, refuse},
     host::{MOST_DESCRIPTORS, Tracee},
     kernel::Kernel,
+    signal_source::SignalSource,
     socket::Socket,
     thread::Thread,
     timer::Timer,
@@ -32,6 +33,7 @@ pub(super) enum Object {
     Socket(Rc<Socket>),
     Epoll(Rc<Epoll>),
     Timer(Rc<Timer>),
+    Signals(Rc<SignalSource>),
 }
 
 pub(super) struct Process {

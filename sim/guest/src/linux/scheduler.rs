@@ -13,8 +13,8 @@ use std::{
 use caplab_env::Instant;
 use futures::{FutureExt, future::LocalBoxFuture};
 
-use super::{failure::Outcome, kernel::Kernel, thread::Thread};
-use crate::Ending;
+use super::{NEVER, failure::Outcome, kernel::Kernel, thread::Thread};
+use crate::{Ending, Event};
 
 /// Less than any message takes, so that no guest hears from the future.
 const LONGEST_LEAD: u64 = 16_000;
@@ -26,6 +26,8 @@ struct Scheduler {
     candidates: Vec<usize>,
     stop: Option<LocalBoxFuture<'static, ()>>,
     descriptor_limit: Option<u64>,
+    /// When the next turn is due. Only a pause makes it late.
+    due: u64,
 }
 
 pub(super) async fn run(kernel: Rc<Kernel>, stop: Option<LocalBoxFuture<'static, ()>>) {
@@ -36,11 +38,15 @@ pub(super) async fn run(kernel: Rc<Kernel>, stop: Option<LocalBoxFuture<'static,
         candidates: Vec::new(),
         stop,
         descriptor_limit: None,
+        due: NEVER,
     };
     poll_fn(|context| {
         while !scheduler.kernel.is_dead() {
             match scheduler.turn(context) {
-                Ok(next) => ready!(timer.poll_until(context, Instant::from_nanos(next))),
+                Ok(next) => {
+                    scheduler.due = next;
+                    ready!(timer.poll_until(context, Instant::from_nanos(next)));
+                }
                 Err(failure) => scheduler.kernel.end(Ending::Refused(failure.into())),
             }
         }
@@ -94,6 +100,7 @@ impl Scheduler {
         kernel.waker.borrow_mut().clone_from(context.waker());
         let now = env.now().as_nanos();
         kernel.vdso.advance_to(now);
+        kernel.disk.note_hold_up(self.due, now);
         (kernel.vdso).set_wall_offset((env.wall_clock().as_nanos() as u64).wrapping_sub(now));
         kernel.horizon.set(now + env.random_below(LONGEST_LEAD));
         kernel.sockets.borrow_mut().retain(|socket| {
@@ -108,6 +115,7 @@ impl Scheduler {
         }
         if (self.stop.take_if(|it| it.poll_unpin(context).is_ready())).is_some() {
             kernel.is_stopping.set(true);
+            kernel.tell(Event::Remark("sends it SIGTERM".to_owned()));
             for process in &*kernel.processes.borrow() {
                 process.leader.kill(libc::SIGTERM);
                 process.note_signal(None);

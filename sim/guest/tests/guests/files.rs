@@ -211,3 +211,25 @@ fn a_file_and_the_directory_have_limits() {
             .contains("limit of 2048 MiB")
     );
 }
+
+#[test]
+fn files_and_folders_have_simulated_times() {
+    let script = "for top in . /tmp; do cd $top; mkdir d; sleep 1; echo >d/a; sleep 1; echo >>d/a
+        sleep 1; touch -d @7 b; touch c; stat -c %Y d d/a b c | cut -c9- | xargs; done
+        sleep 1; rm d/a; stat -c %Y d b";
+    assert_eq!(
+        run(&shell(script), &[]).lines,
+        ["01 02 03", "04 05 06", "1767225607", "7"]
+    );
+}
+
+#[test]
+fn a_crash_changes_no_number_mode_or_time() {
+    let look = "stat -c '%i %a %Y' d/b; stat -c %a d";
+    let first = format!("mkdir d; echo >a; echo >d/b; rm a; touch -d @7 d/b; chmod 510 d; {look}");
+    let lines = run(&two_lives(&first, look), &[fault(Kind::Crash, 1, 2)]).lines;
+    assert!(
+        lines[0].ends_with(" 644 7") && lines[1] == "510" && lines[..2] == lines[2..],
+        "{lines:?}"
+    );
+}

@@ -74,12 +74,11 @@ fn a_thread_that_spins_is_refused() {
 
 #[test]
 fn a_call_that_cannot_be_simulated_is_named() {
-    let command = program(|| {
-        drop(nix::sys::signalfd::SignalFd::new(
-            &nix::sys::signal::SigSet::all(),
-        ))
-    });
-    assert!(run(&command, &[]).refusal().contains("`signalfd4`"));
+    assert!(
+        run(&shell("mkfifo pipe"), &[])
+            .refusal()
+            .contains("`mknodat`")
+    );
 }
 
 #[test]
@@ -99,4 +98,49 @@ fn threads_and_output_have_limits() {
     );
     let flood = shell("dd if=/dev/zero bs=64M");
     assert!(run(&flood, &[]).refusal().contains("MiB of output"));
+}
+
+#[test]
+fn a_signal_can_be_read_from_a_descriptor() {
+    use nix::sys::{
+        signal::{SigSet, Signal, raise},
+        signalfd::SignalFd,
+    };
+
+    let command = program(|| {
+        let set = SigSet::from(Signal::SIGUSR1);
+        set.thread_block().unwrap();
+        let source = SignalFd::new(&set).unwrap();
+        raise(Signal::SIGUSR1).unwrap();
+        println!("{}", source.read_signal().unwrap().unwrap().ssi_signo);
+        // No second one comes, so this waits in simulated time.
+        println!("{:?}", source.read_signal());
+    });
+    let seen = run(&command, &[]);
+    assert_eq!(
+        (&seen.lines[..], seen.endings.len()),
+        (&["10".to_owned()][..], 0)
+    );
+}
+
+#[test]
+fn a_crash_is_no_clean_stop_and_no_stop_on_a_disk_error() {
+    let ending = |script: &str, faults: &[_]| {
+        let script = format!(
+            "exec 2>/dev/null; trap 'kill -ABRT $$' TERM; sleep 2 & wait; echo x >a; {script}"
+        );
+        match run(&shell(&script), faults).endings[..] {
+            [Ending::Died(_), ..] => "died",
+            [Ending::DiskFault(_)] => "excused",
+            ref other => panic!("{other:?}"),
+        }
+    };
+    let (full, pause) = (fault(Kind::DiskFull, 1, 3), fault(Kind::Pause, 3, 30));
+    assert_eq!(ending("sleep 2; exit 1", &[full.clone(), pause]), "excused");
+    assert_eq!(
+        ending("sleep 9; exit 1", std::slice::from_ref(&full)),
+        "died"
+    );
+    assert_eq!(ending("kill -SEGV $$", &[full]), "died");
+    assert_eq!(ending("", &[fault(Kind::Stop, 1, 59)]), "died");
 }

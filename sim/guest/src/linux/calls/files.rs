@@ -52,8 +52,10 @@ impl Thread {
 
     /// Waits for an operation of the simulated disk.
     async fn on_disk(&self, operation: impl Future<Output = io::Result<()>>) -> Outcome<()> {
+        let (kernel, start) = (&self.kernel, self.kernel.now());
         let outcome = self.complete(operation).await;
-        Ok(outcome.inspect_err(|_| self.kernel.disk.note_error())?)
+        kernel.disk.note_hold_up(start, kernel.now());
+        Ok(outcome.inspect_err(|_| kernel.disk.note_error(kernel.now()))?)
     }
 
     /// Takes the time of an operation that needs no sync, and fails as one would.
@@ -76,7 +78,7 @@ impl Thread {
         let wanted = end - stored.length().clamp(start, end);
         let granted = disk.volume.as_ref().map_or(wanted, |it| it.room(wanted));
         if granted < wanted {
-            disk.note_error();
+            disk.note_error(self.kernel.now());
         }
         Ok(end - (wanted - granted))
     }
@@ -121,7 +123,7 @@ impl Thread {
             seek(file, SeekFrom::Start(end as u64))?;
         }
         shadow.stored.write_at(start as usize, bytes);
-        shadow.modified.set(self.kernel.wall_clock());
+        shadow.stored.set_stamp(self.kernel.wall_clock());
         if flags.bits() & libc::O_DSYNC as u32 != 0 {
             self.on_disk(shadow.stored.sync()).await?;
         }
@@ -129,7 +131,9 @@ impl Thread {
     }
 
     pub(super) async fn truncate(&self, file: OwnedFd, length: u64) -> Reply {
-        let Some(shadow) = self.shadow(&fstat(file)?).filter(|_| length as i64 >= 0) else {
+        let status = fstat(file)?;
+        let Some(shadow) = self.shadow(&status).filter(|_| length as i64 >= 0) else {
+            self.touch(&status);
             return PASS;
         };
         self.take_disk_time(&length.to_le_bytes()).await?;
@@ -142,7 +146,7 @@ impl Thread {
 
     pub(super) fn resize(&self, shadow: &Shadow, length: usize) {
         shadow.stored.set_length(length);
-        shadow.modified.set(self.kernel.wall_clock());
+        shadow.stored.set_stamp(self.kernel.wall_clock());
     }
 
     /// The real file gets a hole, since to fill tens of megabytes would take longer than the run.
@@ -161,14 +165,6 @@ impl Thread {
             ftruncate(file, end)?;
             self.resize(&shadow, end as usize);
         }
-        DONE
-    }
-
-    pub(super) fn change_mode(&self, file: OwnedFd) -> Reply {
-        self.forward()?;
-        let status = fstat(file)?;
-        self.shadow(&status)
-            .inspect(|it| it.stored.set_mode(status.st_mode));
         DONE
     }
 
@@ -212,7 +208,7 @@ impl Thread {
             for (path, _) in volume
                 .entries()
                 .iter()
-                .filter(|it| matches!(it.1, Entry::Directory))
+                .filter(|it| matches!(it.1, Entry::Directory(_)))
             {
                 self.on_disk(volume.sync_directory(Path::new(path))).await?;
             }

@@ -1,7 +1,7 @@
-//! What a guest may ask about its machine and its files, with all that differs between runs fixed.
+//! What a guest may ask about its machine, with all that differs between runs fixed.
 
 use super::{
-    DONE, NANOSECONDS, Reply,
+    DONE, Reply,
     time::{MICROSECONDS, split},
     value,
 };
@@ -9,52 +9,10 @@ use crate::platform::{
     SECOND, failure::errno, host::MOST_DISK_BYTES, surroundings::MEMORY_BYTES, thread::Thread,
 };
 
-/// The start of 2026, where every simulated wall clock begins.
-const LONG_AGO: u64 = 1_767_225_600 * SECOND;
 const MOST_RANDOM_BYTES: u64 = 32 << 20;
 const TICKS_PER_SECOND: u64 = 100;
 
 impl Thread {
-    pub(super) fn file_status(&self, into: u64) -> Reply {
-        self.forward()?;
-        let kernel = &self.kernel;
-        let mut status: [u64; 15] = self.tracee().read(into)?;
-        let [
-            device,
-            inode,
-            _,
-            mode_and_user,
-            group,
-            _,
-            _,
-            _,
-            _,
-            times @ ..,
-        ] = &mut status;
-        let own = kernel.devices.iter().position(|it| it == device);
-        let is_stored = [libc::S_IFREG, libc::S_IFDIR, libc::S_IFLNK]
-            .contains(&(*mode_and_user as u32 & libc::S_IFMT));
-        if own.is_none() && is_stored {
-            // One of the machine's files. Others read it too, and its owner depends on who we are.
-            (times[0], times[1]) = (times[2], times[3]);
-            (*mode_and_user, *group) = (*mode_and_user & 0xffff_ffff, 0);
-        } else {
-            let shadow = (own == Some(0))
-                .then(|| kernel.disk.shadow(*inode))
-                .flatten();
-            let time = split(shadow.map_or(LONG_AGO, |it| it.modified.get()), NANOSECONDS);
-            *times = bytemuck::cast([time; 3]);
-            // The inodes of its own file systems are counted apart from the machine's.
-            if own.is_none_or(|it| it == kernel.devices.len() - 1) {
-                let mut inodes = kernel.inodes.borrow_mut();
-                let next = inodes.len() as u64 + 1;
-                *inode = *inodes.entry((*device, *inode)).or_insert(next);
-            }
-            *device = 0xca00 + own.unwrap_or(kernel.devices.len()) as u64;
-        }
-        self.tracee().write(into, status).and(DONE)
-    }
-
     /// Every file system is an empty ext4. A simulated disk fills without warning.
     pub(super) fn file_system_status(&self, into: u64) -> Reply {
         self.forward()?;

@@ -1,5 +1,6 @@
 //! What each system call that the filter stops does in a guest.
 
+mod attributes;
 mod descriptors;
 mod files;
 mod futex;
@@ -111,6 +112,9 @@ impl Thread {
             symlinkat => self.add_link(Name::new(b, c)).await,
             chmod => self.change_mode(self.open_path(here(a))?),
             fchmodat => self.change_mode(self.open_path(Name::new(a, b))?),
+            utime | utimes => self.set_times(here(a), b, false),
+            futimesat => self.set_times(Name::new(a, b), c, false),
+            utimensat => self.set_times(Name::new(a, b), c, true),
             fchmod => self.change_mode(self.process.borrow_file(fd)?),
 
             truncate => self.truncate(self.open_path(here(a))?, b).await,
@@ -167,6 +171,7 @@ impl Thread {
             tkill => self.send_signal(Some(fd)),
             tgkill | rt_tgsigqueueinfo => self.send_signal(Some(b as i32)),
             pause => self.sleep(super::NEVER, 0).await,
+            signalfd | signalfd4 => self.create_signal_descriptor(b),
             rt_sigsuspend => self.suspend(a).await,
             rt_sigtimedwait => self.take_signal(a, self.after(c, NANOSECONDS)?).await,
 

@@ -3,15 +3,12 @@
 
 use std::{
     fs,
-    os::{
-        fd::OwnedFd,
-        unix::{ffi::OsStrExt, fs::MetadataExt},
-    },
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
 use caplab_sim::machine::Volume;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat, fstat, lstat, openat2};
 use syscalls::Sysno;
 
 use super::{
@@ -34,6 +31,13 @@ use crate::{
 pub(super) struct Name {
     folder: i32,
     path: u64,
+}
+
+/// Where a name lies.
+struct Location<'a> {
+    folder: Stat,
+    /// Its path on the simulated disk, if it is there.
+    stored: Option<(&'a Volume, PathBuf)>,
 }
 
 impl Name {
@@ -77,27 +81,30 @@ impl Thread {
         }
     }
 
+    /// With a null path, a name stands for its descriptor.
     pub(super) fn open_path(&self, name: Name) -> Outcome<OwnedFd> {
-        self.open_inside(&self.path_of(name)?)
+        match name.path {
+            0 => self.process.borrow_file(name.folder),
+            _ => self.open_inside(&self.path_of(name)?),
+        }
     }
 
-    /// The path of `name` in the volume, if it lies there.
-    fn in_volume(&self, name: Name) -> Outcome<Option<(&Volume, PathBuf)>> {
-        let Some(volume) = &self.kernel.disk.volume else {
+    /// `None` unless `path` is in a folder of the guest's own.
+    fn locate(&self, path: &Path) -> Outcome<Option<Location<'_>>> {
+        let parent = path.parent().map(|it| self.open_inside(it));
+        let (Some(Ok(parent)), Some(last)) = (parent, path.file_name()) else {
             return Ok(None);
         };
-        let path = self.path_of(name)?;
-        let (Some(Ok(parent)), Some(last)) = (
-            path.parent().map(|it| self.open_inside(it)),
-            path.file_name(),
-        ) else {
-            return Ok(None);
-        };
-        let parent = Jail::inside(&link_to(&parent))?;
-        let within = parent.strip_prefix(DIRECTORY).ok();
-        within
-            .map(|it| Ok((volume, storable(it.join(last))?)))
-            .transpose()
+        let folder = fstat(&parent)?;
+        let mut stored = None;
+        if let Some(volume) = &self.kernel.disk.volume
+            && folder.st_dev == self.kernel.devices[0]
+            && let Ok(within) = Jail::inside(&link_to(&parent))?.strip_prefix(DIRECTORY)
+        {
+            stored = Some((volume, storable(within.join(last))?));
+        }
+        let is_own = self.kernel.devices.contains(&folder.st_dev);
+        Ok(is_own.then_some(Location { folder, stored }))
     }
 
     pub(super) async fn open(&self, name: Name, flags: i32, mode: u64) -> Reply {
@@ -112,15 +119,9 @@ impl Thread {
         }
         let is_on_disk = path.starts_with(DIRECTORY);
         let changes = flags & (libc::O_CREAT | libc::O_TRUNC) != 0;
-        let Some(volume) = self
-            .kernel
-            .disk
-            .volume
-            .as_ref()
-            .filter(|_| is_on_disk || changes)
-        else {
+        if !is_on_disk && !changes {
             return PASS;
-        };
+        }
         if flags & libc::O_TMPFILE == libc::O_TMPFILE {
             return errno(libc::EOPNOTSUPP);
         } else if is_on_disk {
@@ -138,12 +139,18 @@ impl Thread {
         let status = fstat(&file)?;
         let is_empty_file =
             FileType::from_raw_mode(status.st_mode).is_file() && status.st_size == 0;
-        if changes && is_empty_file && status.st_dev == self.kernel.devices[0] {
+        let is_new = !self.is_known(&status);
+        if changes && is_empty_file && (is_new || flags & libc::O_TRUNC != 0) {
             if let Some(shadow) = self.shadow(&status) {
                 self.resize(&shadow, 0);
-            } else if let Ok(path) = Jail::inside(&link_to(&file))?.strip_prefix(DIRECTORY) {
-                let stored = volume.create(&storable(path.to_owned())?, status.st_mode);
-                (self.kernel.disk).track(status.st_ino, stored, self.kernel.wall_clock());
+            } else if let Some(location) = self.locate(&Jail::inside(&link_to(&file))?)? {
+                if let Some((volume, path)) = &location.stored {
+                    (self.kernel.disk).track(status.st_ino, volume.create(path, status.st_mode));
+                }
+                self.touch(&status);
+                if is_new {
+                    self.touch(&location.folder);
+                }
             }
         }
         self.note_descriptor(descriptor)
@@ -170,46 +177,53 @@ impl Thread {
         }
     }
 
-    /// Forwards a call that gives, takes or replaces the name `path`.
-    async fn change_name(&self, path: &Path) -> Outcome<()> {
-        self.take_disk_time(path.as_os_str().as_bytes()).await?;
-        let (disk, real) = (&self.kernel.disk, self.kernel.disk.folder.join(path));
-        let before = fs::symlink_metadata(&real).ok();
-        self.within_limits(self.forward())?;
-        let after = fs::symlink_metadata(&real).ok().map(|it| it.ino());
-        if let Some(lost) = before.filter(|it| it.nlink() == 1 && Some(it.ino()) != after) {
-            disk.shadow(lost.ino()).inspect(|it| it.absorb_mapping());
-            disk.untrack(lost.ino());
+    /// Forwards a call that gives, takes or replaces `name`. Gives the name's path in the volume, if
+    /// it lies there, and what it then stands for.
+    async fn change_name(&self, name: Name) -> Outcome<Option<(&Volume, PathBuf, Option<Stat>)>> {
+        let Some(Location { folder, stored }) = self.locate(&self.path_of(name)?)? else {
+            return self.forward().and(Ok(None));
+        };
+        let disk = &self.kernel.disk;
+        let look = |path: &Path| lstat(disk.folder.join(path)).ok();
+        if let Some((_, path)) = &stored {
+            self.take_disk_time(path.as_os_str().as_bytes()).await?;
         }
-        Ok(())
+        let before = stored.as_ref().and_then(|it| look(&it.1));
+        self.within_limits(self.forward())?;
+        self.touch(&folder);
+        let after = stored.as_ref().and_then(|it| look(&it.1));
+        let is_lost = |it: &Stat| it.st_nlink == 1 && Some(it.st_ino) != after.map(|it| it.st_ino);
+        if let Some(lost) = before.filter(is_lost) {
+            disk.shadow(lost.st_ino).inspect(|it| it.absorb_mapping());
+            disk.untrack(lost.st_ino);
+        }
+        Ok(stored.map(|(volume, path)| (volume, path, after)))
     }
 
     pub(super) async fn make_directory(&self, name: Name) -> Reply {
-        let Some((volume, path)) = self.in_volume(name)? else {
-            return PASS;
-        };
-        self.change_name(&path).await?;
-        volume.create_directory(&path);
+        if let Some((volume, path, made)) = self.change_name(name).await? {
+            volume.create_directory(&path, made.map(|it| it.st_mode));
+        }
+        self.touch(&fstat(self.open_path(name)?)?);
         DONE
     }
 
     pub(super) async fn remove(&self, name: Name) -> Reply {
-        let Some((volume, path)) = self.in_volume(name)? else {
-            return PASS;
-        };
-        self.change_name(&path).await?;
-        volume.remove(&path);
+        if let Some((volume, path, _)) = self.change_name(name).await? {
+            volume.remove(&path);
+        }
         DONE
     }
 
+    /// The directory is a file system of its own, so no rename leaves or enters it.
     pub(super) async fn rename(&self, from: Name, to: Name) -> Reply {
-        // The directory is a file system of its own, so no rename leaves or enters it.
-        let (Some((volume, from)), Some((_, to))) = (self.in_volume(from)?, self.in_volume(to)?)
-        else {
-            return PASS;
-        };
-        self.change_name(&to).await?;
-        if fs::symlink_metadata(self.kernel.disk.folder.join(&from)).is_err() {
+        let source = self.locate(&self.path_of(from)?)?;
+        let target = self.change_name(to).await?;
+        source.iter().for_each(|it| self.touch(&it.folder));
+        if let (Some((volume, from)), Some((_, to, _))) = (source.and_then(|it| it.stored), target)
+            // A rename between two names of one file does nothing.
+            && lstat(self.kernel.disk.folder.join(&from)).is_err()
+        {
             volume.rename(&from, &to);
         }
         DONE
@@ -217,18 +231,14 @@ impl Thread {
 
     /// Makes a hard or a symbolic link.
     pub(super) async fn add_link(&self, name: Name) -> Reply {
-        let Some((volume, path)) = self.in_volume(name)? else {
-            return PASS;
+        let Some((volume, path, Some(status))) = self.change_name(name).await? else {
+            return DONE;
         };
-        self.change_name(&path).await?;
-        let (disk, real) = (&self.kernel.disk, self.kernel.disk.folder.join(&path));
-        let status = fs::symlink_metadata(&real)?;
-        if let Some(shadow) = disk.shadow(status.ino()) {
+        if let Some(shadow) = self.shadow(&status) {
             volume.link(&path, &shadow.stored);
-        } else if status.is_symlink() {
-            let stored =
-                volume.create_symbolic_link(&path, fs::read_link(real)?.as_os_str().as_bytes());
-            disk.track(status.ino(), stored, self.kernel.wall_clock());
+        } else if let Ok(target) = fs::read_link(self.kernel.disk.folder.join(&path)) {
+            let stored = volume.create_symbolic_link(&path, target.as_os_str().as_bytes());
+            self.kernel.disk.track(status.st_ino, stored);
         }
         DONE
     }

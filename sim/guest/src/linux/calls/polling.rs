@@ -56,6 +56,7 @@ impl Thread {
         match self.process.object(descriptor)? {
             Object::Socket(socket) => Some(socket),
             Object::Epoll(epoll) => Some(epoll),
+            Object::Signals(source) => Some(source),
             Object::Timer(_) => None,
         }
     }

@@ -1,6 +1,8 @@
 //! Starting, ending, awaiting and signalling threads and processes. The real kernel keeps the
 //! family tree and the pending signals; only the waiting is done here.
 
+use std::rc::Rc;
+
 use syscalls::Sysno;
 
 use super::{DONE, PASS, Reply, value};
@@ -8,6 +10,8 @@ use crate::platform::{
     NEVER,
     failure::{Failure, Outcome, errno, refuse},
     host::Vdso,
+    process::Object,
+    signal_source::SignalSource,
     thread::{Answer, Thread, Wake},
 };
 
@@ -98,6 +102,11 @@ impl Thread {
                 .and(Ok(None)),
             outcome => outcome.map_err(Failure::without_restart),
         }
+    }
+
+    pub(super) fn create_signal_descriptor(&self, set: u64) -> Reply {
+        let source = SignalSource::new(&self.process, self.tracee().read(set)?);
+        self.keep(self.forward()? as i32, Object::Signals(Rc::new(source)))
     }
 
     pub(super) async fn suspend(&self, mask: u64) -> Reply {

@@ -13,6 +13,7 @@ use rustix::{
 use super::{PASS, Reply, real_events, sockets::is_nonblocking, value};
 use crate::platform::{
     failure::{Failure, Outcome, errno},
+    process::Object,
     socket::Socket,
     thread::Thread,
 };
@@ -134,7 +135,13 @@ impl Thread {
         } else if self.shadow(&status).is_some() {
             self.take_disk_time(&[]).await?;
         } else if transfer.length() > 0 && !is_plain(&status) {
-            let is_ready = || Ok((real_events(&file, libc::POLLIN) != 0).then_some(()));
+            let object = self.process.object(descriptor);
+            let is_ready = || match &object {
+                Some(Object::Signals(it)) => {
+                    Ok((self.signals()?.pending & it.wanted != 0).then_some(()))
+                }
+                _ => Ok((real_events(&file, libc::POLLIN) != 0).then_some(())),
+            };
             self.block(descriptor, (Timeout::Recv, transfer.flags), is_ready)
                 .await?;
             self.note_progress();
@@ -208,6 +215,7 @@ impl Thread {
         } else if let Some(shadow) = self.shadow(&status) {
             return self.write_file(&file, &shadow, &transfer).await;
         } else if is_plain(&status) {
+            self.touch(&status);
             return PASS;
         } else if address != 0 {
             self.check_unix_address(address, length)?;

@@ -13,7 +13,7 @@ use syscalls::Sysno::{self, *};
 const FREE: &[Sysno] = &[
     // Memory.
     brk, munmap, mprotect, madvise, mremap, mincore, mlock, mlock2, munlock, mlockall, munlockall,
-    membarrier, memfd_create, pkey_alloc, pkey_free, pkey_mprotect,
+    membarrier, memfd_create, pkey_alloc, pkey_free, pkey_mprotect, shmget, shmat, shmdt, shmctl,
     // A thread's own state.
     rt_sigaction, rt_sigprocmask, rt_sigreturn, rt_sigpending, sigaltstack, arch_prctl, prctl,
     set_robust_list, get_robust_list, umask, chdir, fchdir, getcwd, personality, getrlimit,
@@ -24,7 +24,7 @@ const FREE: &[Sysno] = &[
     sched_getparam, sched_getscheduler, sched_get_priority_max, sched_get_priority_min,
     // What neither reads nor changes the bytes of a file.
     lseek, access, faccessat, faccessat2, readlink, readlinkat, getdents, getdents64, fadvise64,
-    readahead, chown, fchown, lchown, fchownat, utime, utimes, utimensat, futimesat,
+    readahead, chown, fchown, lchown, fchownat,
     getxattr, lgetxattr, fgetxattr, listxattr, llistxattr, flistxattr,
     // Descriptors that the real kernel keeps.
     pipe, pipe2, socketpair, eventfd, eventfd2, setsockopt, pidfd_open,
