@@ -116,3 +116,25 @@ test("a checked history's witness is drawn, and markup in its keys and values is
   assert.deepEqual(edges, edges.toSorted((a, b) => a - b), "operations that do not overlap are drawn apart");
   await assertLegible(page, "check");
 });
+
+test("what programs wrote is shown as text, and can be narrowed to one of them", async (t) => {
+  const file = join(scratch, "talker.toml");
+  const reply = `{"body": {"type": "%s_ok", "in_reply_to": %d, "value": []}}`;
+  writeFileSync(
+    file,
+    `hosts = 2
+    duration = "1s"
+    workload = { kind = "g-set", clients = 1, rate = 2, settling_time = "1s" }
+    server.talker = { command = "echo host $CAPLAB_HOST says '${MARKUP}'; sleep 1000", ports = [] }
+    client.command = '''while read -r line; do
+      type=\${line#*'"type":"'}; printf '${reply}\\n' "\${type%%'"'*}" $((number += 1))
+    done'''`,
+  );
+  const page = await open(t, caplab("run", file).report);
+  const lines = page.getByRole("group", { name: "Lines of output" });
+  await assertShownAsText(page, lines);
+  await assertLegible(page, "output");
+  await page.getByLabel("Written by").selectOption("talker-2");
+  await page.getByLabel("Containing").fill("says");
+  assert.deepEqual((await lines.innerText()).match(/host \d/g), ["host 2"]);
+});

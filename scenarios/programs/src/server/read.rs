@@ -49,14 +49,9 @@ pub(crate) fn replace(top: &Table, mut services: Services) -> Result<Services, S
     let mut needless = None;
     for name in names(top)? {
         let known = services.iter().map(|it| it.name()).zip(0..);
-        let position: usize = find_name("service", &name, known).map_err(|_| {
-            let names = Vec::from_iter(services.iter().map(|it| format!("`{}`", it.name())));
-            let message = format!(
-                "unknown service `{name}`; in this workload a program can replace {}. \
-                     For a server of your own, use `lin-kv` or `g-set`",
-                names.join(" or ")
-            );
-            tables.error(&name, message)
+        let position: usize = find_name("service", &name, known).map_err(|unknown| {
+            let advice = "A server of your own needs the workload `lin-kv` or `g-set`";
+            tables.error(&name, format!("{unknown}\n{advice}"))
         })?;
         let own = services[position].clone();
         let server = Server::read(&tables.table(&name)?, own.name(), Some(own.clone()))?;
