@@ -28,6 +28,8 @@ const INHERITED: [&str; 12] = [
     "RUBYLIB",
     "VIRTUAL_ENV",
 ];
+const VARIABLE_BYTES: usize = 2 << 10;
+const NOWHERE: &str = ":/caplab/nowhere";
 /// The memory that a guest is told of. Nothing holds it to that.
 pub(super) const MEMORY_BYTES: u64 = 4 << 30;
 
@@ -56,6 +58,7 @@ pub(super) fn plan(command: &Command, host: usize, hosts: usize) -> Plan {
             .filter_map(inherited),
     );
     variables.extend((command.variables.iter()).map(|(name, value)| format!("{name}={value}")));
+    pad(&mut variables);
     let named = variables.iter().chain([&command.text]);
     let named = BTreeSet::from_iter(named.flat_map(|it| temporary_paths(it)));
     shown.extend(named.into_iter().map(|it| (it.clone(), it)));
@@ -65,6 +68,19 @@ pub(super) fn plan(command: &Command, host: usize, hosts: usize) -> Plan {
         address: address(host),
         variables,
         shown,
+    }
+}
+
+/// The variables lie on top of the stack, so their size moves every address on it, and some
+/// programs draw from those. A last entry in `PATH` that leads nowhere evens that size out.
+fn pad(variables: &mut [String]) {
+    let size: usize = variables
+        .iter()
+        .map(|it| it.len() + 1 + size_of::<usize>())
+        .sum();
+    if let Some(path) = variables.iter_mut().find(|it| it.starts_with("PATH=")) {
+        let size = size + NOWHERE.len();
+        *path += &(NOWHERE.to_owned() + &"/".repeat(size.next_multiple_of(VARIABLE_BYTES) - size));
     }
 }
 

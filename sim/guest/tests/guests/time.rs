@@ -166,3 +166,14 @@ fn a_longer_path_gives_the_same_run() {
     command.variables.push(("PATH".to_owned(), path));
     assert_eq!((short.lines.len(), &short), (1, &run(&command, &[])));
 }
+
+#[test]
+fn the_variables_have_one_size_so_that_the_stack_does_not_move() {
+    let size = |home: &str| {
+        let mut command = shell("wc -c </proc/self/environ");
+        command.variables.push(("HOME".to_owned(), home.to_owned()));
+        run(&command, &[]).lines[0].parse::<u32>().unwrap()
+    };
+    // They fill whole blocks, and a name of any length may need one more.
+    assert_eq!(size("/a") % 2048, size("/a/home/with/a/longer/name") % 2048);
+}
