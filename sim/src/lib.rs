@@ -32,5 +32,5 @@ pub use monitor::Monitor;
 pub use nemesis::{Episode, Nemesis, Stage};
 pub use simulation::{Options, simulate};
 pub use tasks::log_context;
-pub use trace::{Incident, Message, Note, Position, RoleChange, Trace};
+pub use trace::{Incident, Mail, Message, Note, Position, RoleChange, Trace};
 pub use world::{Program, World};

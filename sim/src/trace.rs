@@ -13,6 +13,8 @@ pub struct Trace {
     pub digest: u64,
     /// How many messages were sent.
     pub message_count: u64,
+    /// What Maelstrom nodes, their clients and their services sent, if the run had such nodes.
+    pub mail: Option<Mail>,
     /// When the run ended.
     pub end: u64,
     /// Every change of role, in order.
@@ -42,6 +44,15 @@ impl Trace {
     pub const MOST_DETAILS: usize = 4_000_000;
     /// The most text that all summaries together hold. Later messages have none.
     pub const MOST_SUMMARY_BYTES: usize = 32 << 20;
+}
+
+/// Counts of messages, as Maelstrom keeps them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mail {
+    /// From or to a client.
+    pub clients: u64,
+    /// Among nodes and services.
+    pub servers: u64,
 }
 
 /// A broken invariant.

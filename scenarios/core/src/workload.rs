@@ -5,6 +5,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use caplab_env::{Env, Instant};
 use caplab_faults::Kind;
 use caplab_history::{Check, Finding, History};
+use caplab_sim::Mail;
 use futures::future::LocalBoxFuture;
 
 use crate::{Console, Invariant, Outcome, Recorder, Service, Site, Timeout};
@@ -165,6 +166,8 @@ pub struct Evidence<'a> {
     pub load_end: u64,
     /// The index of the first event recorded after clients were asked to finish.
     pub final_phase: usize,
+    #[doc(hidden)]
+    pub mail: Option<Mail>,
 }
 
 impl<'a> Evidence<'a> {
@@ -175,6 +178,7 @@ impl<'a> Evidence<'a> {
             finished: true,
             load_end: history.events().last().map_or(0, |it| it.time),
             final_phase: history.events().len(),
+            mail: None,
         }
     }
 }

@@ -54,7 +54,7 @@ async fn work(seat: &Seat, command: &Command, jobs: &mut Jobs) -> Result<(), Fla
         let (body, sent) = job.send();
         let patience = sent.patience();
         match process.ask(&body, patience).await? {
-            Some(reply) => sent.answer(reply)?,
+            Some(reply) => sent.answer(reply, None)?,
             None => {
                 seat.console.remark(unanswered(&body, patience));
                 running = None;

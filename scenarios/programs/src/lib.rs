@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 use caplab_core::{Catalog, Programs};
 
 use self::{
-    maelstrom::{GSet, LinKv},
+    maelstrom::{Audience, WORKLOADS},
     workload::Database,
 };
 
@@ -26,9 +26,11 @@ inventory::submit!(Programs {
 });
 
 fn workloads(catalog: Catalog) -> Catalog {
-    catalog
-        .with("lin-kv", |top| Database::read(top, LinKv::read(top)?))
-        .with("g-set", |top| Database::read(top, GSet::read(top)?))
+    WORKLOADS.iter().fold(catalog, |catalog, &(kind, rules)| {
+        catalog.with(kind, move |top| {
+            Database::read(top, rules(top, Audience::Clients)?)
+        })
+    })
 }
 
 fn check() -> Result<(), String> {

@@ -22,7 +22,7 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(crate) fn read(top: &Table, rules: impl Rules) -> Result<Self, ScenarioError> {
+    pub(crate) fn read(top: &Table, rules: Box<dyn Rules>) -> Result<Self, ScenarioError> {
         let servers = server::read_all(top)?;
         if !top.has("client") {
             return Err(top.missing("client", "a [client] table with a `command`"));
@@ -30,7 +30,7 @@ impl Database {
         Ok(Self {
             servers,
             client: command::read(&top.table("client")?)?,
-            rules: Box::new(rules),
+            rules,
             timeout: top.timeout()?,
         })
     }

@@ -22,6 +22,7 @@ pub(super) fn result(
         finished: record.finished,
         load_end: trace.end.min(scenario.duration.as_nanos() as u64),
         final_phase: record.final_phase.unwrap_or(record.history.events().len()),
+        mail: trace.mail,
     };
     let mut skipped = record.skipped.clone().unwrap_or_default();
     let check = |invariant: Invariant| {

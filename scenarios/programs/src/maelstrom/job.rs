@@ -94,10 +94,11 @@ impl Sent {
         self.job.desk.patience.get()
     }
 
-    /// Records its reply, or says in a clause what is wrong with that.
-    pub(crate) fn answer(mut self, reply: Reply) -> Result<(), String> {
+    /// Records its reply and the `node` that gave it, or says in a clause what is wrong with that.
+    pub(crate) fn answer(mut self, reply: Reply, node: Option<&str>) -> Result<(), String> {
         let answer = self.job.desk.load.understand(&self.request, reply)?;
-        self.end(answer.completion());
+        let completion = answer.completion();
+        self.end(node.into_iter().fold(completion, Completion::node));
         // Nobody waits for a late answer.
         let _ = self.job.done.send(answer);
         Ok(())

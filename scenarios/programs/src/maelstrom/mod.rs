@@ -8,10 +8,11 @@ mod g_set;
 mod job;
 mod lin_kv;
 mod message;
+mod services;
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_core::{Invariant, Operation};
+use caplab_core::{Evidence, Invariant, Operation, ScenarioError, Table};
 use caplab_env::Env;
 use caplab_history::{Completion, Value};
 use futures::future::LocalBoxFuture;
@@ -19,11 +20,28 @@ use futures::future::LocalBoxFuture;
 use self::caller::Caller;
 pub(crate) use self::{
     caller::clients,
-    g_set::GSet,
-    job::Jobs,
-    lin_kv::LinKv,
+    job::{Jobs, Sent},
     message::{Reply, envelope, quoted},
+    services::Services,
 };
+
+/// Who gets a workload's requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// `[node]` programs, which are asked just as Maelstrom asks them.
+    Nodes,
+    /// `[client]` programs, before servers that may take a while to serve or to agree.
+    Clients,
+}
+
+/// Reads a workload's settings from the top table of a scenario file.
+type Reader = fn(&Table, Audience) -> Result<Box<dyn Rules>, ScenarioError>;
+
+/// Every workload, by its `kind`.
+pub(crate) const WORKLOADS: &[(&str, Reader)] = &[
+    ("lin-kv", |top, _| Ok(Box::new(lin_kv::LinKv::read(top)?))),
+    ("g-set", |top, _| Ok(Box::new(g_set::GSet::read(top)?))),
+];
 
 /// A workload with its settings.
 pub(crate) trait Rules: Send + Sync + 'static {
@@ -35,6 +53,16 @@ pub(crate) trait Rules: Send + Sync + 'static {
     /// How long [`Load::finish`] may wait on purpose.
     fn settling_time(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// The body of the request that each of `nodes` gets after `init`, at every start.
+    fn setup(&self, _nodes: &[String]) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// Further figures for the result, by field name.
+    fn measures(&self, _evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
+        Vec::new()
     }
 }
 
