@@ -244,6 +244,33 @@ impl fmt::Display for On<'_> {
     }
 }
 
+/// The node that answered an operation, or else "the server of client N".
+pub(crate) struct Answerer<'a>(pub(crate) Operation<'a>);
+
+impl fmt::Display for Answerer<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.last_event().node {
+            Some(node) => node.escape_debug().fmt(out),
+            None => write!(out, "the server of client {}", self.0.client()),
+        }
+    }
+}
+
+/// The [`Answerer`] of each of `operations` once, as in "n0, n2 and n3".
+pub(crate) fn answerers<'a>(operations: impl IntoIterator<Item = Operation<'a>>) -> String {
+    const MOST_NAMES: usize = 6;
+    let mut names = Vec::from_iter(operations.into_iter().map(|it| Answerer(it).to_string()));
+    // By length first, so that n2 comes before n10.
+    names.sort_by_cached_key(|it| (it.len(), it.clone()));
+    names.dedup();
+    let last = match names.len() {
+        0 | 1 => return names.concat(),
+        2..=MOST_NAMES => names.remove(names.len() - 1),
+        _ => format!("{} more", names.drain(MOST_NAMES - 1..).len()),
+    };
+    format!("{} and {last}", names.join(", "))
+}
+
 /// What a client was told when its operation succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Assurance {

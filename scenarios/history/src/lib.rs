@@ -14,6 +14,7 @@
 //! assert!(queue::no_loss(&history, true).is_violated());
 //! ```
 
+pub mod availability;
 mod check;
 mod event;
 mod finding;
@@ -26,10 +27,12 @@ mod model;
 pub mod queue;
 mod read;
 pub mod register;
+pub mod replies;
 #[cfg(test)]
 mod script;
 pub mod set;
 pub mod stream;
+pub mod sums;
 pub mod swaps;
 mod value;
 

@@ -7,9 +7,12 @@
 //! | `commit` | `[generation, offset to read next]` | |
 //! | `assign` | No key | `[generation, shares]`, each share `[partition, committed offset or nil]` |
 //! | `read` | The partition's first offset | All its records, at the end of the run |
+//!
+//! Consumers that keep their own offsets have other checks, in [`polls`].
 
 mod group;
 mod losses;
+pub mod polls;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +26,7 @@ use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 /// A value, and where one operation found or put it.
 #[derive(Clone, Copy)]
 struct Sighting<'a> {
+    key: &'a Value,
     offset: i64,
     value: &'a Value,
     by: Operation<'a>,
@@ -30,17 +34,25 @@ struct Sighting<'a> {
 
 impl<'a> Sighting<'a> {
     fn of(record: &'a Value, by: Operation<'a>) -> Option<Self> {
-        let (offset, value) = record.as_pair()?;
-        let offset = offset.as_int()?;
-        Some(Self { offset, value, by })
+        let (key, offset, value) = match record.as_list()? {
+            [offset, value] => (by.key(), offset.as_int()?, value),
+            [key, offset, value] => (key, offset.as_int()?, value),
+            _ => return None,
+        };
+        Some(Self {
+            key,
+            offset,
+            value,
+            by,
+        })
     }
 
     fn place(&self) -> (&'a Value, i64) {
-        (self.by.key(), self.offset)
+        (self.key, self.offset)
     }
 
     fn record(&self) -> (&'a Value, &'a Value) {
-        (self.by.key(), self.value)
+        (self.key, self.value)
     }
 
     fn time(&self) -> u64 {
@@ -95,7 +107,8 @@ pub fn harm(history: &History, drained: bool) -> Harm {
     Harm::new(lost, repeats(history).len())
 }
 
-fn one_value_at_each_offset(history: &History) -> Finding {
+/// No two operations found or put different values at one offset.
+pub fn one_value_at_each_offset(history: &History) -> Finding {
     let mut known = FxHashMap::default();
     let conflicts = sightings(history).filter_map(|later| {
         let earlier = known.insert(later.place(), later)?;
@@ -160,7 +173,7 @@ pub fn no_duplicates(history: &History) -> Finding {
         let summary = format!(
             "Record {} is in partition {} twice, at offsets {} and {}.",
             again.value,
-            again.by.key(),
+            again.key,
             earlier.offset.min(again.offset),
             earlier.offset.max(again.offset)
         );

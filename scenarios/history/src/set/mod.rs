@@ -2,9 +2,12 @@
 //!
 //! Maelstrom's `broadcast` is an `add`.
 
+mod stable;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::finding::{Acknowledged, Moment, On, first_of};
+pub use self::stable::stable_latencies;
+use crate::finding::{Acknowledged, Answerer, Moment, On, answerers, first_of};
 use crate::harm::vouched_for;
 use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
@@ -61,6 +64,51 @@ pub fn no_loss(history: &History) -> Finding {
             "{} not followed by a successful read",
             vouched_for("add", unread, ["was", "were"])
         )),
+    })
+}
+
+/// Each of the `finals`, which are reads of one set, holds every element that was known before the
+/// first of them began. An element is known once it is acknowledged, or once any read has seen it.
+pub fn no_loss_anywhere(history: &History, finals: &[Operation<'_>]) -> Finding {
+    let start = finals.iter().map(Operation::start).min().unwrap_or(0);
+    let mut unacknowledged = FxHashSet::default();
+    let mut known = Vec::new();
+    for add in adds(history) {
+        match add.outcome() {
+            Kind::Ok if add.end() < start => known.push((add.argument(), add)),
+            Kind::Fail => {}
+            _ => drop(unacknowledged.insert(add.argument())),
+        }
+    }
+    for read in reads(history).filter(|it| it.end() < start) {
+        let seen = elements(read).iter().filter(|it| unacknowledged.remove(it));
+        known.extend(seen.map(|it| (it, read)));
+    }
+    let present = finals.iter().map(|it| FxHashSet::from_iter(elements(*it)));
+    let present = Vec::from_iter(finals.iter().copied().zip(present));
+    let lacking = |element| {
+        let lacking = present.iter().filter(move |it| !it.1.contains(element));
+        lacking.map(|it| it.0)
+    };
+    known.retain(|(element, _)| lacking(*element).next().is_some());
+    first_of(known.iter(), |&(element, voucher)| {
+        let event = voucher.last_event();
+        let how = match voucher.f() {
+            "read" => format!("read at {} from {}", Moment::of(event), Answerer(voucher)),
+            _ => Acknowledged(voucher).to_string(),
+        };
+        let whose = match lacking(element).count() {
+            1 => format!("the final read of {}", answerers(lacking(element))),
+            all if all == finals.len() => "every final read".to_owned(),
+            _ => format!("the final reads of {}", answerers(lacking(element))),
+        };
+        let summary = format!("Element {element} was {how}, and is missing from {whose}.");
+        let witness = Witness::new(event.time, summary).with([voucher]);
+        witness.with(lacking(element).take(1))
+    })
+    .with_harm(|| {
+        let fate = "missing from some node at the end";
+        Some(Harm::describe(known.len(), "element", fate))
     })
 }
 
@@ -122,6 +170,27 @@ mod tests {
             ("0 does add 1; 0 does read [1]; 0 does add 2", "unknown"),
         ] {
             assert_eq!(no_loss(&script(text)).name(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn every_final_read_must_hold_what_was_acknowledged_or_seen() {
+        let unsure = "0 invoke add 1; 0 info add 1";
+        for (load, finals, expected) in [
+            ("0 does add 1", ["[1]", "[1]"], "held"),
+            ("0 does add 1", ["[]", "[1]"], "violated"),
+            (unsure, ["[1]", "[]"], "held"),
+            (
+                &format!("{unsure}; 1 does read [1]"),
+                ["[1]", "[]"],
+                "violated",
+            ),
+        ] {
+            let [one, other] = finals;
+            let history = script(&format!("{load}; 1 does read {one}; 2 does read {other}"));
+            let finals = Vec::from_iter(history.operations().rev().take(2));
+            let finding = no_loss_anywhere(&history, &finals);
+            assert_eq!(finding.name(), expected, "{load}, {one}, {other}");
         }
     }
 
