@@ -10,7 +10,7 @@ use futures::{
 };
 
 use super::{
-    Answer, Jobs, Load, Request, Rules,
+    Answer, Audience, Jobs, Load, Request, Rules,
     job::{Job, Purpose},
 };
 
@@ -32,6 +32,7 @@ pub(crate) struct Caller {
     jobs: mpsc::UnboundedSender<Job>,
     /// How many clients there are.
     pub(super) clients: usize,
+    audience: Audience,
 }
 
 /// A client for each of `seats`. `carry` must see to the jobs of each.
@@ -54,6 +55,7 @@ pub(crate) fn clients(
             desk,
             jobs,
             clients,
+            audience: rules.audience(),
         }) as _
     };
     seats.into_iter().map(caller).collect()
@@ -77,15 +79,36 @@ impl Caller {
         answer.await.ok()
     }
 
-    /// Makes `request` until it is done, and gives its result.
-    pub(super) async fn insist(&self, request: Request) -> Value {
+    /// The hosts whose final state it reads: its own, and its share of the nodes with no client.
+    pub(super) fn hosts(&self) -> impl Iterator<Item = usize> + use<> {
+        let site = &self.seat().site;
+        let last = match self.audience {
+            Audience::Nodes => site.hosts(),
+            Audience::Clients => site.host(),
+        };
+        (site.host()..=last).step_by(self.clients)
+    }
+
+    /// Makes `request` of `host` until it is done, and gives its result.
+    pub(super) async fn insist(&self, host: usize, request: Request) -> Value {
         loop {
-            match self
-                .ask(Purpose::Final(request.clone()), Rc::default())
-                .await
-            {
+            let purpose = Purpose::Final(host, request.clone());
+            match self.ask(purpose, Rc::default()).await {
                 Some(Answer::Done(value)) => return value.unwrap_or_default(),
+                Some(Answer::Continued(value, _)) => return value,
                 _ => self.seat().env.sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// Makes each request of `operation`, and gives the answer to the last.
+    async fn perform(&self, operation: Operation, is_sent: &Rc<Cell<bool>>) -> Option<Answer> {
+        let mut sequel = None;
+        loop {
+            let purpose = Purpose::Operation(operation, sequel);
+            match self.ask(purpose, is_sent.clone()).await? {
+                Answer::Continued(_, request) => sequel = Some(request),
+                answer => return Some(answer),
             }
         }
     }
@@ -98,19 +121,22 @@ impl Caller {
 }
 
 impl Client for Caller {
-    /// A server may listen long before its cluster serves.
+    /// A server may listen long before its cluster serves. A node is ready once it has started.
     fn prepare(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {
+            if self.audience == Audience::Nodes {
+                return;
+            }
             let Seat { env, console, .. } = self.seat();
             let mut last_error = String::new();
             loop {
                 match self.ask(Purpose::Greeting, Rc::default()).await {
-                    Some(Answer::Done(_) | Answer::Declined(_)) => return,
                     Some(Answer::Unserved(error)) if error.to_string() != last_error => {
                         last_error = error.to_string();
                         console.remark(format!("asks again, after {error}"));
                     }
                     Some(Answer::Unserved(_)) | None => {}
+                    Some(_) => return,
                 }
                 env.sleep(RETRY).await;
             }
@@ -120,7 +146,7 @@ impl Client for Caller {
     fn operation(&self, operation: Operation) -> LocalBoxFuture<'_, Outcome> {
         Box::pin(async move {
             let (env, is_sent) = (&self.seat().env, Rc::new(Cell::new(false)));
-            let asking = self.ask(Purpose::Operation(operation), is_sent.clone());
+            let asking = self.perform(operation, &is_sent);
             let left = operation.deadline.max(env.now()) - env.now();
             match env.timeout(left, asking).await {
                 Ok(Some(Answer::Done(_) | Answer::Declined(_))) => Outcome::Ok,

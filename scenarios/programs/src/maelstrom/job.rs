@@ -17,10 +17,12 @@ pub(crate) type Jobs = mpsc::UnboundedReceiver<Job>;
 
 /// Why a request is made.
 pub(super) enum Purpose {
-    Operation(Operation),
+    /// With the request, unless it is the operation's first.
+    Operation(Operation, Option<Request>),
     /// Before time 0, and so not in the history.
     Greeting,
-    Final(Request),
+    /// With the host that it is for.
+    Final(usize, Request),
 }
 
 pub(crate) struct Job {
@@ -34,8 +36,8 @@ impl Job {
     /// Whether anybody still waits for it. If not, it must not be sent.
     pub(crate) fn is_wanted(&self) -> bool {
         let deadline = match self.purpose {
-            Purpose::Operation(operation) => operation.deadline,
-            Purpose::Greeting | Purpose::Final(_) => Instant::NEVER,
+            Purpose::Operation(operation, _) => operation.deadline,
+            Purpose::Greeting | Purpose::Final(..) => Instant::NEVER,
         };
         !self.done.is_canceled() && self.desk.seat.env.now() < deadline
     }
@@ -46,19 +48,19 @@ impl Job {
         let invoke =
             |it: &Request| (seat.recorder).invoke(it.f, it.key.clone(), it.argument.clone());
         let (request, call) = match &self.purpose {
-            Purpose::Operation(operation) => {
-                let request = load.request(&seat.env, *operation);
+            Purpose::Operation(operation, sequel) => {
+                let request = (sequel.clone()).unwrap_or_else(|| load.request(seat, *operation));
                 let call = seat.recorder.within(*operation, || invoke(&request));
                 (request, Some(call))
             }
             Purpose::Greeting => (load.greeting(), None),
-            Purpose::Final(request) => (request.clone(), Some(invoke(request))),
+            Purpose::Final(_, request) => (request.clone(), Some(invoke(request))),
         };
         self.is_sent.set(true);
         if self.is_of_the_load() {
             self.desk.patience.set(seat.timeout);
         }
-        if matches!(self.purpose, Purpose::Operation(_)) {
+        if matches!(self.purpose, Purpose::Operation(..)) {
             self.desk.under_way.update(|it| it + 1);
         }
         let body = request.body.clone();
@@ -73,7 +75,7 @@ impl Job {
     }
 
     fn is_of_the_load(&self) -> bool {
-        matches!(self.purpose, Purpose::Operation(it) if !it.is_probe)
+        matches!(self.purpose, Purpose::Operation(it, _) if !it.is_probe)
     }
 }
 
@@ -88,6 +90,15 @@ impl Sent {
     /// What [`patience`](Self::patience) grows to, unless the timeout is longer.
     const LONGEST_PATIENCE: Duration = Duration::from_secs(20);
 
+    /// The host of the node that it is for. That is the client's own, but for the final read of a
+    /// node that has no client.
+    pub(crate) fn host(&self) -> usize {
+        match self.job.purpose {
+            Purpose::Final(host, _) => host,
+            Purpose::Operation(..) | Purpose::Greeting => self.job.desk.seat.site.host(),
+        }
+    }
+
     /// How long its reply may take from now. That is the whole timeout however long it waited for
     /// its turn, since giving up costs the start of a program.
     pub(crate) fn patience(&self) -> Duration {
@@ -96,7 +107,8 @@ impl Sent {
 
     /// Records its reply and the `node` that gave it, or says in a clause what is wrong with that.
     pub(crate) fn answer(mut self, reply: Reply, node: Option<&str>) -> Result<(), String> {
-        let answer = self.job.desk.load.understand(&self.request, reply)?;
+        let Desk { seat, load, .. } = &*self.job.desk;
+        let answer = load.understand(seat, &self.request, reply)?;
         let completion = answer.completion();
         self.end(node.into_iter().fold(completion, Completion::node));
         // Nobody waits for a late answer.
@@ -118,7 +130,7 @@ impl Sent {
         if let Some(call) = self.call.take() {
             call.complete(completion);
         }
-        if matches!(self.job.purpose, Purpose::Operation(_)) {
+        if matches!(self.job.purpose, Purpose::Operation(..)) {
             self.job.desk.under_way.update(|it| it - 1);
         }
     }

@@ -4,15 +4,14 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use caplab_core::{Invariant, Operation, ScenarioError, Table};
-use caplab_env::Env;
+use caplab_core::{Invariant, Operation, ScenarioError, Seat, Table};
 use caplab_history::{Value, swaps};
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
 use super::{
     Answer, Caller, Load, Reply, Request, Rules,
-    message::{KEY_DOES_NOT_EXIST, PRECONDITION_FAILED, value_read},
+    message::{KEY_DOES_NOT_EXIST, PRECONDITION_FAILED},
 };
 
 pub(crate) struct LinKv {
@@ -52,7 +51,8 @@ fn read(key: usize) -> Request {
 }
 
 impl Load for Registers {
-    fn request(&self, env: &Env, operation: Operation) -> Request {
+    fn request(&self, seat: &Seat, operation: Operation) -> Request {
+        let env = &seat.env;
         let key = env.random_below(self.latest.len() as u64) as usize;
         let (from, to) = (self.latest[key].get(), operation.number);
         let kind = if operation.is_probe {
@@ -85,9 +85,9 @@ impl Load for Registers {
         read(0)
     }
 
-    fn understand(&self, request: &Request, reply: Reply) -> Result<Answer, String> {
+    fn understand(&self, _: &Seat, request: &Request, reply: Reply) -> Result<Answer, String> {
         Ok(match (request.f, reply) {
-            ("read", Reply::Ok(body)) => Answer::Done(Some(value_read(&body)?)),
+            ("read", Reply::Ok(body)) => Answer::Done(Some(body.numbers("value")?)),
             (_, Reply::Ok(_)) => {
                 let argument = &request.argument;
                 let written = argument.as_pair().map_or(argument, |(_, to)| to);
@@ -110,8 +110,9 @@ impl Load for Registers {
     fn finish<'a>(&'a self, caller: &'a Caller) -> LocalBoxFuture<'a, ()> {
         Box::pin(async {
             let (keys, clients) = (self.latest.len(), caller.clients);
+            let host = caller.seat().site.host();
             for turn in (caller.seat().number..keys.max(clients)).step_by(clients) {
-                caller.insist(read(turn % keys)).await;
+                caller.insist(host, read(turn % keys)).await;
             }
         })
     }

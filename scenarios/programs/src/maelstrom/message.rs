@@ -1,10 +1,12 @@
 //! Maelstrom's messages: JSON objects, one on a line, with `src`, `dest` and `body`.
 
-use std::fmt;
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use caplab_report::clip;
-use serde::Deserialize;
+use regex_lite::{Captures, Regex};
 use serde_json::{Value, json};
+
+use super::body::Body;
 
 pub(super) const KEY_DOES_NOT_EXIST: i64 = 20;
 pub(super) const PRECONDITION_FAILED: i64 = 22;
@@ -40,10 +42,17 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("`{}`", text.replace(char::is_control, " "))
 }
 
+/// The same text for values that are the same.
+pub(super) fn canonical(value: &Value) -> String {
+    let mut value = value.clone();
+    value.sort_all_objects();
+    value.to_string()
+}
+
 /// The body of a reply.
 #[derive(Debug)]
 pub(crate) enum Reply {
-    Ok(Value),
+    Ok(Body),
     Error(Error),
 }
 
@@ -53,7 +62,11 @@ impl Reply {
     pub(crate) fn read(line: &str, id: u64, request: &Value) -> Result<Self, String> {
         let asked = request["type"].as_str().unwrap_or_default();
         let flaw = |flaw: &str| Err(format!("answered `{asked}` with {}, {flaw}", quoted(line)));
-        let Ok(message) = serde_json::from_str::<Value>(line) else {
+        let exact = match asked {
+            "generate" => with_long_numbers_as_text(line),
+            _ => line.into(),
+        };
+        let Ok(mut message) = serde_json::from_str::<Value>(&exact) else {
             return flaw("which is not JSON; a log belongs on standard error");
         };
         let body = &message["body"];
@@ -70,25 +83,25 @@ impl Reply {
             })),
             (Some("error"), None) => flaw("whose `code` must be a whole number"),
             (Some(kind), _) if kind.strip_suffix("_ok") == Some(asked) => {
-                Ok(Self::Ok(body.clone()))
+                Ok(Self::Ok(Body(message["body"].take())))
             }
             _ => flaw(&format!("whose `type` must be `{asked}_ok` or `error`")),
         }
     }
 }
 
-/// The `value` in the `body` of a `read_ok`, where caplab has written only numbers.
-pub(super) fn value_read(body: &Value) -> Result<caplab_history::Value, String> {
-    let flaw = |flaw| format!("answered `read` with {}, {flaw}", quoted(&body.to_string()));
-    let value = body
-        .get("value")
-        .ok_or_else(|| flaw("which has no `value`"))?;
-    // Any other strange value may be the servers' doing, and is for the checks to judge.
-    let is_quoted_number = |it: &Value| it.as_str().is_some_and(|it| it.parse::<u64>().is_ok());
-    if is_quoted_number(value) || value.as_array().into_iter().flatten().any(is_quoted_number) {
-        return Err(flaw("which has text where a number was written"));
-    }
-    Deserialize::deserialize(value).map_err(|_| flaw("which has too large a number"))
+/// A JSON parser rounds a long number, which could make two ids one. So each becomes `"#DIGITS"`.
+fn with_long_numbers_as_text(line: &str) -> Cow<'_, str> {
+    // Strings match too, so that nothing inside one is taken for a number.
+    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\]|\\.)*"|(-?\d[\d.eE+-]{15,})"#).expect("the pattern is valid")
+    });
+    TOKEN.replace_all(line, |token: &Captures| match token.get(1) {
+        Some(number) if number.as_str().parse::<i64>().is_err() => {
+            format!("\"#{}\"", number.as_str())
+        }
+        _ => token[0].to_owned(),
+    })
 }
 
 /// The body of a reply of the type `error`.
@@ -167,13 +180,11 @@ mod tests {
     }
 
     #[test]
-    fn a_number_that_comes_back_as_text_is_the_clients_mistake() {
-        assert!(value_read(&json!({"value": "17"})).is_err());
-        assert!(value_read(&json!({"value": [1, "2"]})).is_err());
-        assert!(value_read(&json!({})).is_err());
+    fn a_long_id_keeps_all_its_digits() {
+        let line = r#"[7, 18446744073709551617, "a \" 18446744073709551617", 0.12345678901234567]"#;
         assert_eq!(
-            value_read(&json!({"value": "garbled"})),
-            Ok("garbled".into())
+            with_long_numbers_as_text(line),
+            r##"[7, "#18446744073709551617", "a \" 18446744073709551617", "#0.12345678901234567"]"##
         );
     }
 }

@@ -3,21 +3,32 @@
 //! Nothing here knows a process. A client's requests come out of a queue of jobs, and whatever
 //! carries them says how each ended.
 
+mod body;
 mod caller;
-mod g_set;
+mod common;
+mod counters;
+mod echo;
+mod finals;
 mod job;
+mod kafka;
+mod keys;
 mod lin_kv;
 mod message;
 mod services;
+mod sets;
+mod topology;
+mod unique_ids;
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_core::{Evidence, Invariant, Operation, ScenarioError, Table};
-use caplab_env::Env;
+use caplab_core::{Evidence, Invariant, Operation, ScenarioError, Seat, Table};
 use caplab_history::{Completion, Value};
 use futures::future::LocalBoxFuture;
 
-use self::caller::Caller;
+use self::{
+    caller::Caller, common::Common, counters::Counter, echo::Echo, kafka::Kafka, lin_kv::LinKv,
+    sets::Set, unique_ids::UniqueIds,
+};
 pub(crate) use self::{
     caller::clients,
     job::{Jobs, Sent},
@@ -39,8 +50,24 @@ type Reader = fn(&Table, Audience) -> Result<Box<dyn Rules>, ScenarioError>;
 
 /// Every workload, by its `kind`.
 pub(crate) const WORKLOADS: &[(&str, Reader)] = &[
-    ("lin-kv", |top, _| Ok(Box::new(lin_kv::LinKv::read(top)?))),
-    ("g-set", |top, _| Ok(Box::new(g_set::GSet::read(top)?))),
+    ("echo", |top, to| Common::read(top, to, Echo)),
+    ("unique-ids", |top, to| Common::read(top, to, UniqueIds)),
+    ("broadcast", |top, to| {
+        Common::read(top, to, Set::broadcast(top, to)?)
+    }),
+    ("g-set", |top, to| {
+        Common::read(top, to, Set::grow_only(top, to)?)
+    }),
+    ("g-counter", |top, to| {
+        Common::read(top, to, Counter::grow_only(top, to)?)
+    }),
+    ("pn-counter", |top, to| {
+        Common::read(top, to, Counter::up_and_down(top, to)?)
+    }),
+    ("lin-kv", |top, to| Common::read(top, to, LinKv::read(top)?)),
+    ("kafka", |top, to| {
+        Common::read(top, to, Kafka::read(top, to)?)
+    }),
 ];
 
 /// A workload with its settings.
@@ -49,6 +76,11 @@ pub(crate) trait Rules: Send + Sync + 'static {
     fn load(&self) -> Rc<dyn Load>;
 
     fn invariants(&self) -> Vec<Invariant>;
+
+    /// Who gets its requests.
+    fn audience(&self) -> Audience {
+        Audience::Clients
+    }
 
     /// How long [`Load::finish`] may wait on purpose.
     fn settling_time(&self) -> Duration {
@@ -69,16 +101,18 @@ pub(crate) trait Rules: Send + Sync + 'static {
 /// A workload in one run.
 pub(crate) trait Load {
     /// The request of `operation`, made when its turn has come. That of a probe is a write.
-    fn request(&self, env: &Env, operation: Operation) -> Request;
+    fn request(&self, seat: &Seat, operation: Operation) -> Request;
 
     /// A request that changes nothing, and shows that the system serves.
     fn greeting(&self) -> Request;
 
     /// What `reply` says of `request`, or else what is wrong with it, in a clause.
-    fn understand(&self, request: &Request, reply: Reply) -> Result<Answer, String>;
+    fn understand(&self, seat: &Seat, request: &Request, reply: Reply) -> Result<Answer, String>;
 
     /// Makes one client's final requests. No request of the load is under way by then.
-    fn finish<'a>(&'a self, caller: &'a Caller) -> LocalBoxFuture<'a, ()>;
+    fn finish<'a>(&'a self, _caller: &'a Caller) -> LocalBoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// A request, as it is sent and as the history has it.
@@ -91,10 +125,24 @@ pub(crate) struct Request {
     body: serde_json::Value,
 }
 
+impl Request {
+    /// One that the history has with no key.
+    fn new(f: &'static str, argument: impl Into<Value>, body: serde_json::Value) -> Self {
+        Self {
+            f,
+            key: Value::Nil,
+            argument: argument.into(),
+            body,
+        }
+    }
+}
+
 /// What a reply means.
 pub(crate) enum Answer {
     /// It was done, with this result if it has one.
     Done(Option<Value>),
+    /// It was done with this result, and its operation goes on with this request.
+    Continued(Value, Request),
     /// The system rightly said no, as to a compare-and-set. That is service too.
     Declined(&'static str),
     /// It was not served.
@@ -105,7 +153,9 @@ impl Answer {
     fn completion(&self) -> Completion {
         match self {
             Self::Done(None) => Completion::ok(),
-            Self::Done(Some(value)) => Completion::ok().value(value.clone()),
+            Self::Done(Some(value)) | Self::Continued(value, _) => {
+                Completion::ok().value(value.clone())
+            }
             Self::Declined(reason) => Completion::fail(*reason),
             Self::Unserved(error) if error.is_definite() => Completion::fail(error.to_string()),
             Self::Unserved(error) => Completion::info(error.to_string()),

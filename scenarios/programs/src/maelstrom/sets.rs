@@ -1,4 +1,4 @@
-//! `g-set`: one set that only grows, and that need only be consistent in the end.
+//! `g-set` and `broadcast`: one set that only grows, and that need only be consistent in the end.
 
 use std::{
     cell::{Cell, RefCell},
@@ -7,118 +7,160 @@ use std::{
     time::Duration,
 };
 
-use caplab_core::{Invariant, Operation, ScenarioError, Table};
-use caplab_env::Env;
-use caplab_history::Value;
+use caplab_core::{Evidence, Invariant, Operation, ScenarioError, Seat, Table};
+use caplab_history::{Check, Value, set};
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
 use super::{
-    Answer, Caller, Load, Reply, Request, Rules,
-    message::{KEY_DOES_NOT_EXIST, value_read},
-    quoted,
+    Answer, Audience, Caller, Load, Reply, Request, Rules, body,
+    finals::{Finals, PAUSE},
+    message::KEY_DOES_NOT_EXIST,
+    topology::Topology,
 };
 
-/// The pause between two final reads of one client.
-const PAUSE: Duration = Duration::from_secs(1);
-
-pub(crate) struct GSet {
-    settling_time: Duration,
+/// The two workloads differ in their words.
+#[derive(Clone, Copy)]
+struct Words {
+    /// The type of the request that adds, and its field.
+    add: &'static str,
+    element: &'static str,
+    /// The field of the reply to `read`.
+    elements: &'static str,
 }
 
-impl GSet {
-    pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
-        let (usual, longest) = (Duration::from_secs(30), Duration::from_secs(3_600));
-        let table = top.table("workload")?;
-        let settling_time = table.duration("settling_time", usual, Duration::ZERO..=longest)?;
-        Ok(Self { settling_time })
+#[derive(Clone, Copy)]
+pub(super) struct Set {
+    words: Words,
+    finals: Finals,
+    topology: Option<Topology>,
+    /// An element is the number of its operation, so any above this is a probe's.
+    operations: u64,
+}
+
+impl Set {
+    pub(super) fn grow_only(top: &Table, audience: Audience) -> Result<Self, ScenarioError> {
+        Ok(Self {
+            words: Words {
+                add: "add",
+                element: "element",
+                elements: "value",
+            },
+            finals: Finals::read(top, audience)?,
+            topology: None,
+            operations: top.operations()?,
+        })
+    }
+
+    pub(super) fn broadcast(top: &Table, audience: Audience) -> Result<Self, ScenarioError> {
+        let topology = (audience == Audience::Nodes).then(|| Topology::read(top));
+        Ok(Self {
+            words: Words {
+                add: "broadcast",
+                element: "message",
+                elements: "messages",
+            },
+            topology: topology.transpose()?,
+            ..Self::grow_only(top, audience)?
+        })
     }
 }
 
-impl Rules for GSet {
+impl Rules for Set {
     fn load(&self) -> Rc<dyn Load> {
         Rc::new(Elements {
-            settling_time: self.settling_time,
+            set: *self,
             acknowledged: RefCell::default(),
             settling: Cell::default(),
         })
     }
 
     fn invariants(&self) -> Vec<Invariant> {
-        Invariant::of_sets()
+        let finals = self.finals;
+        let no_loss = move |it: &Evidence<'_>| {
+            finals.judge(it, |reads| set::no_loss_anywhere(it.history, reads))
+        };
+        match finals.audience {
+            Audience::Clients => Invariant::of_sets(),
+            Audience::Nodes => vec![
+                Invariant::of_history(Check::NoLoss, no_loss)
+                    .demands("Every node ends with every element that was acknowledged or read"),
+                Invariant::of_history(Check::NoPhantom, |it| set::no_phantom(it.history)),
+            ],
+        }
     }
 
     fn settling_time(&self) -> Duration {
-        self.settling_time
+        self.finals.settling_time
+    }
+
+    fn setup(&self, nodes: &[String]) -> Option<serde_json::Value> {
+        self.topology.map(|it| it.request(nodes))
+    }
+
+    fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
+        let is_of_the_load = |it: &Value| it.as_int() <= Some(self.operations as i64);
+        let latencies = set::stable_latencies(evidence.history, is_of_the_load);
+        // Jepsen's rank, and its whole milliseconds.
+        let at = |percent: usize| {
+            let rank = (latencies.len() * percent / 100).min(latencies.len().checked_sub(1)?);
+            Some(latencies[rank] / 1_000_000)
+        };
+        let figure = json!({"p50": at(50), "p95": at(95), "p99": at(99), "max": at(100)});
+        vec![("stable_latency_ms", figure)]
     }
 }
 
 struct Elements {
-    settling_time: Duration,
+    set: Set,
     acknowledged: RefCell<BTreeSet<Value>>,
     /// How many clients still wait to see all of them.
     settling: Cell<usize>,
 }
 
 fn read() -> Request {
-    Request {
-        f: "read",
-        key: Value::Nil,
-        argument: Value::Nil,
-        body: json!({"type": "read"}),
-    }
+    Request::new("read", (), json!({"type": "read"}))
 }
 
 impl Elements {
-    /// Whether `caller` reads every acknowledged element within the settling time.
-    async fn settle(&self, caller: &Caller) -> bool {
-        let env = &caller.seat().env;
-        let end = env.now() + self.settling_time;
-        loop {
-            let value = caller.insist(read()).await;
-            let present = BTreeSet::from_iter(value.as_list().unwrap_or_default());
-            let is_whole = (self.acknowledged.borrow().iter()).all(|it| present.contains(it));
-            if is_whole || env.now() >= end {
-                return is_whole;
-            }
-            env.sleep(PAUSE).await;
-        }
+    fn is_whole(&self, read: &Value) -> bool {
+        let present = BTreeSet::from_iter(read.as_list().unwrap_or_default());
+        (self.acknowledged.borrow().iter()).all(|it| present.contains(it))
     }
 }
 
 impl Load for Elements {
-    fn request(&self, env: &Env, operation: Operation) -> Request {
-        if !operation.is_probe && env.random_below(2) == 0 {
+    fn request(&self, seat: &Seat, operation: Operation) -> Request {
+        if !operation.is_probe && seat.env.random_below(2) == 0 {
             return read();
         }
-        Request {
-            f: "add",
-            key: Value::Nil,
-            argument: operation.number.into(),
-            body: json!({"type": "add", "element": operation.number}),
-        }
+        let (Words { add, element, .. }, number) = (self.set.words, operation.number);
+        Request::new(add, number, json!({"type": add, element: number}))
     }
 
     fn greeting(&self) -> Request {
         read()
     }
 
-    fn understand(&self, request: &Request, reply: Reply) -> Result<Answer, String> {
+    fn understand(&self, _: &Seat, request: &Request, reply: Reply) -> Result<Answer, String> {
+        let (name, empty) = (self.set.words.elements, || Value::List([].into()));
         Ok(match (request.f, reply) {
-            ("read", Reply::Ok(body)) if !body["value"].is_array() => {
-                let body = quoted(&body.to_string());
-                return Err(format!(
-                    "answered `read` with {body}, whose `value` must be a list"
-                ));
+            ("read", Reply::Ok(body)) => {
+                let is_empty = body.field(name, "a list", |it| Some(body::list(it)?.is_empty()))?;
+                Answer::Done(Some(if is_empty {
+                    empty()
+                } else {
+                    body.numbers(name)?
+                }))
             }
-            ("read", Reply::Ok(body)) => Answer::Done(Some(value_read(&body)?)),
-            ("read", Reply::Error(error)) if error.code == KEY_DOES_NOT_EXIST => {
-                Answer::Done(Some(Value::List([].into())))
+            ("read", Reply::Error(error))
+                if error.code == KEY_DOES_NOT_EXIST
+                    && self.set.finals.audience == Audience::Clients =>
+            {
+                Answer::Done(Some(empty()))
             }
             (_, Reply::Ok(_)) => {
-                self.acknowledged
-                    .borrow_mut()
-                    .insert(request.argument.clone());
+                (self.acknowledged.borrow_mut()).insert(request.argument.clone());
                 Answer::Done(None)
             }
             (_, Reply::Error(error)) => Answer::Unserved(error),
@@ -128,13 +170,13 @@ impl Load for Elements {
     fn finish<'a>(&'a self, caller: &'a Caller) -> LocalBoxFuture<'a, ()> {
         Box::pin(async {
             self.settling.update(|it| it + 1);
-            let is_whole = self.settle(caller).await;
+            let is_whole = (self.set.finals.make(caller, read(), |it| self.is_whole(it))).await;
             self.settling.update(|it| it - 1);
-            // The check goes by the last read, which must not be that of a luckier client.
+            // A `[client]`'s check goes by the last read, which must not be that of a luckier one.
             if !is_whole {
                 caller.seat().env.sleep(PAUSE).await;
                 caller.await_zero(&self.settling).await;
-                caller.insist(read()).await;
+                caller.insist(caller.seat().site.host(), read()).await;
             }
         })
     }
