@@ -81,6 +81,10 @@ pub struct Witness {
     pub time: u64,
     /// The operations that show it, in the order of invocation.
     pub operations: Vec<Span>,
+    /// Elle's names for the forbidden anomalies that were found among transactions. The first is
+    /// the one that this witness shows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub anomalies: Vec<String>,
 }
 
 impl Witness {
@@ -91,6 +95,7 @@ impl Witness {
             harm: None,
             time,
             operations: Vec::new(),
+            anomalies: Vec::new(),
         }
     }
 

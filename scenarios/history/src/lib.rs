@@ -31,6 +31,7 @@ mod script;
 pub mod set;
 pub mod stream;
 pub mod swaps;
+pub mod txn;
 mod value;
 
 pub use caplab_settings::UnknownName;
