@@ -34,6 +34,7 @@ pub mod set;
 pub mod stream;
 pub mod sums;
 pub mod swaps;
+pub mod txn;
 mod value;
 
 pub use caplab_settings::UnknownName;
