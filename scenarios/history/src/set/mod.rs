@@ -97,14 +97,16 @@ pub fn no_loss_anywhere(history: &History, finals: &[Operation<'_>]) -> Finding 
             "read" => format!("read at {} from {}", Moment::of(event), Answerer(voucher)),
             _ => Acknowledged(voucher).to_string(),
         };
-        let whose = match lacking(element).count() {
-            1 => format!("the final read of {}", answerers(lacking(element))),
-            all if all == finals.len() => "every final read".to_owned(),
-            _ => format!("the final reads of {}", answerers(lacking(element))),
+        let first = lacking(element).next();
+        let whose = match answerers(lacking(element)) {
+            one if one == answerers(first) => format!("the final read of {one}"),
+            _ if lacking(element).count() == finals.len() => "every final read".to_owned(),
+            many => format!("the final reads of {many}"),
         };
         let summary = format!("Element {element} was {how}, and is missing from {whose}.");
-        let witness = Witness::new(event.time, summary).with([voucher]);
-        witness.with(lacking(element).take(1))
+        Witness::new(event.time, summary)
+            .with([voucher])
+            .with(first)
     })
     .with_harm(|| {
         let fate = "missing from some node at the end";

@@ -16,7 +16,10 @@ mod lin_kv;
 mod message;
 mod services;
 mod sets;
+#[cfg(test)]
+mod tests;
 mod topology;
+mod txn;
 mod unique_ids;
 
 use std::{rc::Rc, time::Duration};
@@ -26,8 +29,15 @@ use caplab_history::{Completion, Value};
 use futures::future::LocalBoxFuture;
 
 use self::{
-    caller::Caller, common::Common, counters::Counter, echo::Echo, kafka::Kafka, lin_kv::LinKv,
-    sets::Set, unique_ids::UniqueIds,
+    caller::Caller,
+    common::Common,
+    counters::Counter,
+    echo::Echo,
+    kafka::Kafka,
+    lin_kv::LinKv,
+    sets::Set,
+    txn::{Datum, Transactions},
+    unique_ids::UniqueIds,
 };
 pub(crate) use self::{
     caller::clients,
@@ -67,6 +77,12 @@ pub(crate) const WORKLOADS: &[(&str, Reader)] = &[
     ("lin-kv", |top, to| Common::read(top, to, LinKv::read(top)?)),
     ("kafka", |top, to| {
         Common::read(top, to, Kafka::read(top, to)?)
+    }),
+    ("txn-list-append", |top, to| {
+        Common::read(top, to, Transactions::read(top, to, Datum::List)?)
+    }),
+    ("txn-rw-register", |top, to| {
+        Common::read(top, to, Transactions::read(top, to, Datum::Register)?)
     }),
 ];
 

@@ -50,7 +50,8 @@ pub(crate) fn replace(top: &Table, mut services: Services) -> Result<Services, S
     for name in names(top)? {
         let known = services.iter().map(|it| it.name()).zip(0..);
         let position: usize = find_name("service", &name, known).map_err(|unknown| {
-            let advice = "A server of your own needs the workload `lin-kv` or `g-set`";
+            let advice =
+                "A server of your own needs one of Maelstrom's workloads, such as `lin-kv`";
             tables.error(&name, format!("{unknown}\n{advice}"))
         })?;
         let own = services[position].clone();
@@ -62,7 +63,8 @@ pub(crate) fn replace(top: &Table, mut services: Services) -> Result<Services, S
         services[position] = Arc::new(server);
     }
     if top.keys().any(|it| it == "client") {
-        let message = "this workload has its own clients; `[client]` is for `lin-kv` and `g-set`";
+        let message =
+            "this workload has its own clients; `[client]` is for Maelstrom's, such as `lin-kv`";
         return Err(top.error("client", message));
     }
     services.retain(|it| it.is_program() || Some(it.name()) != needless);

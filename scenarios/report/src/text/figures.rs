@@ -87,7 +87,15 @@ impl RunResult {
         self.measures.iter().filter_map(|(name, value)| {
             let (name, parts) = match value.as_object() {
                 Some(fields) => {
-                    let parts = fields.iter().filter_map(|(key, it)| measure(key, it));
+                    // The unit in a figure's name is that of each of its parts.
+                    let (name, unit) = name
+                        .strip_suffix("_ms")
+                        .map_or((&**name, ""), |it| (it, "_ms"));
+                    let mut fields = Vec::from_iter(fields);
+                    // By name it would come before the percentiles.
+                    fields.sort_by_key(|(key, _)| *key == "max");
+                    let parts = (fields.into_iter())
+                        .filter_map(|(key, it)| measure(&format!("{key}{unit}"), it));
                     (name.replace('_', " "), parts.collect())
                 }
                 None => {

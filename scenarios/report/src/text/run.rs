@@ -51,14 +51,16 @@ impl fmt::Display for Recording {
             out.write_str(&explanation(check))?;
         }
         writeln!(out)?;
-        for (name, value) in result.figure_lines() {
-            writeln!(out, "{name:<13} {value}")?;
+        let figures = result.figure_lines();
+        let width = (figures.iter()).fold(13, |width, (name, _)| name.chars().count().max(width));
+        for (name, value) in figures {
+            writeln!(out, "{name:<width$} {value}")?;
         }
         let messages = count(result.messages);
         writeln!(
             out,
-            "Run           {:.1} s, {messages} messages, digest {}",
-            result.simulated_s, result.digest
+            "{:<width$} {:.1} s, {messages} messages, digest {}",
+            "Run", result.simulated_s, result.digest
         )?;
         if !result.skipped.is_empty() {
             let venue = match result.real {

@@ -3,6 +3,8 @@
 //! A client follows a few logs. Now and then it is assigned others, and asks for their committed
 //! offsets to know where to begin. After a poll that got records, it commits the last of each log.
 
+mod offsets;
+
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use caplab_core::{Evidence, Invariant, Operation, ScenarioError, Seat, Table};
@@ -14,6 +16,7 @@ use caplab_history::{
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
+use self::offsets::{Offsets, highest, list, pairs, raise, records, with_offsets};
 use super::{
     Answer, Audience, Caller, Load, Reply, Request, Rules,
     body::{self, Body},
@@ -32,9 +35,6 @@ const LONGEST_LIFE_MS: u64 = 60_000;
 const LONGEST_STALL: Duration = Duration::from_secs(10);
 /// The pause after a final poll that got no further.
 const PAUSE: Duration = Duration::from_millis(200);
-
-/// An offset for each of some logs.
-type Offsets = BTreeMap<String, i64>;
 
 #[derive(Clone)]
 pub(super) struct Kafka {
@@ -113,61 +113,6 @@ struct Consumer {
     /// What it polls next.
     next: Offsets,
     crash: Instant,
-}
-
-/// Raises the offset of `key` to `offset`, and tells whether it was lower.
-fn raise(offsets: &mut Offsets, key: &str, offset: i64) -> bool {
-    let is_higher = offsets.get(key).is_none_or(|it| *it < offset);
-    if is_higher {
-        offsets.insert(key.to_owned(), offset);
-    }
-    is_higher
-}
-
-fn pairs(offsets: &Offsets) -> Value {
-    (offsets
-        .iter()
-        .map(|(key, offset)| Value::pair(&**key, *offset)))
-    .collect()
-}
-
-fn with_offsets(f: &'static str, offsets: &Offsets) -> Request {
-    Request::new(f, pairs(offsets), json!({"type": f, "offsets": offsets}))
-}
-
-fn list(keys: &[String]) -> Request {
-    let argument = Value::from_iter(keys.iter().cloned());
-    Request::new(LIST, argument, json!({"type": LIST, "keys": keys}))
-}
-
-/// Each record of a reply to `poll`, as `[key, offset, value]`.
-fn records(msgs: &serde_json::Value) -> Option<Value> {
-    let mut records = Vec::new();
-    for (key, log) in body::entries(msgs)? {
-        for record in body::list(log)? {
-            let [offset, value] = body::list(record)? else {
-                return None;
-            };
-            let record = [
-                (&**key).into(),
-                body::integer(offset)?.into(),
-                body::value(value)?,
-            ];
-            records.push(Value::List(record.into()));
-        }
-    }
-    Some(Value::from_iter(records))
-}
-
-/// The highest offset of each log among `records`.
-fn highest(records: &Value) -> Offsets {
-    let mut offsets = Offsets::new();
-    for record in records.as_list().unwrap_or_default() {
-        if let Some([Value::Text(key), Value::Int(offset), _]) = record.as_list() {
-            raise(&mut offsets, key, *offset);
-        }
-    }
-    offsets
 }
 
 impl State {

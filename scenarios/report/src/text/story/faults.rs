@@ -206,7 +206,7 @@ impl Narrator<'_> {
 /// What a server did when it answered `operation`, as a verb and a noun, and how many times.
 fn deed(operation: Operation<'_>) -> ((&'static str, &'static str), u64) {
     match operation.f() {
-        "enqueue" | "send" => (("acknowledged", "more message"), 1),
+        "enqueue" | "send" | "broadcast" => (("acknowledged", "more message"), 1),
         "dequeue" => (("delivered", "message"), 1),
         "poll" => {
             let records = operation.value().as_list().unwrap_or_default();
@@ -214,6 +214,7 @@ fn deed(operation: Operation<'_>) -> ((&'static str, &'static str), u64) {
         }
         "read" | "get" | "local-read" => (("answered", "read"), 1),
         "write" | "cas" | "add" => (("acknowledged", "more write"), 1),
+        "txn" => (("committed", "transaction"), 1),
         _ => (("answered", "other request"), 1),
     }
 }

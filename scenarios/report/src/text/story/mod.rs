@@ -341,7 +341,9 @@ fn epoch(preposition: &str, change: &RoleChange) -> String {
 
 fn is_dated_by_a_send(witness: &Witness) -> bool {
     let mut spans = witness.operations.iter();
-    spans.any(|it| matches!(&*it.f, "enqueue" | "send" | "add") && it.end == Some(witness.time))
+    spans.any(|it| {
+        matches!(&*it.f, "enqueue" | "send" | "add" | "broadcast") && it.end == Some(witness.time)
+    })
 }
 
 /// Such as "40 of 50 operations served (80.0%)".
