@@ -7,6 +7,7 @@
 //! A storm is a few faults that follow one another closely, often on the events of the recovery
 //! that the one before set off. That is where replication protocols break.
 
+mod alternation;
 mod blackouts;
 mod episode;
 
@@ -54,6 +55,8 @@ pub struct Cluster {
     /// How many hosts may lose synced data: fewer than the durable copies behind an
     /// acknowledgement. They are among the spare ones, as far as those go.
     pub expendable_hosts: usize,
+    /// With this, there are no storms. Each kind starts and heals in turn, so long apart on average.
+    pub interval: Option<Duration>,
 }
 
 impl Cluster {
@@ -75,7 +78,13 @@ impl Cluster {
             kinds: Kind::ALL.to_vec(),
             spare_hosts: minority,
             expendable_hosts: minority,
+            interval: None,
         }
+    }
+
+    fn possible_kinds(&self) -> Vec<Kind> {
+        let is_possible = |kind: &Kind| !kind.is_destructive() || self.expendable_hosts > 0;
+        self.kinds.iter().copied().filter(is_possible).collect()
     }
 }
 
@@ -85,6 +94,13 @@ pub fn generate(seed: u64, cluster: &Cluster) -> Vec<Fault> {
         return Vec::new();
     };
     let mut plan = Vec::new();
+    if let Some(interval) = cluster.interval {
+        for kind in cluster.possible_kinds() {
+            weather.alternate(kind, interval, &mut plan);
+        }
+        plan.sort_by_key(|fault| fault.at);
+        return plan;
+    }
     let most_storms = (cluster.duration.as_secs() / 5).clamp(2, 2_000);
     for _ in 0..weather.random.random_range(1..=most_storms) {
         weather.storm(&mut plan);
@@ -119,8 +135,7 @@ struct Weather<'a> {
 impl<'a> Weather<'a> {
     fn draw(seed: u64, cluster: &'a Cluster) -> Option<Self> {
         let mut random = stream(seed, "plan");
-        let possible = |kind: &Kind| !kind.is_destructive() || cluster.expendable_hosts > 0;
-        let allowed: Vec<_> = cluster.kinds.iter().copied().filter(possible).collect();
+        let allowed = cluster.possible_kinds();
         let mut kinds = vec![*allowed.choose(&mut random)?];
         for kind in allowed {
             let (chance, heaviest) = match kind {

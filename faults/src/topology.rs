@@ -17,13 +17,40 @@ impl Place {
 pub struct Topology {
     hosts: usize,
     services: Vec<String>,
+    has_nodes: bool,
 }
 
 impl Topology {
     /// `hosts` hosts that each run `services`.
     pub fn new(hosts: usize, services: &[&str]) -> Self {
         let services = services.iter().map(|it| (*it).to_owned()).collect();
-        Self { hosts, services }
+        Self {
+            hosts,
+            services,
+            has_nodes: false,
+        }
+    }
+
+    /// The same, where each host is one of Maelstrom's nodes, called `n0` upward.
+    #[must_use]
+    pub fn of_nodes(self) -> Self {
+        Self {
+            has_nodes: true,
+            ..self
+        }
+    }
+
+    /// Whether its hosts are [Maelstrom's nodes](Self::of_nodes).
+    pub fn has_nodes(&self) -> bool {
+        self.has_nodes
+    }
+
+    /// Such as `host-2`, or `n1` if that is a node.
+    pub fn host_name(&self, host: usize) -> String {
+        match self.has_nodes {
+            true => format!("n{}", host - 1),
+            false => format!("host-{host}"),
+        }
     }
 
     /// How many hosts there are.
@@ -89,10 +116,13 @@ impl Topology {
 
     /// Such as `broker-2`, or `clients-2` for those beside `host-2`.
     pub fn name(&self, place: Place) -> String {
-        let kind = self
-            .service(place)
-            .map_or("clients", |it| &self.services[it]);
-        format!("{kind}-{}", self.host(place))
+        let host = self.host(place);
+        match (self.service(place), self.has_nodes) {
+            (Some(_), true) => self.host_name(host),
+            (None, true) => format!("clients-{}", self.host_name(host)),
+            (Some(service), false) => format!("{}-{host}", self.services[service]),
+            (None, false) => format!("clients-{host}"),
+        }
     }
 
     /// The names of `places`, with a host's name where all of it is among them.
@@ -104,7 +134,7 @@ impl Topology {
                 .filter(|it| places.contains(it))
                 .collect();
             if present.len() == self.per_host() {
-                names.push(format!("host-{host}"));
+                names.push(self.host_name(host));
             } else {
                 names.extend(present.into_iter().map(|it| self.name(it)));
             }

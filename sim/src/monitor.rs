@@ -12,7 +12,7 @@ use caplab_faults::{Happening, Lookup, Place, Rank, Topology};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Incident, Message, Note, Position, RoleChange, Trace, summary::Summaries};
+use crate::{Incident, Mail, Message, Note, Position, RoleChange, Trace, summary::Summaries};
 
 /// The observer of one run, simulated or real.
 pub struct Monitor {
@@ -390,6 +390,10 @@ impl Monitor {
             });
             messages.len() - 1
         })
+    }
+
+    pub(crate) fn count_mail(&self, count: impl FnOnce(&mut Mail)) {
+        count(self.state.borrow_mut().trace.mail.get_or_insert_default());
     }
 
     pub(crate) fn received(&self, number: usize) {

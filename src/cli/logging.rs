@@ -15,14 +15,24 @@ use tracing_subscriber::{
 ///
 /// [`main`](super::main) does this itself. It does nothing if the program already has a subscriber.
 pub fn start_logging() {
-    let Ok(wanted) = env::var("RUST_LOG") else {
-        return;
-    };
+    start_with(&[]);
+}
+
+/// The same, with the lines of the targets `also`.
+pub(super) fn start_with(also: &[&str]) {
+    let wanted = env::var("RUST_LOG").unwrap_or_default();
     let targets = match wanted.parse::<Targets>() {
         Ok(targets) if !wanted.is_empty() => targets.with_target("madsim", LevelFilter::OFF),
-        Ok(_) => return,
-        Err(error) => return eprintln!("warning: RUST_LOG is ignored: {error}"),
+        Ok(_) => Targets::new(),
+        Err(error) => {
+            eprintln!("warning: RUST_LOG is ignored: {error}");
+            Targets::new()
+        }
     };
+    let targets = targets.with_targets(also.iter().map(|it| (*it, LevelFilter::DEBUG)));
+    if targets == Targets::new() {
+        return;
+    }
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(false);

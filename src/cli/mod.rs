@@ -13,9 +13,12 @@ mod merge;
 mod output;
 #[cfg(feature = "teach")]
 mod play;
+mod real;
 mod run;
 mod shrink;
 mod sweep;
+#[cfg(feature = "programs")]
+mod test;
 
 use std::{env, path::Path, process::ExitCode};
 
@@ -27,11 +30,15 @@ pub use self::logging::start_logging;
 /// Bad usage or input. Verdicts are not errors.
 type Error = Box<dyn std::error::Error>;
 
+/// What a shell reports after Ctrl-C.
+const INTERRUPTED: u8 = 130;
+
 const AFTER_HELP: &str = "\
 Examples:
   caplab run activemq-failover
   caplab run activemq-failover --set store.sync=local_mem --out results
   caplab sweep activemq-chaos --seeds 0..1000
+  caplab test -w broadcast --bin ./node.py --nemesis partition
 
 Exit status: 0 every promise held, 1 one was violated, 2 bad usage or input, 3 undecided.";
 
@@ -52,6 +59,9 @@ enum Command {
     Show(list::Show),
     /// Run one seed of a scenario
     Run(run::Arguments),
+    /// Test a node in any language, with Maelstrom's workloads and options
+    #[cfg(feature = "programs")]
+    Test(Box<test::Arguments>),
     /// Run many seeds, on all cores
     Sweep(sweep::Arguments),
     /// Join the --out folders of a sharded sweep
@@ -103,12 +113,18 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
     }
     let arguments = Arguments::from_arg_matches(&definition.clone().get_matches());
     let Arguments { command } = arguments.unwrap_or_else(|error| error.exit());
-    start_logging();
+    match &command {
+        #[cfg(feature = "programs")]
+        Command::Test(test) => logging::start_with(&test.logs()),
+        _ => start_logging(),
+    }
     let is_sweep = matches!(command, Command::Sweep(_));
     let outcome = match command {
         Command::List(listing) => listing.scenarios(&catalog),
         Command::Show(show) => show.execute(&catalog),
         Command::Run(run) => run.execute(&catalog),
+        #[cfg(feature = "programs")]
+        Command::Test(test) => test.execute(&catalog),
         Command::Sweep(sweep) => sweep.execute(&catalog),
         Command::Merge(merge) => merge.execute(),
         Command::Compare(compare) => compare.execute(&catalog),
@@ -125,6 +141,9 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
             .map_err(Error::from),
     };
     outcome.unwrap_or_else(|error| {
+        if real::is_interruption(&error) {
+            return ExitCode::from(INTERRUPTED);
+        }
         eprintln!("error: {error}");
         match is_sweep && sweep::is_temporary(&error) {
             true => ExitCode::from(sweep::TRY_AGAIN),

@@ -5,17 +5,15 @@ use std::{
     process::ExitCode,
 };
 
-use caplab_core::{Catalog, Run, Scenario};
+use caplab_core::{Catalog, Scenario};
 use clap::Args;
 
 use super::{
     Error,
     arguments::{self, Changes},
     output::{Output, exit_status, unless_refused},
+    real,
 };
-
-/// What a shell reports after Ctrl-C.
-const INTERRUPTED: u8 = 130;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -32,7 +30,7 @@ pub(crate) struct Arguments {
     /// The seed, instead of the scenario's own
     #[arg(long, value_name = "N", value_parser = arguments::seed)]
     seed: Option<u64>,
-    /// Run on real caplabd processes on loopback, in real time
+    /// Run on real processes on this machine, in real time
     #[arg(long)]
     real: bool,
     #[command(flatten)]
@@ -47,48 +45,38 @@ impl Arguments {
             false => self.changes.load(catalog, &self.scenario)?,
             true => self.changes.load_with(catalog, &self.scenario, [])?,
         };
-        self.output.prepare()?;
         let seed = self.seed.unwrap_or(scenario.seed());
-        let run = match self.real {
-            false => scenario.run(seed),
-            true => match self.run_real(&scenario, seed)? {
-                Some(run) => run,
-                None => return Ok(ExitCode::from(INTERRUPTED)),
-            },
-        };
-        for (server, log) in run.server_logs() {
-            self.output
-                .save(&format!("{server}.log"), |file| file.write_all(log))?;
-        }
-        unless_refused(run.result().refusal.as_ref())?;
-        self.output.deliver(run.result(), &run)?;
-        self.output
-            .save("history.jsonl", |file| run.write_history(file))?;
-        self.output.save("scenario.toml", |file| {
-            let folder = self.output.folder().unwrap_or(Path::new(""));
-            file.write_all(scenario.file_for(&run.replay_file(), folder).as_bytes())
-        })?;
-        self.output.report(|| run.report())?;
-        Ok(exit_status(run.result().verdict))
+        let real = self.real.then_some(&self.changes.server[..]);
+        perform(&scenario, seed, real, &self.output)
     }
+}
 
-    /// `None` if it was interrupted.
-    #[cfg(feature = "real")]
-    fn run_real(&self, scenario: &Scenario, seed: u64) -> Result<Option<Run>, Error> {
-        use caplab_core::{RealError, RealServers};
-
-        let mut servers = RealServers::new(std::env::current_exe()?.with_file_name("caplabd"));
-        for (service, command) in &self.changes.server {
-            servers = servers.replace(service, command);
-        }
-        match scenario.run_real(seed, &servers) {
-            Err(RealError::Interrupted) => Ok(None),
-            outcome => Ok(Some(outcome?)),
-        }
+/// Runs `seed`, and delivers all that comes of it. `real` has the commands of `--real --server`.
+pub(super) fn perform(
+    scenario: &Scenario,
+    seed: u64,
+    real: Option<&[(String, String)]>,
+    output: &Output,
+) -> Result<ExitCode, Error> {
+    output.prepare()?;
+    let run = match real {
+        None => scenario.run(seed),
+        Some(servers) => real::run(scenario, seed, servers)?,
+    };
+    for (server, log) in run.server_logs() {
+        output.save(&format!("{server}.log"), |file| file.write_all(log))?;
     }
+    save_scenario(output, scenario, &run.replay_file())?;
+    unless_refused(run.result().refusal.as_ref())?;
+    output.deliver(run.result(), &run)?;
+    output.save("history.jsonl", |file| run.write_history(file))?;
+    output.report(|| run.report())?;
+    Ok(exit_status(run.result().verdict))
+}
 
-    #[cfg(not(feature = "real"))]
-    fn run_real(&self, _: &Scenario, _: u64) -> Result<Option<Run>, Error> {
-        Err("--real needs caplab's feature `real`; add it in Cargo.toml".into())
-    }
+pub(super) fn save_scenario(output: &Output, scenario: &Scenario, text: &str) -> Result<(), Error> {
+    output.save("scenario.toml", |file| {
+        let folder = output.folder().unwrap_or(Path::new(""));
+        file.write_all(scenario.file_for(text, folder).as_bytes())
+    })
 }

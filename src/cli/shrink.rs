@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
 
-use caplab_core::{Catalog, Shrinker};
+use caplab_core::{Catalog, Scenario, Shrinker};
 use clap::Args;
 
 use super::{
@@ -27,6 +27,17 @@ pub(crate) struct Arguments {
     /// The failing seed, if it is not the scenario's own
     #[arg(long, value_name = "N", value_parser = arguments::seed)]
     seed: Option<u64>,
+    #[command(flatten)]
+    search: Search,
+    #[command(flatten)]
+    changes: Changes,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// What to shrink for, how long, and into which file.
+#[derive(Args)]
+pub(super) struct Search {
     /// Where to write the small scenario
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     file: PathBuf,
@@ -36,19 +47,36 @@ pub(crate) struct Arguments {
     /// The check whose violation to keep, if the seed violates several
     #[arg(long, value_name = "NAME")]
     check: Option<String>,
-    #[command(flatten)]
-    changes: Changes,
-    #[command(flatten)]
-    output: Output,
 }
 
 impl Arguments {
     pub(crate) fn execute(&self, catalog: &Catalog) -> Result<ExitCode, Error> {
         let scenario = self.changes.load(catalog, &self.scenario)?;
         let seed = self.seed.unwrap_or(scenario.seed());
-        self.output.prepare()?;
+        self.search.perform(catalog, &scenario, seed, &self.output)
+    }
+}
+
+impl Search {
+    #[cfg(feature = "programs")]
+    pub(super) fn into_file(file: PathBuf) -> Self {
+        Self {
+            file,
+            budget: None,
+            check: None,
+        }
+    }
+
+    pub(super) fn perform(
+        &self,
+        catalog: &Catalog,
+        scenario: &Scenario,
+        seed: u64,
+        output: &Output,
+    ) -> Result<ExitCode, Error> {
+        output.prepare()?;
         prepare_file(&self.file)?;
-        let mut shrinker = Shrinker::new(&scenario, seed);
+        let mut shrinker = Shrinker::new(scenario, seed);
         if let Some(budget) = self.budget {
             shrinker = shrinker.budget(budget);
         }
@@ -73,7 +101,7 @@ impl Arguments {
         let Some(shrunk) = shrunk else {
             let run = scenario.run(seed);
             unless_refused(run.result().refusal.as_ref())?;
-            self.output.deliver(run.result(), &run)?;
+            output.deliver(run.result(), &run)?;
             let what = self
                 .check
                 .as_ref()
@@ -94,11 +122,11 @@ impl Arguments {
             self.file.to_string_lossy(),
         ];
         let [program, path] = words.map(shell_escape::unix::escape);
-        self.output.deliver(
+        output.deliver(
             &shrunk,
             &format_args!("{shrunk}\nReplay: {program} run {path}\n"),
         )?;
-        self.output.report(|| shrunk.run().report())?;
+        output.report(|| shrunk.run().report())?;
         Ok(exit_status(shrunk.result.verdict))
     }
 

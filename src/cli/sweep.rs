@@ -2,8 +2,9 @@
 
 use std::{mem, ops::Range, path::PathBuf, process::ExitCode};
 
-use caplab_core::{Catalog, Shard, Sweep, SweepError, SweepResult};
+use caplab_core::{Catalog, Scenario, Shard, Sweep, SweepError, SweepResult};
 use clap::Args;
+use indicatif::ProgressBar;
 
 use super::{
     Error,
@@ -43,13 +44,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "A..B", value_parser = arguments::seeds)]
     seeds: Range<u64>,
     #[command(flatten)]
-    jobs: Jobs,
-    /// Stop at the first seed that fails
-    #[arg(long)]
-    fail_fast: bool,
-    /// Run each seed twice, and fail it if the two runs differ
-    #[arg(long)]
-    check_determinism: bool,
+    manner: Manner,
     /// Run only part K of N, counted from 0; `caplab merge` joins the parts' --out folders
     #[arg(
         long,
@@ -70,51 +65,40 @@ impl Arguments {
             .scenarios
             .iter()
             .map(|it| self.changes.load(catalog, it));
-        let sweep = Sweep::new(
-            scenarios.collect::<Result<Vec<_>, _>>()?,
-            self.seeds.clone(),
-        )
-        .shard(self.shard)
-        .fail_fast(self.fail_fast)
-        .check_determinism(self.check_determinism)
-        .jobs(self.jobs.count());
+        let scenarios = scenarios.collect::<Result<_, _>>()?;
+        let sweep = self.manner.sweep(scenarios, self.seeds.clone());
         self.outputs.prepare()?;
-        let bar = progress_bar(sweep.runs());
-        let show = |so_far: &SweepResult| {
-            bar.set_position(so_far.runs);
-            if let Some(first) = so_far.failed.first() {
-                bar.set_message(format!(
-                    "({} failed, first seed {})",
-                    so_far.failed.len(),
-                    first.seed
-                ));
-            }
-        };
-        let result = match self.outputs.output.folder() {
-            None => sweep.run(show),
-            Some(folder) => {
-                let mut is_start = true;
-                sweep.run_in(folder, |so_far| {
-                    show(so_far);
-                    if mem::take(&mut is_start) && so_far.runs > 0 {
-                        let (done, all, folder) = (so_far.runs, sweep.runs(), folder.display());
-                        bar.reset_eta();
-                        bar.suspend(|| {
-                            eprintln!("{folder} has {done} of {all} runs; going on from there")
-                        });
-                    }
-                })?
-            }
-        };
-        bar.finish_and_clear();
-        if let Some(run) = result.undecided.last().filter(|_| result.refusal.is_some()) {
-            // What the earlier seeds found still stands.
-            if !result.failed.is_empty() {
-                self.outputs.deliver(&result)?;
-            }
-            return Err(format!("{}\nReplay: {}", run.summary, run.replay).into());
-        }
-        self.outputs.deliver(&result)
+        self.outputs.perform(&sweep.shard(self.shard))
+    }
+}
+
+/// How the seeds of a sweep are run.
+#[derive(Args)]
+pub(super) struct Manner {
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Stop at the first seed that fails
+    #[arg(long)]
+    pub(super) fail_fast: bool,
+    /// Run each seed twice, and fail it if the two runs differ
+    #[arg(long)]
+    pub(super) check_determinism: bool,
+}
+
+impl Manner {
+    pub(super) fn sweep(&self, scenarios: Vec<Scenario>, seeds: Range<u64>) -> Sweep {
+        Sweep::new(scenarios, seeds)
+            .fail_fast(self.fail_fast)
+            .check_determinism(self.check_determinism)
+            .jobs(self.jobs.count())
+    }
+}
+
+fn show(bar: &ProgressBar, so_far: &SweepResult) {
+    bar.set_position(so_far.runs);
+    if let Some(first) = so_far.failed.first() {
+        let count = so_far.failed.len();
+        bar.set_message(format!("({count} failed, first seed {})", first.seed));
     }
 }
 
@@ -123,7 +107,7 @@ impl Arguments {
 pub(crate) struct Outputs {
     /// Write a JUnit XML report to this file
     #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
+    pub(super) junit: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) output: Output,
 }
@@ -132,6 +116,49 @@ impl Outputs {
     pub(crate) fn prepare(&self) -> Result<(), Error> {
         self.output.prepare()?;
         self.junit.as_deref().map_or(Ok(()), prepare_file)
+    }
+
+    /// Runs what is left of `sweep`, and delivers its result.
+    pub(super) fn perform(&self, sweep: &Sweep) -> Result<ExitCode, Error> {
+        let (bar, mut is_start) = (progress_bar(sweep.runs()), true);
+        let result = match self.output.folder() {
+            None => sweep.run(|so_far| show(&bar, so_far)),
+            Some(folder) => sweep.run_in(folder, |so_far| {
+                show(&bar, so_far);
+                if mem::take(&mut is_start) && so_far.runs > 0 {
+                    let (done, all, folder) = (so_far.runs, sweep.runs(), folder.display());
+                    bar.reset_eta();
+                    bar.suspend(|| {
+                        eprintln!("{folder} has {done} of {all} runs; going on from there")
+                    });
+                }
+            })?,
+        };
+        bar.finish_and_clear();
+        self.conclude(&result)
+    }
+
+    /// The same on real processes.
+    #[cfg(feature = "programs")]
+    pub(super) fn perform_real(&self, sweep: &Sweep) -> Result<ExitCode, Error> {
+        let bar = progress_bar(sweep.runs());
+        let result = super::real::sweep(sweep, |so_far| show(&bar, so_far))?;
+        bar.finish_and_clear();
+        if result.refusal.is_none() {
+            self.output.save_result(&result)?;
+        }
+        self.conclude(&result)
+    }
+
+    fn conclude(&self, result: &SweepResult) -> Result<ExitCode, Error> {
+        if let Some(run) = result.undecided.last().filter(|_| result.refusal.is_some()) {
+            // What the earlier seeds found still stands.
+            if !result.failed.is_empty() {
+                self.deliver(result)?;
+            }
+            return Err(format!("{}\nReplay: {}", run.summary, run.replay).into());
+        }
+        self.deliver(result)
     }
 
     /// Prints `result` and writes its reports.

@@ -32,8 +32,19 @@ impl Weather<'_> {
         if !kind.is_instant() {
             fault.length = Some(self.length());
         }
+        match kind {
+            Kind::Partition => self.shape_partition(&mut fault, service),
+            _ => self.draw_parameters(&mut fault),
+        }
+        if kind == Kind::ClockSkew {
+            // Nothing breaks at once, so a wrong clock often goes unnoticed until the end.
+            fault.length = fault.length.filter(|_| self.random.random());
+        }
+        fault
+    }
+
+    pub(super) fn draw_parameters(&mut self, fault: &mut Fault) {
         match &mut fault.effect {
-            Effect::Partition { .. } => self.shape_partition(&mut fault, service),
             Effect::Latency { delay } => *delay = self.between(millis(5), millis(3_000)),
             Effect::SlowDisk { delay } => *delay = self.between(millis(10), millis(3_000)),
             Effect::PacketLoss { share } => {
@@ -49,11 +60,10 @@ impl Weather<'_> {
                 if self.random.random() {
                     *drift = f64::from(self.random.random_range(-30..=30)) / 100.0;
                 }
-                // Nothing breaks at once, so a wrong clock often goes unnoticed until the end.
-                fault.length = fault.length.filter(|_| self.random.random());
             }
             Effect::DescriptorLimit { spare } => *spare = self.random.random_range(64..=128),
-            Effect::ConnectionReset
+            Effect::Partition { .. }
+            | Effect::ConnectionReset
             | Effect::Crash
             | Effect::Stop
             | Effect::Pause
@@ -65,7 +75,6 @@ impl Weather<'_> {
             | Effect::FileTruncate
             | Effect::ForeignDisk => {}
         }
-        fault
     }
 
     pub(super) fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -146,9 +155,14 @@ impl Weather<'_> {
             .collect()
     }
 
-    fn some_hosts(&mut self, count: usize) -> Vec<usize> {
+    pub(super) fn shuffled_hosts(&mut self) -> Vec<usize> {
         let mut hosts: Vec<_> = (1..=self.cluster.hosts).collect();
         hosts.shuffle(&mut self.random);
+        hosts
+    }
+
+    pub(super) fn some_hosts(&mut self, count: usize) -> Vec<usize> {
+        let mut hosts = self.shuffled_hosts();
         hosts.truncate(count);
         hosts.sort_unstable();
         hosts

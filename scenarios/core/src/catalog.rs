@@ -120,14 +120,24 @@ impl Catalog {
     /// Adds a workload. `read` gets the file's top table; a key that it does not read is refused.
     #[must_use]
     pub fn with<W: Workload>(
-        mut self,
+        self,
         kind: &'static str,
         read: impl Fn(&Table) -> Result<W, ScenarioError> + Send + Sync + 'static,
     ) -> Self {
+        self.with_any(kind, move |top| Ok(Arc::new(read(top)?)))
+    }
+
+    /// The same, where the file decides the workload's type.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_any(
+        mut self,
+        kind: &'static str,
+        read: impl Fn(&Table) -> Result<Arc<dyn Workload>, ScenarioError> + Send + Sync + 'static,
+    ) -> Self {
         self.program = None;
         self.workloads.retain(|(known, _)| *known != kind);
-        self.workloads
-            .push((kind, Arc::new(move |top| Ok(Arc::new(read(top)?)))));
+        self.workloads.push((kind, Arc::new(read)));
         self
     }
 

@@ -8,9 +8,9 @@ use std::{
 };
 
 use caplab_env::Role;
-use caplab_faults::Place;
+use caplab_faults::{Place, Topology};
 use caplab_report::{Log, clip};
-use caplab_sim::Monitor;
+use caplab_sim::{Monitor, Post};
 
 /// How many lines a message quotes, and how many characters of each.
 const LAST_LINES: usize = 10;
@@ -23,6 +23,7 @@ pub struct Console(Rc<Shared>);
 
 struct Shared {
     monitor: Rc<Monitor>,
+    post: Option<Rc<Post>>,
     place: Place,
     log: RefCell<Log>,
     /// Kept in a run without detail too, so that its messages are the same.
@@ -35,9 +36,18 @@ struct Shared {
 }
 
 impl Console {
-    pub(crate) fn new(monitor: &Rc<Monitor>, place: Place, name: String) -> Self {
+    /// The target under which programs' lines are logged.
+    pub const LOG: &str = module_path!();
+
+    pub(crate) fn new(
+        monitor: &Rc<Monitor>,
+        post: Option<&Rc<Post>>,
+        place: Place,
+        name: String,
+    ) -> Self {
         Self(Rc::new(Shared {
             monitor: monitor.clone(),
+            post: post.cloned(),
             place,
             log: RefCell::new(Log::new(name)),
             last_lines: RefCell::default(),
@@ -50,6 +60,26 @@ impl Console {
     /// Such as `etcd-1` or `client-0`.
     pub fn name(&self) -> String {
         self.0.log.borrow().name.clone()
+    }
+
+    /// Where it is.
+    pub fn place(&self) -> Place {
+        self.0.place
+    }
+
+    /// The cluster that it is in.
+    pub fn topology(&self) -> &Topology {
+        self.0.monitor.topology()
+    }
+
+    /// What carries messages, in a run of nodes.
+    pub fn post(&self) -> Option<&Rc<Post>> {
+        self.0.post.as_ref()
+    }
+
+    /// Whether the run keeps what reports draw.
+    pub fn has_detail(&self) -> bool {
+        self.0.monitor.has_detail()
     }
 
     /// Whether time 0 has come. Before it there is no fault.
@@ -134,6 +164,12 @@ impl Console {
     /// Ends the run with no verdict. `clause` has the program as its subject.
     pub fn refuse(&self, clause: impl Display) {
         self.0.monitor.refuse(self.account(clause));
+    }
+
+    /// The same for what the program at `place` has sent here.
+    pub fn refuse_peer(&self, place: Place, clause: impl Display) {
+        let name = self.topology().name(place);
+        self.0.monitor.refuse(format!("{name} {clause}."));
     }
 
     fn account(&self, clause: impl Display) -> String {

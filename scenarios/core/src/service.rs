@@ -2,12 +2,14 @@
 
 use std::{
     path::{Path, PathBuf},
+    rc::Rc,
     sync::Arc,
 };
 
 use caplab_env::{Address, Bug, Env, Probe, Role};
 use caplab_faults::Happening;
 use caplab_history::Check;
+use caplab_sim::Stage;
 use futures::future::LocalBoxFuture;
 
 use crate::{Console, Damage, Timeout};
@@ -92,6 +94,18 @@ pub trait Service: Send + Sync + 'static {
         _console: &Console,
     ) -> LocalBoxFuture<'static, Result<(), String>> {
         self.start(env, site)
+    }
+
+    /// Whether its processes are Maelstrom's nodes, whose messages the runner carries.
+    #[doc(hidden)]
+    fn is_node(&self) -> bool {
+        false
+    }
+
+    /// Starts such nodes as real processes, which last as long as what it gives.
+    #[doc(hidden)]
+    fn start_piped(&self, _env: &Env, _nodes: Vec<(Site, Console)>) -> Option<Rc<dyn Stage>> {
+        None
     }
 
     /// Its rare paths, so that a sweep can name those that it never reached.

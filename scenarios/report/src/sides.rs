@@ -1,6 +1,6 @@
 //! The load over time, on each side of a run's partitions.
 
-use caplab_faults::Kind;
+use caplab_faults::{Kind, Topology};
 
 use crate::{OperationCounts, Recording, Sample, metrics::Reach, text::listed};
 
@@ -80,11 +80,11 @@ impl Recording {
         };
         let (labels, samples): (Vec<_>, Vec<_>) = groups.iter().map(of_group).unzip();
         let named = |((hosts, label), samples): ((&Vec<usize>, &Option<&str>), _)| {
-            let names = listed(hosts.iter().map(|it| format!("host-{it}")));
+            let names = listed(hosts.iter().map(|it| topology.host_name(*it)));
             let remark = label.map_or(String::new(), |it| format!(" ({it} side)"));
             let is_unique = labels.iter().filter(|it| *it == label).count() == 1;
             let short_name = label.filter(|_| is_unique).map(str::to_owned);
-            let short_name = short_name.unwrap_or_else(|| briefly(hosts));
+            let short_name = short_name.unwrap_or_else(|| briefly(hosts, topology));
             side(
                 &format!("Clients beside {names}{remark}"),
                 &short_name,
@@ -119,12 +119,15 @@ impl Recording {
     }
 }
 
-/// Such as "host-1", "hosts 1,3" or "hosts 1,3…".
-fn briefly(hosts: &[usize]) -> String {
-    let numbers: Vec<_> = hosts.iter().map(usize::to_string).collect();
-    match numbers.len() {
-        1 => format!("host-{}", numbers[0]),
-        ..=MOST_NAMED => format!("hosts {}", numbers.join(",")),
-        _ => format!("hosts {}…", numbers[..MOST_NAMED].join(",")),
-    }
+/// Such as "host-1", "hosts 1,3", "hosts 1,3…" or "n0,n2".
+fn briefly(hosts: &[usize], topology: &Topology) -> String {
+    let is_by_name = hosts.len() == 1 || topology.has_nodes();
+    let name = |host: &usize| match is_by_name {
+        true => topology.host_name(*host),
+        false => host.to_string(),
+    };
+    let names = Vec::from_iter(hosts.iter().take(MOST_NAMED).map(name)).join(",");
+    let noun = if is_by_name { "" } else { "hosts " };
+    let more = if hosts.len() > MOST_NAMED { "…" } else { "" };
+    format!("{noun}{names}{more}")
 }

@@ -23,4 +23,8 @@ impl Running {
     pub(crate) fn write(&self, _: &[u8]) {
         match *self {}
     }
+
+    pub(crate) fn unsent(&self) -> usize {
+        match *self {}
+    }
 }

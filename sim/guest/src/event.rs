@@ -2,6 +2,9 @@
 
 use std::process::ExitStatus;
 
+/// The most bytes of a line that are kept while its end has not come.
+pub const LONGEST_LINE: usize = 16 << 20;
+
 /// Why caplab cannot run a program. It says nothing about whether the program is right.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -19,7 +22,7 @@ pub enum Output {
 /// Something that a guest did.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// It wrote a line, given without its end. One of more than 1 MiB comes in parts.
+    /// It wrote a line, given without its end. One of more than [`LONGEST_LINE`] bytes may come in parts.
     Line(Output, String),
     /// It sent these bytes to its standard input, as `caplabd` does to report its role.
     Report(Vec<u8>),

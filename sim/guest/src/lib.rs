@@ -28,7 +28,7 @@ use futures::{StreamExt, channel::mpsc};
 
 pub use self::{
     command::{Command, DIRECTORY, address},
-    event::{Ending, Event, Output, Refusal, fatal_signal},
+    event::{Ending, Event, LONGEST_LINE, Output, Refusal, fatal_signal},
 };
 
 /// Whether this machine can run guests. Call it outside a simulation.
@@ -58,6 +58,11 @@ impl Guest {
     /// Adds `bytes` to its standard input.
     pub fn write(&self, bytes: &[u8]) {
         self.running.iter().for_each(|it| it.write(bytes));
+    }
+
+    /// How many bytes of its input wait for room in the pipe.
+    pub fn unsent(&self) -> usize {
+        self.running.as_ref().map_or(0, |it| it.unsent())
     }
 
     /// Takes the next thing that it did. After [`Event::Ended`] this is pending for ever.

@@ -46,7 +46,7 @@ impl Link {
     }
 }
 
-pub(super) struct Links {
+pub(crate) struct Links {
     seed: u64,
     topology: Topology,
     hardware: Hardware,
@@ -55,7 +55,7 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(seed: u64, topology: Topology, hardware: Hardware) -> Self {
+    pub(crate) fn new(seed: u64, topology: Topology, hardware: Hardware) -> Self {
         let places = topology.places().len();
         Self {
             seed,
@@ -72,7 +72,7 @@ impl Links {
     }
 
     #[inline]
-    pub(super) fn is_cut(&self, from: Place, to: Place) -> bool {
+    pub(crate) fn is_cut(&self, from: Place, to: Place) -> bool {
         self.links[self.position(from, to)].cuts > 0
     }
 
@@ -139,20 +139,34 @@ impl Links {
         arrivals
     }
 
-    pub(super) fn cut(&mut self, strike: &Strike, on: bool) {
+    /// How long the next message of the [post](crate::Post) takes, unless it is lost. No fault
+    /// reaches one that is not exposed.
+    pub(crate) fn letter_delay(&mut self, from: Place, to: Place, is_exposed: bool) -> Option<u64> {
+        let link = &self.links[self.position(from, to)];
+        let (added, passing) = match (is_exposed, link.cuts) {
+            (false, _) => (0, 1.0),
+            (true, 0) => (link.added_delay, link.passing()),
+            (true, _) => return None,
+        };
+        let (usual, random) = self.traffic(from, to);
+        let delay = usual.draw(random) + added / 2 + random.random_range(0..=added);
+        random.random_bool(passing).then_some(delay)
+    }
+
+    pub(crate) fn cut(&mut self, strike: &Strike, on: bool) {
         self.change(strike, |link| {
             link.cuts = if on { link.cuts + 1 } else { link.cuts - 1 }
         });
     }
 
-    pub(super) fn slow_down(&mut self, strike: &Strike, delay: u64, on: bool) {
+    pub(crate) fn slow_down(&mut self, strike: &Strike, delay: u64, on: bool) {
         self.change(strike, |link| match on {
             true => link.added_delay += delay,
             false => link.added_delay -= delay,
         });
     }
 
-    pub(super) fn lose_packets(&mut self, strike: &Strike, share: f64, on: bool) {
+    pub(crate) fn lose_packets(&mut self, strike: &Strike, share: f64, on: bool) {
         self.change(strike, |link| match on {
             true => link.losses.push(share),
             false => {

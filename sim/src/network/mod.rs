@@ -26,14 +26,13 @@ use caplab_faults::{Place, Strike};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-pub(crate) use self::crowd::Crowd;
 pub use self::wire::{Door, Wire};
 use self::{
     connection::{Connection, End},
-    link::Links,
     listener::{Backlog, Port},
     mailbox::Mailbox,
 };
+pub(crate) use self::{crowd::Crowd, link::Links};
 use crate::{Monitor, clock::Clock, descriptors::Descriptor, hardware::Hardware};
 
 /// How long Linux waits before it repeats an unanswered first packet.

@@ -50,6 +50,12 @@ impl Table {
         Self::top(self.shared.source.clone())
     }
 
+    /// The keys of this table that have been asked for.
+    pub fn asked_keys(&self) -> Vec<String> {
+        let asked = self.shared.asked.borrow();
+        Vec::from_iter(asked.get(&self.path).into_iter().flatten().cloned())
+    }
+
     /// The names of the top-level tables that have been asked for.
     pub fn asked_tables(&self) -> Vec<String> {
         let asked = self.shared.asked.borrow();

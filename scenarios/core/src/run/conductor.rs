@@ -20,7 +20,7 @@ use caplab_env::{Env, Role};
 use caplab_faults::{Place, Start};
 use caplab_history::{Check, Witness};
 use caplab_report::Record;
-use caplab_sim::{Episode, Monitor, Nemesis, Stage};
+use caplab_sim::{Episode, Monitor, Nemesis, Post, Stage};
 use futures::{
     FutureExt,
     future::{join_all, select},
@@ -49,7 +49,9 @@ pub(crate) struct Venue {
     pub(crate) env: Env,
     pub(crate) monitor: Rc<Monitor>,
     pub(crate) stage: Rc<dyn Stage>,
-    /// One for each place, in a simulation.
+    /// What carries the messages of nodes, if the scenario has such.
+    pub(crate) post: Option<Rc<Post>>,
+    /// One for each place, unless the servers are real.
     pub(crate) consoles: Vec<Console>,
     /// The world of each client, and where it sits.
     pub(crate) clients: Vec<(Env, Site)>,
@@ -75,6 +77,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         env,
         monitor,
         stage,
+        post,
         consoles,
         clients,
     } = venue;
@@ -88,6 +91,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         duration: scenario.duration,
         console: Console::new(
             &monitor,
+            post.as_ref(),
             monitor.topology().client(number),
             format!("client-{number}"),
         ),
@@ -98,6 +102,9 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
     let note_fault = move |episode: &Episode| {
         pen.note_fault(episode);
         states.note_fault(episode, &topology);
+        if let (Some(post), Some(strike)) = (&post, &episode.strike) {
+            post.switch(episode.fault.effect, strike, episode.end.is_none());
+        }
     };
     let (plan, waits) = (scenario.faults.clone(), scenario.waits());
     let mut nemesis = Nemesis::new(&env, monitor.clone(), stage, plan, note_fault);

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use caplab_env::{Env, Role};
 use caplab_faults::{Cue, Fault, Happening, Kind, Rank, Start, Target, stream};
 use caplab_report::Record;
-use caplab_sim::{DiskImage, Incident, Options, Trace, World};
+use caplab_sim::{DiskImage, Incident, Options, Post, Trace, World};
 use rand::Rng;
 
 use super::conductor::{Venue, conduct};
@@ -91,7 +91,10 @@ fn venue(scenario: &Scenario, world: World) -> Venue {
         directory: format!("/{name}").into(),
     };
     let (topology, monitor) = (world.topology(), world.monitor());
-    let console = |place| Console::new(&monitor, place, topology.name(place));
+    let (env, hardware) = (world.client(scenario.clients), scenario.system.hardware);
+    let post = || Post::start(&env, scenario.seed, monitor.clone(), hardware);
+    let post = topology.has_nodes().then(post);
+    let console = |place| Console::new(&monitor, post.as_ref(), place, topology.name(place));
     let consoles = Vec::from_iter(topology.places().map(console));
     for (number, service) in scenario.system.services.iter().enumerate() {
         let serves_at_once = !service.has_leader() && !service.is_program();
@@ -114,8 +117,9 @@ fn venue(scenario: &Scenario, world: World) -> Venue {
         )
     };
     Venue {
-        env: world.client(scenario.clients),
+        env,
         monitor,
+        post,
         consoles,
         clients: (0..scenario.clients).map(client).collect(),
         stage: Rc::new(world.clone()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use caplab_faults::{Cluster, Cue, Fault, Kind, Rank, Start, Target, generate};
 
-use super::Scenario;
+use super::{Scenario, nodes};
 
 const SURVEY_RUNS: u64 = 3;
 const LONGEST_SURVEY: Duration = Duration::from_secs(30);
@@ -31,6 +31,7 @@ impl Scenario {
         let mut cluster = Cluster::new(self.hosts, &names, self.duration);
         cluster.led_services = self.led_services();
         cluster.kinds = self.chaos.clone().unwrap_or(tolerance.kinds);
+        cluster.interval = self.chaos_interval;
         cluster.spare_hosts = tolerance.spare_hosts;
         cluster.expendable_hosts = tolerance.expendable_hosts;
         let survey = || self.survey.get_or_init(|| self.take_survey());
@@ -51,7 +52,11 @@ impl Scenario {
     /// The faults of the run with `seed`: those of the file, and then those that chaos adds.
     pub fn plan(&self, seed: u64) -> Vec<Fault> {
         let drawn = (self.chaos.iter()).flat_map(|_| generate(seed, &self.cluster()));
-        self.faults.iter().cloned().chain(drawn).collect()
+        let plan = self.faults.iter().cloned().chain(drawn);
+        match self.topology().has_nodes() {
+            true => plan.map(nodes::on_hosts).collect(),
+            false => plan.collect(),
+        }
     }
 
     pub(crate) fn led_services(&self) -> Vec<String> {

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use caplab_faults::{Cue, Effect, Fault, Kind, Offset, Start, Target};
+use caplab_faults::{Cue, Effect, Fault, Kind, Offset, Start, Target, Topology};
 use caplab_settings::{Table, canonical};
 
-use super::LONGEST_RUN;
+use super::{LONGEST_RUN, nodes};
 use crate::ScenarioError;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(3_600);
 const LARGEST_CLOCK_STEP: Duration = Duration::from_secs(10 * 31_557_600);
 
-pub(super) fn read(table: &Table, hosts: usize, services: &[&str]) -> Result<Fault, ScenarioError> {
+pub(super) fn read(table: &Table, topology: &Topology) -> Result<Fault, ScenarioError> {
+    let services = &Vec::from_iter(topology.services().iter().map(String::as_str));
     let kind = table
         .text("kind")?
         .ok_or_else(|| table.missing("kind", "kind = \"partition\""))?;
@@ -23,7 +24,7 @@ pub(super) fn read(table: &Table, hosts: usize, services: &[&str]) -> Result<Fau
         Some(text) => Start::At(table.parse_duration("at", text, any_time.clone())?),
     };
     let targets = |key| {
-        let targets = table.list(key, |text| Target::parse(text, hosts, services))?;
+        let targets = table.list(key, |text| nodes::target(text, topology))?;
         match &targets {
             Some(list) if list.is_empty() => {
                 Err(table.error(key, format!("`{key}` names nothing")))
@@ -34,7 +35,8 @@ pub(super) fn read(table: &Table, hosts: usize, services: &[&str]) -> Result<Fau
             _ => Ok(targets),
         }
     };
-    let missing_targets = || table.missing("targets", "targets = [\"host-1\"]");
+    let example = format!("targets = [\"{}\"]", topology.host_name(1));
+    let missing_targets = || table.missing("targets", &example);
     let mut fault = Fault::new(kind, at, targets("targets")?.ok_or_else(missing_targets)?);
     if table.has("for") {
         fault.length = Some(table.duration("for", Duration::ZERO, any_time.clone())?);

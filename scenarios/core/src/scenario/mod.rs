@@ -4,6 +4,7 @@ mod chaos;
 mod fault;
 mod files;
 mod hardware;
+mod nodes;
 mod read;
 mod replay;
 mod swarm;
@@ -53,6 +54,8 @@ pub struct Scenario {
     pub(crate) faults: Vec<Fault>,
     /// The kinds of fault that the seed adds.
     pub(crate) chaos: Option<Vec<Kind>>,
+    /// The mean time for which each of those lasts, and then stays away, if they come by turns.
+    chaos_interval: Option<Duration>,
     /// What chaos draws for instead of this cluster, so that several scenarios get one plan.
     pub(crate) shared_cluster: Option<Cluster>,
     /// Whether it asks for faults, so that a run without any shows nothing.
@@ -62,7 +65,10 @@ pub struct Scenario {
     pub(crate) system: Arc<System>,
     pub(crate) source: Arc<Source>,
     pub(crate) origin: Origin,
+    /// The words of a command that makes this scenario from its options, if one did.
+    maker: Option<Arc<[String]>>,
     settings: Arc<[Setting]>,
+    workload_keys: Arc<[String]>,
     catalog: Catalog,
 }
 
@@ -221,17 +227,19 @@ impl Scenario {
         &self.settings
     }
 
+    /// The keys that its `[workload]` may have.
+    #[doc(hidden)]
+    pub fn workload_keys(&self) -> &[String] {
+        &self.workload_keys
+    }
+
     /// How many operations a run schedules.
     pub fn operations(&self) -> u64 {
         self.operations
     }
 
     pub(crate) fn topology(&self) -> Topology {
-        let services = &self.system.services;
-        Topology::new(
-            self.hosts,
-            &Vec::from_iter(services.iter().map(|it| it.name())),
-        )
+        self.system.topology(self.hosts)
     }
 
     /// Every check of its runs. Whether each is promised is for [`Self::promises`] to say.

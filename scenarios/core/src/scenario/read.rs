@@ -2,14 +2,14 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use caplab_faults::{Kind, Topology};
+use caplab_faults::Kind;
 use caplab_history::Check;
 use caplab_report::FORMAT;
 use caplab_settings::{Source, canonical, find_name};
 
 use super::{
-    MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, system, table::Read,
-    waits::USUAL_RECOVERY,
+    LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, system,
+    table::Read, waits::USUAL_RECOVERY,
 };
 use crate::{Catalog, Damage, Service};
 
@@ -42,7 +42,7 @@ pub(super) fn scenario(
         source.insert(files::KEY, top.files()?.to_string_lossy()[..].into());
     }
     let services = system.services.clone();
-    let names: Vec<_> = services.iter().map(|it| it.name()).collect();
+    let topology = system.topology(hosts);
 
     let operations = top.operations()?;
 
@@ -55,7 +55,7 @@ pub(super) fn scenario(
     }
     let faults: Vec<_> = tables
         .iter()
-        .map(|it| fault::read(it, hosts, &names))
+        .map(|it| fault::read(it, &topology))
         .collect::<Read<_>>()?;
     let chaos = top.table("chaos")?.list("kinds", str::parse::<Kind>)?;
     let chaos = top
@@ -67,7 +67,7 @@ pub(super) fn scenario(
         .map(|it| it.kind())
         .chain(chaos.iter().flatten().copied())
         .collect();
-    let (topology, tolerance) = (Topology::new(hosts, &names), workload.tolerance(hosts));
+    let tolerance = workload.tolerance(hosts);
     let recovers = services.iter().enumerate().all(|(number, service)| {
         let drawn = chaos.as_deref().unwrap_or_default();
         service.recovers_from(&Damage::to_service(
@@ -137,10 +137,13 @@ pub(super) fn scenario(
         is_about_faults: chaos.is_some() || !kinds.is_empty(),
         survey: Arc::default(),
         chaos,
+        chaos_interval: chaos_interval(&top, duration)?,
+        maker: None,
         system: Arc::new(system),
         source: Arc::new(source),
         origin,
         settings: Arc::default(),
+        workload_keys: top.table("workload")?.asked_keys().into(),
         catalog: catalog.clone(),
     };
     let unlisted = scenario.system.knobs.iter().filter(|it| !it.is_listed);
@@ -150,6 +153,14 @@ pub(super) fn scenario(
     top.refuse_unknown_keys()?;
     scenario.check_timeouts(&top)?;
     Ok(scenario)
+}
+
+fn chaos_interval(top: &Table, duration: Duration) -> Read<Option<Duration>> {
+    let table = top.table("chaos")?;
+    // A shorter one would draw too many faults.
+    let shortest = Duration::from_millis(duration.as_millis().div_ceil(1_000) as u64);
+    let parse = |text| table.parse_duration("interval", text, shortest..=LONGEST_RUN);
+    table.duration_text("interval")?.map(parse).transpose()
 }
 
 fn check_list(top: &Table, key: &str, fitting: &[Check]) -> Read<Option<Vec<Check>>> {

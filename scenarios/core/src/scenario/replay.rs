@@ -5,7 +5,7 @@ use caplab_history::Check;
 use caplab_report::{FORMAT, Rerun};
 use toml::Value;
 
-use super::{Scenario, Swarm};
+use super::{Scenario, Swarm, nodes};
 
 /// How a user came by a scenario.
 #[derive(Clone, Copy)]
@@ -36,17 +36,44 @@ impl Scenario {
         if !self.plants.is_empty() {
             document.insert("plant".into(), self.plants.clone().into());
         }
-        let mut text = document.to_string();
+        let (mut text, topology) = (document.to_string(), self.topology());
         for fault in faults {
             text += "\n[[fault]]\n";
-            text += &toml::to_string(fault).expect("a fault is a plain table");
+            text += &nodes::written(fault, &topology);
         }
         text
+    }
+
+    /// A file that holds this scenario with all its changes, and draws from the seed as it does.
+    pub fn file(&self) -> String {
+        self.source.document.to_string()
+    }
+
+    /// Says that the command of these `words` makes this scenario. Replay lines then add `--seed`,
+    /// `--seeds` or `--shrink` to that.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn made_by(self, words: Vec<String>) -> Self {
+        let maker = Some(words.into());
+        Self { maker, ..self }
     }
 
     /// The command line that gives `seed` of this scenario to `subcommand`. If no command knows
     /// the scenario, it is a line of Rust instead, such as `scenario.run(17)`.
     pub fn command(&self, subcommand: &str, seed: u64) -> String {
+        let (option, seeds) = match subcommand {
+            "sweep" => ("--seeds", format!("{seed}..{}", seed + 1)),
+            _ => ("--seed", seed.to_string()),
+        };
+        if let Some(maker) = &self.maker {
+            let shrinking = ["--shrink", "shrunk.toml"].into_iter();
+            let added = [option, &seeds].into_iter();
+            let added = added.chain(shrinking.filter(|_| subcommand == "shrink"));
+            // What follows `--` is the program's.
+            let words = maker.iter().map(String::as_str);
+            let (own, rest) = (words.clone().take_while(|it| *it != "--"), words);
+            return shell_line(own.chain(added).chain(rest.skip_while(|it| *it != "--")));
+        }
         let (Origin::Argument, Some(program)) = (self.origin, self.catalog.program()) else {
             let value = match self.origin {
                 Origin::Value(name) => name,
@@ -58,12 +85,9 @@ impl Scenario {
                 _ => format!("{value}.{subcommand}({seed})"),
             };
         };
-        let (option, seed) = match subcommand {
-            "sweep" => ("--seeds", format!("{seed}..{}", seed + 1)),
-            _ => ("--seed", seed.to_string()),
-        };
-        let mut words =
-            Vec::from([program, subcommand, &self.source.origin, option, &seed].map(str::to_owned));
+        let mut words = Vec::from(
+            [program, subcommand, &self.source.origin, option, &seeds].map(str::to_owned),
+        );
         for (key, value) in &self.source.changes {
             match key.as_str() {
                 "seed" => {}
@@ -80,14 +104,13 @@ impl Scenario {
         if subcommand == "shrink" {
             words.extend(["-o", "shrunk.toml"].map(str::to_owned));
         }
-        let words = words.iter().map(|it| shell_escape::unix::escape(it.into()));
-        words.collect::<Vec<_>>().join(" ")
+        shell_line(words.iter().map(String::as_str))
     }
 
     /// Unless the seed `repeats`, it takes two runs to show what is wrong with it.
     pub(crate) fn rerun(&self, seed: u64, repeats: bool) -> Rerun {
-        let is_command =
-            matches!(self.origin, Origin::Argument) && self.catalog.program().is_some();
+        let is_command = self.maker.is_some()
+            || matches!(self.origin, Origin::Argument) && self.catalog.program().is_some();
         Rerun {
             replay: match repeats || !is_command {
                 true => self.command("run", seed),
@@ -96,6 +119,10 @@ impl Scenario {
             shrink: self.command("shrink", seed),
         }
     }
+}
+
+fn shell_line<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    Vec::from_iter(words.map(|it| shell_escape::unix::escape(it.into()))).join(" ")
 }
 
 /// The argument of the `--server` that makes this change, if one does.

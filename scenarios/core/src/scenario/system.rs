@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use caplab_faults::Kind;
+use caplab_faults::{Kind, Topology};
 use caplab_history::Check;
 use caplab_report::Varied;
 use caplab_settings::{canonical, find_name};
@@ -49,6 +49,15 @@ impl System {
         self.services.iter().any(|it| it.is_program())
     }
 
+    pub(super) fn topology(&self, hosts: usize) -> Topology {
+        let names = Vec::from_iter(self.services.iter().map(|it| it.name()));
+        let topology = Topology::new(hosts, &names);
+        match self.services.iter().any(|it| it.is_node()) {
+            true => topology.of_nodes(),
+            false => topology,
+        }
+    }
+
     /// The speeds and sizes that are not usual.
     pub(crate) fn varied(&self) -> Vec<Varied> {
         let mut varied = Vec::from_iter(self.knobs.iter().filter_map(Knob::varied));
@@ -75,7 +84,7 @@ impl System {
         for invariant in &mut all {
             invariant.is_promised &= workload.promises(invariant.check, faults);
             if invariant.check == Check::NoPanic && self.has_programs() {
-                invariant.demand = "No server panics, or ends by itself".to_owned();
+                invariant.demand = "No program panics, or ends by itself".to_owned();
             }
         }
         all.sort_unstable_by_key(|it| it.check);
@@ -84,9 +93,13 @@ impl System {
 }
 
 fn services(top: &Table, workload: &dyn Workload) -> Read<Vec<Arc<dyn Service>>> {
-    // A workload that reads `[server]` itself gives the table its meaning.
-    let is_taken = top.asked_tables().iter().any(|it| it == "server");
-    if is_taken || !top.keys().any(|it| it == "server") {
+    // A workload that reads such a table itself gives it its meaning.
+    let is_taken = |table| top.asked_tables().iter().any(|it| it == table);
+    if top.has_nodes() && !is_taken("node") {
+        let advice = "`[node]` needs one of Maelstrom's workloads, such as `lin-kv`";
+        return Err(top.table("workload")?.error("kind", advice));
+    }
+    if is_taken("server") || !top.keys().any(|it| it == "server") {
         return Ok(workload.services());
     }
     let advice = "`[server]` needs caplab's feature `programs`; add it in Cargo.toml";

@@ -76,7 +76,20 @@ impl Table {
     /// Its number of clients.
     pub fn clients(&self) -> Read<usize> {
         let load = self.top.table("workload")?;
-        load.integer("clients", 6, 1..=MOST_CLIENTS)
+        // A node that has no client is never asked anything.
+        let usual = if self.has_nodes() {
+            2 * self.hosts()?
+        } else {
+            6
+        };
+        load.integer("clients", usual, 1..=MOST_CLIENTS)
+    }
+
+    /// Whether it has a `[node]` table with a command. Asking this does not make the table valid.
+    #[doc(hidden)]
+    pub fn has_nodes(&self) -> bool {
+        self.top.keys().any(|it| it == "node")
+            && (self.top.apart().table("node")).is_ok_and(|it| it.has("command"))
     }
 
     /// How many operations it schedules.

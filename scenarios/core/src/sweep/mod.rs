@@ -128,6 +128,36 @@ impl Sweep {
         Ok(result)
     }
 
+    /// Runs the seeds one after another on [real processes](Scenario::run_real).
+    #[cfg(feature = "real")]
+    pub fn run_real(
+        &self,
+        servers: &crate::RealServers,
+        mut progress: impl FnMut(&SweepResult),
+    ) -> Result<SweepResult, crate::RealError> {
+        let (mut result, started) = (self.nothing_yet(), Instant::now());
+        while result.runs < self.runs() && result.refusal.is_none() && !self.is_over(&result) {
+            let (position, seed) = self.turn(result.runs);
+            let scenario = &self.scenarios[position];
+            let run = scenario.run_real(seed, servers)?;
+            result.add(position, run.result(), true, || scenario.rerun(seed, true));
+            result.wall_s = started.elapsed().as_secs_f64();
+            progress(&result);
+        }
+        Ok(result)
+    }
+
+    /// The position of the scenario, and the seed, of the run `number`.
+    fn turn(&self, number: u64) -> (usize, u64) {
+        let count = self.scenarios.len() as u64;
+        let seed = self.shard.seed(&self.seeds, number / count);
+        ((number % count) as usize, seed)
+    }
+
+    fn is_over(&self, result: &SweepResult) -> bool {
+        self.fail_fast && result.verdict() == Verdict::Fail
+    }
+
     fn nothing_yet(&self) -> SweepResult {
         let scenarios = self.scenarios.iter();
         let services = scenarios.clone().flat_map(|it| &it.system.services);
@@ -141,15 +171,12 @@ impl Sweep {
         result: &mut SweepResult,
         mut after_run: impl FnMut(&SweepResult) -> ControlFlow<Reason>,
     ) -> Option<Reason> {
-        let is_over = |result: &SweepResult| self.fail_fast && result.verdict() == Verdict::Fail;
-        if is_over(result) {
+        if self.is_over(result) {
             return None;
         }
         let (started, done, earlier_s) = (Instant::now(), result.runs, result.wall_s);
-        let count = self.scenarios.len() as u64;
         let work = |number: u64| {
-            let position = ((done + number) % count) as usize;
-            let seed = self.shard.seed(&self.seeds, (done + number) / count);
+            let (position, seed) = self.turn(done + number);
             let scenario = &self.scenarios[position];
             let run = scenario.run_briefly(seed).recording.result;
             let repeats = !self.check_determinism
@@ -167,7 +194,7 @@ impl Sweep {
                 return ControlFlow::Break(());
             }
             reason = after_run(result).break_value();
-            match reason.is_some() || is_over(result) {
+            match reason.is_some() || self.is_over(result) {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             }

@@ -20,7 +20,7 @@ use futures::future::LocalBoxFuture;
 use self::caller::Caller;
 pub(crate) use self::{
     caller::clients,
-    job::{Jobs, Sent},
+    job::Jobs,
     message::{Reply, envelope, quoted},
     services::Services,
 };

@@ -21,7 +21,7 @@ use caplab_process::{LAUNCHER_VARIABLE, Status};
 use futures::future::{Either, select};
 
 use super::{CONFIG, Server};
-use crate::command;
+use crate::supervision;
 
 /// Where the files of a replaced service put its data, within the program's directory.
 const DATA: &str = "data";
@@ -30,9 +30,6 @@ const QUESTION_INTERVAL: Duration = Duration::from_millis(250);
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a replacement may listen without telling its role, before it counts as one that cannot.
 const SILENCE: Duration = Duration::from_secs(2);
-/// A start is costly, so a server that keeps stopping soon after one waits ever longer for the next.
-const SHORT_LIFE: Duration = Duration::from_secs(10);
-const LONGEST_REST: Duration = Duration::from_secs(8);
 
 /// The best source of its role so far.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,7 +82,9 @@ pub(super) async fn live(
     let guest = Guest::start(&life.env, &command);
     let (Either::Left((ending, _)) | Either::Right((ending, _))) =
         select(pin!(life.follow(guest)), pin!(life.inquire())).await;
-    life.end(ending, life.env.now() - born).await
+    let (age, unready) = (life.env.now() - born, !life.has_served());
+    let unready = unready.then(|| "started".to_owned());
+    supervision::end(&life.env, &life.console, ending, age, unready).await
 }
 
 impl Life {
@@ -199,46 +198,7 @@ impl Life {
         pending().await
     }
 
-    async fn end(&self, ending: Ending, age: Duration) -> Result<(), String> {
-        let console = &self.console;
-        match ending {
-            Ending::Stopped => {
-                console.remark("it has stopped, as it was asked to");
-                return Ok(());
-            }
-            Ending::DiskFault(status) => {
-                let reason = format!("it {}, after a disk fault", command::ending(status));
-                console.remark(&reason);
-                return self.rest(age).await.ok_or(reason);
-            }
-            Ending::Refused(refusal) => console.refuse(refusal),
-            Ending::Died(status) if command::is_missing(status) => {
-                console.refuse(command::ending(status));
-            }
-            Ending::Died(status) if !console.has_begun() && !self.has_served() => {
-                let ending = command::ending(status);
-                console.refuse(format!("{ending} before it had started, with no fault"));
-            }
-            Ending::Died(status) => console.fail(command::ending(status)),
-        }
-        // The run is over, and a restart would only cost time.
-        pending().await
-    }
-
     fn has_served(&self) -> bool {
         self.listens() && !self.listening.borrow().is_empty()
-    }
-
-    /// Holds the next start back after a short life. `Some` if it is asked to stop meanwhile.
-    async fn rest(&self, age: Duration) -> Option<()> {
-        let setbacks = self.console.setbacks();
-        setbacks.update(|it| if age < SHORT_LIFE { it + 1 } else { 0 });
-        let doublings = setbacks.get().checked_sub(2)?;
-        self.console.guess_role(Role::Down);
-        let rest = Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_REST);
-        self.env
-            .timeout(rest, self.env.terminated().ok()?)
-            .await
-            .ok()
     }
 }

@@ -2,19 +2,18 @@
 
 mod life;
 mod read;
-mod roles;
 
 use std::sync::Arc;
 
 use caplab_core::{Console, Damage, Service, Site, Timeout};
 use caplab_env::Env;
-use caplab_faults::{Happening, Kind};
+use caplab_faults::Happening;
 use caplab_guest::Command;
 use caplab_history::Check;
 use futures::future::{LocalBoxFuture, ready};
 
 pub(crate) use self::read::{read_all, replace};
-use self::roles::Patterns;
+use crate::{roles::Patterns, supervision};
 
 /// Stands for the path of the configuration file in the command of a replacement.
 const CONFIG: &str = "{config}";
@@ -100,11 +99,9 @@ impl Service for Server {
     }
 
     fn recovers_from(&self, damage: &Damage) -> bool {
-        if let Some(replaced) = &self.replaced {
-            return replaced.recovers_from(damage);
+        match &self.replaced {
+            Some(replaced) => replaced.recovers_from(damage),
+            None => supervision::recovers_from(damage),
         }
-        // A server that has lost synced data may rightly wait for an operator.
-        let destructive = Kind::ALL.iter().copied().filter(|it| it.is_destructive());
-        damage.broken() <= damage.spare_hosts() && damage.hit_by(&Vec::from_iter(destructive)) == 0
     }
 }

@@ -1,15 +1,17 @@
 //! Reads the `[server.NAME]` tables.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use caplab_core::{ScenarioError, Service, Table};
 use caplab_settings::{canonical, find_name};
 
 use super::{CONFIG, Patterns, Server};
-use crate::command;
+use crate::{
+    command,
+    names::{LONGEST_NAME, intern},
+};
 
 const MOST_SERVERS: usize = 16;
-const LONGEST_NAME: usize = 40;
 /// Targets and logs give these another meaning.
 const RESERVED: [&str; 5] = ["all", "client", "clients", "host", "trigger"];
 
@@ -21,7 +23,8 @@ pub(crate) fn read_all(top: &Table) -> Result<Services, ScenarioError> {
     let mut servers: Vec<Server> = Vec::new();
     for name in names(top)? {
         let table = tables.table(&name)?;
-        let server = Server::read(&table, intern(&name), None)?;
+        let name = intern(&name).ok_or_else(|| tables.error(&name, "there are too many names"))?;
+        let server = Server::read(&table, name, None)?;
         if server.ports.is_none() {
             return Err(table.missing("ports", "ports = [2379]"));
         }
@@ -116,12 +119,4 @@ impl Server {
             replaced,
         })
     }
-}
-
-/// Each distinct name is kept for good, however often a scenario is read.
-fn intern(name: &str) -> &'static str {
-    static NAMES: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
-    let mut names = NAMES.lock().expect("nothing panics under this lock");
-    let known = names.iter().copied().find(|it| *it == name);
-    known.unwrap_or_else(|| names.push_mut(name.to_owned().leak()))
 }

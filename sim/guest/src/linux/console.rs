@@ -9,9 +9,8 @@ use std::{
 use rustix::fs::{OFlags, Stat, fcntl_setfl, fstat};
 
 use super::failure::{Outcome, refuse};
-use crate::{Event, Output};
+use crate::{Event, LONGEST_LINE, Output};
 
-const LONGEST_LINE: usize = 1 << 20;
 const MOST_OUTPUT: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +55,10 @@ impl Console {
 
     pub(super) fn queue_input(&self, bytes: &[u8]) {
         self.unsent.borrow_mut().extend(bytes);
+    }
+
+    pub(super) fn unsent(&self) -> usize {
+        self.unsent.borrow().len()
     }
 
     /// Whether any input went into the pipe.

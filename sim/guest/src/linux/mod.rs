@@ -60,6 +60,10 @@ impl Running {
         self.0.console.queue_input(bytes);
         self.0.wake();
     }
+
+    pub(crate) fn unsent(&self) -> usize {
+        self.0.console.unsent()
+    }
 }
 
 impl Drop for Running {

@@ -4,6 +4,7 @@
 //! signals. Every connection goes through a [`proxy`], which can hold, delay and reset it.
 
 mod addresses;
+mod nodes;
 mod proxy;
 mod server;
 #[cfg(target_os = "linux")]
@@ -82,14 +83,17 @@ impl RealServers {
 }
 
 /// The part of `fault` that only the simulator can do, if any.
-fn beyond_reach(fault: &Fault) -> Option<String> {
+fn beyond_reach(fault: &Fault, has_nodes: bool) -> Option<String> {
     let possible = [
         Kind::Crash,
         Kind::Stop,
         Kind::Pause,
         Kind::Partition,
         Kind::Latency,
-        Kind::ConnectionReset,
+        match has_nodes {
+            true => Kind::PacketLoss,
+            false => Kind::ConnectionReset,
+        },
     ];
     if !possible.contains(&fault.kind()) {
         return Some(fault.kind().to_string());
@@ -103,23 +107,26 @@ impl Scenario {
     ///
     /// A scripted fault that only the simulator can apply is refused. One that chaos draws is left
     /// out, and named in [`RunResult::skipped`](crate::RunResult::skipped), as is any check that
-    /// cannot be made. It needs Linux, where all of 127.0.0.0/8 is loopback.
+    /// cannot be made. Servers need Linux, where all of 127.0.0.0/8 is loopback. Nodes run
+    /// on any Unix.
     pub fn run_real(&self, seed: u64, servers: &RealServers) -> Result<Run, RealError> {
         let refuse = |what: &dyn fmt::Display| {
             Err(RealError::Unsupported(format!(
                 "{what} is possible only in simulation, not with --real"
             )))
         };
+        let topology = self.topology();
+        let has_nodes = topology.has_nodes();
+        let beyond_reach = |fault: &Fault| beyond_reach(fault, has_nodes);
         if let Some(what) = self.faults.iter().find_map(beyond_reach) {
             return refuse(&what);
         } else if !self.plants.is_empty() {
             return refuse(&"planting a bug");
-        } else if self.system.has_programs() {
+        } else if self.system.has_programs() && !has_nodes {
             return refuse(&"a `[server]` table");
-        } else if self.hosts > MOST_HOSTS {
+        } else if self.hosts > MOST_HOSTS && !has_nodes {
             return refuse(&format!("a cluster of more than {MOST_HOSTS} hosts"));
         }
-        let topology = self.topology();
         let mut servers = servers.clone();
         for (name, command) in std::mem::take(&mut servers.commands) {
             let name = find_name(
@@ -163,6 +170,11 @@ async fn perform(
     let monitor = Rc::new(Monitor::new(topology.clone(), true, move || {
         clock.now().as_nanos()
     }));
+    if topology.has_nodes() {
+        let folder = directory.path();
+        let record = nodes::perform(env, scenario, monitor.clone(), folder, interrupted).await?;
+        return Ok((record, monitor.take_trace()));
+    }
     let ports: Vec<_> = services.iter().flat_map(|it| it.ports()).collect();
     let addresses = Rc::new(Addresses::claim(
         topology.clone(),
@@ -188,6 +200,7 @@ async fn perform(
     let venue = Venue {
         env: env.clone(),
         monitor: monitor.clone(),
+        post: None,
         consoles: Vec::new(),
         stage: Rc::new(Cluster {
             servers: servers.clone(),

@@ -3,7 +3,7 @@
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use caplab_core::{
-    Client, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
+    Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
 };
 use caplab_faults::Kind;
 use caplab_guest::Command;
@@ -11,7 +11,7 @@ use caplab_guest::Command;
 use crate::{
     client, command,
     maelstrom::{self, Rules},
-    server,
+    server, supervision,
 };
 
 pub(crate) struct Database {
@@ -23,6 +23,10 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn read(top: &Table, rules: Box<dyn Rules>) -> Result<Self, ScenarioError> {
+        if !top.keys().any(|it| ["server", "client"].contains(&it)) {
+            let example = "a [node] table with a `command`, or else [server.NAME] and [client]";
+            return Err(top.missing("node", example));
+        }
         let servers = server::read_all(top)?;
         if !top.has("client") {
             return Err(top.missing("client", "a [client] table with a `command`"));
@@ -52,12 +56,8 @@ impl Workload for Database {
         self.rules.invariants()
     }
 
-    /// Most servers need an operator once synced data is gone.
     fn tolerance(&self, hosts: usize) -> Tolerance {
-        let mut tolerance = Tolerance::majority(hosts).without(&[Kind::DiskWipe, Kind::BitRot]);
-        // Whoever names a kind that destroys data wants it to strike.
-        tolerance.expendable_hosts = tolerance.expendable_hosts.max(1);
-        tolerance
+        supervision::tolerance(hosts)
     }
 
     /// A client that hangs on a dead connection takes no other request.
@@ -67,5 +67,9 @@ impl Workload for Database {
 
     fn settling_time(&self) -> Duration {
         self.rules.settling_time()
+    }
+
+    fn measures(&self, evidence: &Evidence<'_>) -> Vec<(&'static str, serde_json::Value)> {
+        self.rules.measures(evidence)
     }
 }

@@ -12,10 +12,10 @@ const ROLES: [(&str, Role, Happening); 3] = [
     ("electing", Role::Electing, Happening::Electing),
 ];
 
-pub(super) struct Patterns(Vec<(Regex, Role, Happening)>);
+pub(crate) struct Patterns(Vec<(Regex, Role, Happening)>);
 
 impl Patterns {
-    pub(super) fn read(server: &Table) -> Result<Option<Self>, ScenarioError> {
+    pub(crate) fn read(server: &Table) -> Result<Option<Self>, ScenarioError> {
         if !server.has("roles") {
             return Ok(None);
         }
@@ -41,11 +41,11 @@ impl Patterns {
         Ok(Some(Self(patterns)))
     }
 
-    pub(super) fn role_in(&self, line: &str) -> Option<Role> {
+    pub(crate) fn role_in(&self, line: &str) -> Option<Role> {
         self.0.iter().find(|it| it.0.is_match(line)).map(|it| it.1)
     }
 
-    pub(super) fn happenings(&self) -> impl Iterator<Item = Happening> {
+    pub(crate) fn happenings(&self) -> impl Iterator<Item = Happening> {
         self.0.iter().map(|it| it.2)
     }
 }
