@@ -41,7 +41,7 @@ use self::{
 };
 pub(crate) use self::{
     caller::clients,
-    job::{Jobs, Sent},
+    job::Jobs,
     message::{Reply, envelope, quoted},
     services::Services,
 };
