@@ -7,20 +7,24 @@ use super::quoted;
 
 /// A body whose `type` ends in `_ok`. Fields that nobody asks for make no difference.
 #[derive(Debug)]
-pub(crate) struct Body(pub(super) serde_json::Value);
+pub(crate) struct Body {
+    pub(super) fields: serde_json::Value,
+    /// The whole message, in which no long number has been rounded.
+    pub(super) line: String,
+}
 
 impl Body {
     pub(super) fn flaw(&self, flaw: &str) -> String {
-        let kind = self.0["type"].as_str().unwrap_or_default();
+        let kind = self.fields["type"].as_str().unwrap_or_default();
         let asked = kind.trim_end_matches("_ok");
         format!(
             "answered `{asked}` with {}, {flaw}",
-            quoted(&self.0.to_string())
+            quoted(&self.fields.to_string())
         )
     }
 
     pub(super) fn json(&self, name: &str) -> Result<&serde_json::Value, String> {
-        (self.0.get(name)).ok_or_else(|| self.flaw(&format!("which has no `{name}`")))
+        (self.fields.get(name)).ok_or_else(|| self.flaw(&format!("which has no `{name}`")))
     }
 
     /// What `read` makes of a field. If that is nothing, the field is not as `expected`.
@@ -83,7 +87,13 @@ mod tests {
 
     #[test]
     fn a_number_that_comes_back_as_text_is_the_writers_mistake() {
-        let read = |body| Body(body).numbers("value");
+        let read = |fields| {
+            Body {
+                fields,
+                line: String::new(),
+            }
+            .numbers("value")
+        };
         assert!(read(json!({"value": "17"})).is_err());
         assert!(read(json!({"value": [1, "2"]})).is_err());
         assert!(read(json!({})).is_err());

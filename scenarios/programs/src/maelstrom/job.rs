@@ -92,6 +92,7 @@ impl Sent {
 
     /// The host of the node that it is for. That is the client's own, but for the final read of a
     /// node that has no client.
+    #[cfg_attr(not(test), expect(dead_code, reason = "nodes have fixed clients"))]
     pub(crate) fn host(&self) -> usize {
         match self.job.purpose {
             Purpose::Final(host, _) => host,

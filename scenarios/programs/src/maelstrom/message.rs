@@ -1,9 +1,8 @@
 //! Maelstrom's messages: JSON objects, one on a line, with `src`, `dest` and `body`.
 
-use std::{borrow::Cow, fmt, sync::LazyLock};
+use std::fmt;
 
 use caplab_report::clip;
-use regex_lite::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::body::Body;
@@ -42,13 +41,6 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("`{}`", text.replace(char::is_control, " "))
 }
 
-/// The same text for values that are the same.
-pub(super) fn canonical(value: &Value) -> String {
-    let mut value = value.clone();
-    value.sort_all_objects();
-    value.to_string()
-}
-
 /// The body of a reply.
 #[derive(Debug)]
 pub(crate) enum Reply {
@@ -62,11 +54,7 @@ impl Reply {
     pub(crate) fn read(line: &str, id: u64, request: &Value) -> Result<Self, String> {
         let asked = request["type"].as_str().unwrap_or_default();
         let flaw = |flaw: &str| Err(format!("answered `{asked}` with {}, {flaw}", quoted(line)));
-        let exact = match asked {
-            "generate" => with_long_numbers_as_text(line),
-            _ => line.into(),
-        };
-        let Ok(mut message) = serde_json::from_str::<Value>(&exact) else {
+        let Ok(mut message) = serde_json::from_str::<Value>(line) else {
             return flaw("which is not JSON; a log belongs on standard error");
         };
         let body = &message["body"];
@@ -82,26 +70,13 @@ impl Reply {
                 text: body["text"].as_str().map(quoted),
             })),
             (Some("error"), None) => flaw("whose `code` must be a whole number"),
-            (Some(kind), _) if kind.strip_suffix("_ok") == Some(asked) => {
-                Ok(Self::Ok(Body(message["body"].take())))
-            }
+            (Some(kind), _) if kind.strip_suffix("_ok") == Some(asked) => Ok(Self::Ok(Body {
+                fields: message["body"].take(),
+                line: line.to_owned(),
+            })),
             _ => flaw(&format!("whose `type` must be `{asked}_ok` or `error`")),
         }
     }
-}
-
-/// A JSON parser rounds a long number, which could make two ids one. So each becomes `"#DIGITS"`.
-fn with_long_numbers_as_text(line: &str) -> Cow<'_, str> {
-    // Strings match too, so that nothing inside one is taken for a number.
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(?:[^"\\]|\\.)*"|(-?\d[\d.eE+-]{15,})"#).expect("the pattern is valid")
-    });
-    TOKEN.replace_all(line, |token: &Captures| match token.get(1) {
-        Some(number) if number.as_str().parse::<i64>().is_err() => {
-            format!("\"#{}\"", number.as_str())
-        }
-        _ => token[0].to_owned(),
-    })
 }
 
 /// The body of a reply of the type `error`.
@@ -177,14 +152,5 @@ mod tests {
                 "{message}"
             );
         }
-    }
-
-    #[test]
-    fn a_long_id_keeps_all_its_digits() {
-        let line = r#"[7, 18446744073709551617, "a \" 18446744073709551617", 0.12345678901234567]"#;
-        assert_eq!(
-            with_long_numbers_as_text(line),
-            r##"[7, "#18446744073709551617", "a \" 18446744073709551617", "#0.12345678901234567"]"##
-        );
     }
 }

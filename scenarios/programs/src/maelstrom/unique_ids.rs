@@ -1,13 +1,13 @@
 //! `unique-ids`: each request gets an id, which may be any JSON value, and no two are the same.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use caplab_core::{Invariant, Operation, Seat};
 use caplab_history::{Value, replies};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{from_str, json, value::RawValue};
 
-use super::{Answer, Load, Reply, Request, Rules, message::canonical};
+use super::{Answer, Load, Reply, Request, Rules};
 
 pub(super) struct UniqueIds;
 
@@ -22,14 +22,45 @@ impl Rules for UniqueIds {
     }
 }
 
-/// An id as the history has it. That has no fractions and no objects, so such an id is its JSON
-/// text, and so is a string that could be taken for one.
-fn recorded(id: &serde_json::Value) -> Value {
-    match (id.as_i64(), id.as_str()) {
-        (Some(number), _) => number.into(),
-        (_, Some(text)) if serde_json::from_str::<IgnoredAny>(text).is_err() => text.into(),
-        _ => canonical(id).into(),
-    }
+fn fields(object: &str) -> Option<BTreeMap<String, &RawValue>> {
+    from_str(object).ok()
+}
+
+/// The same text for values that are the same. A number stays as it was written, since rounding a
+/// long one could make two ids one.
+fn canonical(json: &str) -> Option<String> {
+    let joined = |parts: Option<Vec<String>>| Some(parts?.join(","));
+    Some(match json.chars().next()? {
+        '[' => {
+            let items = from_str::<Vec<&RawValue>>(json).ok()?.into_iter();
+            format!(
+                "[{}]",
+                joined(items.map(|it| canonical(it.get())).collect())?
+            )
+        }
+        '{' => {
+            let entry = |(key, it): (String, &RawValue)| {
+                Some(format!("{}:{}", json!(key), canonical(it.get())?))
+            };
+            format!(
+                "{{{}}}",
+                joined(fields(json)?.into_iter().map(entry).collect())?
+            )
+        }
+        '"' => from_str::<serde_json::Value>(json).ok()?.to_string(),
+        _ => json.to_owned(),
+    })
+}
+
+/// The id in the message `line`, as the history has it. That has no fractions and no objects, so
+/// such an id is its JSON text, and so is a string that could be taken for one.
+fn id_in(line: &str) -> Option<Value> {
+    let id = fields(fields(line)?.get("body")?.get())?.get("id")?.get();
+    Some(match (id.parse::<i64>(), from_str::<String>(id)) {
+        (Ok(number), _) => number.into(),
+        (_, Ok(text)) if from_str::<IgnoredAny>(&text).is_err() => text.into(),
+        _ => canonical(id)?.into(),
+    })
 }
 
 impl Load for UniqueIds {
@@ -43,7 +74,10 @@ impl Load for UniqueIds {
 
     fn understand(&self, _: &Seat, _: &Request, reply: Reply) -> Result<Answer, String> {
         Ok(match reply {
-            Reply::Ok(body) => Answer::Done(Some(recorded(body.json("id")?))),
+            Reply::Ok(body) => {
+                let id = id_in(&body.line).ok_or_else(|| body.flaw("which has no `id`"))?;
+                Answer::Done(Some(id))
+            }
             Reply::Error(error) => Answer::Unserved(error),
         })
     }
@@ -57,16 +91,15 @@ mod tests {
 
     #[test]
     fn ids_are_the_same_only_if_their_json_is() {
-        let ids =
-            json!([1, "1", 1.0, 1.5, "1.5", "a", "\"a\"", null, "null", {"a": 1}, [["a", 1]]]);
-        let ids = ids.as_array().unwrap();
+        let id = |id: &str| id_in(&format!(r#"{{"body": {{"id": {id} }} }}"#)).unwrap();
+        let ids = r#"1 "1" 1.0 1.5 "1.5" "a" "\"a\"" null "null" {"a":1} [["a",1]]
+            340282366920938463463374607431768211456 340282366920938463463374607431768211457
+            [0.10000000000000001] [0.10000000000000002]"#;
+        let ids = ids.split_whitespace();
+        assert_eq!(BTreeSet::from_iter(ids.clone().map(id)).len(), ids.count());
         assert_eq!(
-            BTreeSet::from_iter(ids.iter().map(recorded)).len(),
-            ids.len()
-        );
-        assert_eq!(
-            recorded(&json!({"a": 1, "b": 2})),
-            recorded(&json!({"b": 2, "a": 1}))
+            id(r#"{"a": [1, "b"], "c": 2}"#),
+            id(r#"{"c":2,"a":[1,"\u0062"]}"#)
         );
     }
 }

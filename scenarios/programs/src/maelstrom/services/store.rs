@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, rc::Rc};
 use caplab_report::clip;
 use serde_json::{Value, json};
 
-use crate::maelstrom::message::{KEY_DOES_NOT_EXIST, PRECONDITION_FAILED, canonical};
+use crate::maelstrom::message::{KEY_DOES_NOT_EXIST, PRECONDITION_FAILED};
 
 /// A key or a value, as its JSON text. That takes less room than a tree, and has a plain size.
 pub(super) type Json = Rc<str>;
@@ -24,7 +24,11 @@ enum Action {
 impl Command {
     /// A field that is missing counts as `null`, as in Maelstrom.
     pub(super) fn read(request: &Value) -> Option<Self> {
-        let field = |name: &str| Json::from(canonical(&request[name]));
+        let field = |name: &str| {
+            let mut value = request[name].clone();
+            value.sort_all_objects();
+            Json::from(value.to_string())
+        };
         let action = match request["type"].as_str()? {
             "read" => Action::Read,
             "write" => Action::Write(field("value")),
