@@ -1,9 +1,11 @@
-//! Programs inside the simulation, through the `caplab` command. This file is also their server
-//! and their client.
+//! Programs under test, through the `caplab` command. This file is also their server, their client
+//! and their node.
 
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod cases;
 mod database;
+mod node;
+mod nodes;
+mod rig;
+mod servers;
 
 use std::{env, io};
 
@@ -12,9 +14,10 @@ fn main() -> io::Result<()> {
     match arguments.first().map(String::as_str) {
         Some("be-server") => database::serve(arguments.iter().any(|it| it == "sync")),
         Some("be-client") => database::relay(),
+        Some("be-node") => node::serve(&arguments),
         _ => {
-            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-            cases::run(&arguments);
+            let of_guests = [servers::CASES, nodes::CASES].concat();
+            rig::run(&arguments, &of_guests, nodes::CASES_WITHOUT_GUESTS);
             Ok(())
         }
     }

@@ -1,51 +1,22 @@
-//! The tests.
+//! `[server]` and `[client]` programs.
 
-use std::{
-    env, fs,
-    panic::catch_unwind,
-    process::{Command, Stdio},
-    thread,
-    time::Duration,
-};
+use std::{env, fs};
 
-use serde_json::Value;
+use crate::rig::{Case, Folder, check, named};
 
-macro_rules! named {
-    ($($case:ident,)*) => { [$((stringify!($case), $case as fn()),)*] };
-}
-
-/// Runs the tests whose names hold one of the `arguments`, or all of them.
-pub(crate) fn run(arguments: &[String]) {
-    if let Err(refusal) = caplab_guest::check() {
-        assert!(env::var_os("CI").is_none(), "{refusal}");
-        return eprintln!("the tests of programs are left out: {refusal}");
-    }
-    let filters = Vec::from_iter(arguments.iter().filter(|it| !it.starts_with('-')));
-    let mut failed = Vec::new();
-    for (name, case) in named![
-        a_power_loss_takes_only_what_was_not_synced,
-        a_seed_repeats_from_its_replay_file_and_keeps_its_output,
-        a_client_that_hangs_is_started_afresh_and_its_backlog_is_never_sent,
-        a_shrunk_file_replays_from_another_folder,
-        a_server_that_dies_fails_the_run_with_its_last_lines,
-        a_server_that_stops_on_a_disk_error_is_started_again_ever_later,
-        what_cannot_be_run_gives_one_message,
-        every_command_stops_at_a_missing_program,
-        no_guest_outlives_a_command_that_is_killed,
-        a_sweep_into_a_folder_does_not_trust_an_earlier_program,
-        caplabd_stands_in_for_the_coordinator,
-    ] {
-        if filters.is_empty() || filters.iter().any(|it| name.contains(*it)) {
-            let has_passed = catch_unwind(case).is_ok();
-            println!(
-                "test {name} ... {}",
-                if has_passed { "ok" } else { "FAILED" }
-            );
-            failed.extend((!has_passed).then_some(name));
-        }
-    }
-    assert!(failed.is_empty(), "{failed:?}");
-}
+pub(crate) const CASES: &[Case] = named![
+    a_power_loss_takes_only_what_was_not_synced,
+    a_seed_repeats_from_its_replay_file_and_keeps_its_output,
+    a_client_that_hangs_is_started_afresh_and_its_backlog_is_never_sent,
+    a_shrunk_file_replays_from_another_folder,
+    a_server_that_dies_fails_the_run_with_its_last_lines,
+    a_server_that_stops_on_a_disk_error_is_started_again_ever_later,
+    what_cannot_be_run_gives_one_message,
+    every_command_stops_at_a_missing_program,
+    no_guest_outlives_a_command_that_is_killed,
+    a_sweep_into_a_folder_does_not_trust_an_earlier_program,
+    caplabd_stands_in_for_the_coordinator,
+];
 
 const SCENARIO: &str = r#"
 hosts = 1
@@ -82,52 +53,13 @@ targets = ["host-1"]
 const CARELESS: &str = "--server=db=sh $CAPLAB_FILES/database be-server";
 
 /// A folder with `mine/db.toml`, and the script that it needs beside that.
-struct Folder(tempfile::TempDir);
-
-impl Folder {
-    fn new() -> Self {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mine = folder.path().join("mine");
-        fs::create_dir(&mine).unwrap();
-        fs::write(mine.join("db.toml"), SCENARIO).unwrap();
-        fs::write(mine.join("database"), "exec $CAPLAB_FILES/program \"$@\"").unwrap();
-        fs::hard_link(env::current_exe().unwrap(), mine.join("program")).unwrap();
-        Self(folder)
-    }
-
-    /// Runs the words of `line` and then `more`, requires `status`, and gives both outputs.
-    #[track_caller]
-    fn caplab(&self, status: i32, line: &str, more: &[&str]) -> (String, String) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_caplab"));
-        command.current_dir(self.0.path()).env_remove("RUST_LOG");
-        let output = command.args(line.split(' ')).args(more).output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        assert_eq!(
-            output.status.code(),
-            Some(status),
-            "{line} {more:?}\n{stdout}{stderr}"
-        );
-        (stdout, stderr)
-    }
-
-    #[track_caller]
-    fn json(&self, status: i32, line: &str, more: &[&str]) -> Value {
-        serde_json::from_str(&self.caplab(status, &format!("{line} --json"), more).0).unwrap()
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap()
-    }
-}
-
-fn check<'a>(result: &'a Value, name: &str) -> &'a Value {
-    let mut checks = result["checks"].as_array().unwrap().iter();
-    checks.find(|it| it["name"] == name).unwrap()
+fn folder() -> Folder {
+    let script = "exec $CAPLAB_FILES/program \"$@\"";
+    Folder::with(&[("mine/db.toml", SCENARIO), ("mine/database", script)])
 }
 
 fn a_power_loss_takes_only_what_was_not_synced() {
-    let folder = Folder::new();
+    let folder = folder();
     for (kind, broken) in [("g-set", "no-loss"), ("lin-kv", "linearizable")] {
         let sweep = format!("sweep mine/db.toml --seeds 0..3 --set workload.kind={kind}");
         assert_eq!(folder.json(0, &sweep, &[])["faults"]["struck"], 6);
@@ -139,7 +71,7 @@ fn a_power_loss_takes_only_what_was_not_synced() {
 }
 
 fn a_seed_repeats_from_its_replay_file_and_keeps_its_output() {
-    let folder = Folder::new();
+    let folder = folder();
     // Two of the three servers never name a role.
     let first = folder.json(0, "run mine/db.toml --set hosts=3 --out out", &[]);
     assert_eq!(first["failovers_ms"].as_array().unwrap().len(), 2);
@@ -167,7 +99,7 @@ fn a_seed_repeats_from_its_replay_file_and_keeps_its_output() {
 }
 
 fn a_client_that_hangs_is_started_afresh_and_its_backlog_is_never_sent() {
-    let folder = Folder::new();
+    let folder = folder();
     let pause = "--set=fault=[{kind='pause', at='500ms', for='2s', targets=['db-1']}]";
     let result = folder.json(0, "run mine/db.toml --out out", &[pause]);
     let starts = folder.read("out/client-0.log").matches("I am").count();
@@ -182,7 +114,7 @@ fn a_client_that_hangs_is_started_afresh_and_its_backlog_is_never_sent() {
 }
 
 fn a_shrunk_file_replays_from_another_folder() {
-    let folder = Folder::new();
+    let folder = folder();
     let sweep = folder.json(
         1,
         "sweep mine/db.toml --seeds 0..3 --fail-fast",
@@ -203,7 +135,7 @@ fn a_shrunk_file_replays_from_another_folder() {
 fn a_server_that_dies_fails_the_run_with_its_last_lines() {
     let server = "--server=db=sh $CAPLAB_FILES/database be-server & sleep 0.7; echo farewell; \
                   kill $!; wait; exit 3";
-    let result = Folder::new().json(1, "run mine/db.toml", &[server]);
+    let result = folder().json(1, "run mine/db.toml", &[server]);
     let summary = check(&result, "no-panic")["witness"]["summary"]
         .as_str()
         .unwrap();
@@ -215,7 +147,7 @@ fn a_server_that_dies_fails_the_run_with_its_last_lines() {
 }
 
 fn a_server_that_stops_on_a_disk_error_is_started_again_ever_later() {
-    let folder = Folder::new();
+    let folder = folder();
     let errors = "--set=fault=[{kind='disk-error', at='1s', targets=['host-1']}]";
     folder.caplab(
         0,
@@ -230,7 +162,7 @@ fn a_server_that_stops_on_a_disk_error_is_started_again_ever_later() {
 }
 
 fn what_cannot_be_run_gives_one_message() {
-    let folder = Folder::new();
+    let folder = folder();
     let reply = |body| format!("client.command=read it; echo '{{\"body\": {body}}}'; read it");
     for (setting, causes) in [
         (
@@ -279,7 +211,7 @@ fn what_cannot_be_run_gives_one_message() {
 }
 
 fn every_command_stops_at_a_missing_program() {
-    let folder = Folder::new();
+    let folder = folder();
     for line in [
         "sweep mine/db.toml --seeds 0..1000000 --out out",
         "compare mine/db.toml --seeds 0..1000000 --vary hosts=1,3",
@@ -288,7 +220,7 @@ fn every_command_stops_at_a_missing_program() {
         let (_, stderr) = folder.caplab(2, line, &["--server=db=no-such-program"]);
         assert_eq!(stderr.matches("could not start").count(), 1, "{stderr}");
     }
-    let scenario = caplab::Scenario::load(folder.0.path().join("mine/db.toml")).unwrap();
+    let scenario = caplab::Scenario::load(folder.path("mine/db.toml")).unwrap();
     let broken = scenario.set("client.command", "no-such-program").unwrap();
     let sweep = broken.sweep(0..100);
     assert_eq!((sweep.verdict(), sweep.runs), (caplab::Verdict::Unknown, 1));
@@ -296,52 +228,21 @@ fn every_command_stops_at_a_missing_program() {
 }
 
 fn no_guest_outlives_a_command_that_is_killed() {
-    let folder = Folder::new();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_caplab"));
-    command.current_dir(folder.0.path()).stdout(Stdio::null());
     let server = "--server=db=setsid sleep 1000 & while :; do :; done";
-    let mut caplab = command
-        .args(["run", "mine/db.toml", server])
-        .spawn()
-        .unwrap();
-    // Every guest has this variable, and no other process on the machine does.
-    let mark = format!("CAPLAB_FILES={}", folder.0.path().join("mine").display());
-    let is_guest = |entry: &fs::DirEntry| {
-        let variables = fs::read(entry.path().join("environ")).unwrap_or_default();
-        String::from_utf8_lossy(&variables).contains(&mark)
-    };
-    let comes_to = |is_reached: fn(usize) -> bool| {
-        (0..1_000).any(|_| {
-            thread::sleep(Duration::from_millis(10));
-            is_reached(
-                fs::read_dir("/proc")
-                    .unwrap()
-                    .flatten()
-                    .filter(is_guest)
-                    .count(),
-            )
-        })
-    };
-    let has_started = comes_to(|guests| guests >= 3);
-    caplab.kill().and_then(|()| caplab.wait()).unwrap();
-    assert!(has_started && comes_to(|guests| guests == 0));
+    folder().assert_programs_end_with_caplab(3, "run mine/db.toml", &[server]);
 }
 
 fn a_sweep_into_a_folder_does_not_trust_an_earlier_program() {
-    let (folder, line) = (Folder::new(), "sweep mine/db.toml --seeds 0..2 --out out");
+    let (folder, line) = (folder(), "sweep mine/db.toml --seeds 0..2 --out out");
     folder.caplab(0, line, &[]);
     let careless = "exec $CAPLAB_FILES/program \"$1\"";
-    fs::write(folder.0.path().join("mine/database"), careless).unwrap();
+    fs::write(folder.path("mine/database"), careless).unwrap();
     folder.caplab(1, line, &[]);
 }
 
 fn caplabd_stands_in_for_the_coordinator() {
-    let folder = Folder::new();
-    fs::hard_link(
-        env!("CARGO_BIN_EXE_caplabd"),
-        folder.0.path().join("caplabd"),
-    )
-    .unwrap();
+    let folder = folder();
+    fs::hard_link(env!("CARGO_BIN_EXE_caplabd"), folder.path("caplabd")).unwrap();
     let server = "--server=coordinator=./caplabd coordinator --config {config}";
     let run = "run zookeeper-failover --set duration=20s --set workload.rate=5";
     let result = folder.json(0, run, &[server]);
