@@ -122,6 +122,12 @@ impl Post {
             links.slow_down(strike, nanos(delay), on);
         } else if let Effect::PacketLoss { share } = effect {
             links.lose_packets(strike, share, on);
+        } else if effect == Effect::ConnectionReset {
+            let is_hit = |it: &Delivery| self.is_exposed(it) && strike.covers(it.from, it.to);
+            let mut in_flight = self.in_flight.borrow_mut();
+            for (_, lost) in in_flight.extract_if(.., |_, it| is_hit(it)) {
+                self.bytes.update(|it| it - lost.cost());
+            }
         }
     }
 

@@ -285,6 +285,10 @@ fn bad_options_and_files_are_refused_by_name() {
         (&test("--nemesis partitions"), "did you mean `partition`"),
         (&test("-w broadcast --topology ring"), "--topology ring: "),
         (&test("--availability 2"), "--availability 2: "),
+        (
+            &test("--real --nemesis kill,power-loss"),
+            "power-loss is possible only",
+        ),
         (&test("--time-limit 0"), "--time-limit 0: "),
         ("run mine/flood.toml --set fault.0.targets=n3", "n0, n1, n2"),
         (

@@ -148,7 +148,8 @@ impl Links {
             (true, 0) => (link.added_delay, link.passing()),
             (true, _) => return None,
         };
-        let (usual, random) = self.traffic(from, to);
+        // Also within a host: a service that answered at once would hide most races.
+        let (usual, random) = (self.hardware.network, self.random(from, to));
         let delay = usual.draw(random) + added / 2 + random.random_range(0..=added);
         random.random_bool(passing).then_some(delay)
     }

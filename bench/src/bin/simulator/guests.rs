@@ -13,7 +13,7 @@ const SECONDS: u64 = 60;
 
 /// The time that all cores have worked. The kernel credits no process with its dead guests' time,
 /// so this counts everything on the machine, which should be quiet.
-fn busy_seconds() -> Result<f64, Box<dyn Error>> {
+pub(crate) fn busy_seconds() -> Result<f64, Box<dyn Error>> {
     let time = KernelStats::current()?.total;
     let interrupts = time.irq.unwrap_or(0) + time.softirq.unwrap_or(0);
     let ticks = time.user + time.nice + time.system + interrupts;

@@ -2,13 +2,14 @@
 
 mod cost;
 mod guests;
+mod nodes;
 mod plants;
 mod scaling;
 
 use std::{error::Error, process::ExitCode};
 
-const USAGE: &str =
-    "usage: simulator cost [SEEDS] | scaling [SEEDS] | plants [BUG...] | guests [SEEDS]";
+const USAGE: &str = "usage: simulator cost [SEEDS] | scaling [SEEDS] | plants [BUG...] | guests [SEEDS] \
+    | nodes WORKLOAD=COMMAND...";
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -18,6 +19,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         "cost" => cost::measure(seeds(10_000)?)?,
         "scaling" => scaling::measure(seeds(20)?)?,
         "guests" => guests::measure(seeds(3)?)?,
+        "nodes" => nodes::measure(rest)?,
         "plants" => return Ok(plants::measure(rest)),
         _ => return Err(USAGE.into()),
     }

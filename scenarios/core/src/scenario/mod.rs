@@ -55,7 +55,7 @@ pub struct Scenario {
     /// The kinds of fault that the seed adds.
     pub(crate) chaos: Option<Vec<Kind>>,
     /// The mean time for which each of those lasts, and then stays away, if they come by turns.
-    chaos_interval: Option<Duration>,
+    pub(crate) chaos_interval: Option<Duration>,
     /// What chaos draws for instead of this cluster, so that several scenarios get one plan.
     pub(crate) shared_cluster: Option<Cluster>,
     /// Whether it asks for faults, so that a run without any shows nothing.

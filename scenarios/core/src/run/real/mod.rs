@@ -90,12 +90,9 @@ fn beyond_reach(fault: &Fault, has_nodes: bool) -> Option<String> {
         Kind::Pause,
         Kind::Partition,
         Kind::Latency,
-        match has_nodes {
-            true => Kind::PacketLoss,
-            false => Kind::ConnectionReset,
-        },
+        Kind::ConnectionReset,
     ];
-    if !possible.contains(&fault.kind()) {
+    if !possible.contains(&fault.kind()) && !(has_nodes && fault.kind().is_network()) {
         return Some(fault.kind().to_string());
     }
     let hidden = (fault.on.as_ref()).filter(|cue| cue.happening.is_of_files());
@@ -105,7 +102,7 @@ fn beyond_reach(fault: &Fault, has_nodes: bool) -> Option<String> {
 impl Scenario {
     /// Runs the plan of `seed` on real processes, in real time. No two such runs are the same.
     ///
-    /// A scripted fault that only the simulator can apply is refused. One that chaos draws is left
+    /// A scripted fault that only the simulator can apply is refused. One that a storm brings is left
     /// out, and named in [`RunResult::skipped`](crate::RunResult::skipped), as is any check that
     /// cannot be made. Servers need Linux, where all of 127.0.0.0/8 is loopback. Nodes run
     /// on any Unix.
@@ -118,7 +115,10 @@ impl Scenario {
         let topology = self.topology();
         let has_nodes = topology.has_nodes();
         let beyond_reach = |fault: &Fault| beyond_reach(fault, has_nodes);
-        if let Some(what) = self.faults.iter().find_map(beyond_reach) {
+        // With an interval, each kind was asked for by name.
+        let by_turns = self.chaos_interval.map(|_| self.plan(seed));
+        let asked = by_turns.as_ref().unwrap_or(&self.faults);
+        if let Some(what) = asked.iter().find_map(beyond_reach) {
             return refuse(&what);
         } else if !self.plants.is_empty() {
             return refuse(&"planting a bug");

@@ -7,6 +7,9 @@
 //! 4. Those heal too. Every client must be served, and every server must take up a role.
 //! 5. The clients drain or read the final state, and the replicas must come to rest in one state.
 
+mod probes;
+mod servers;
+
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
@@ -16,9 +19,9 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{Env, Role};
-use caplab_faults::{Place, Start};
-use caplab_history::{Check, Witness};
+use caplab_env::Env;
+use caplab_faults::Start;
+use caplab_history::Witness;
 use caplab_report::Record;
 use caplab_sim::{Episode, Monitor, Nemesis, Post, Stage};
 use futures::{
@@ -26,22 +29,13 @@ use futures::{
     future::{join_all, select},
 };
 
-use super::load::{self, GRACE};
+use super::load;
 use crate::{
-    Client, Console, Operation, Outcome, Recorder, Scenario, Seat, Service, Site,
-    invariant::Watchers,
-    scenario::{USUAL_RECOVERY, Waits},
+    Client, Console, Recorder, Scenario, Seat, Service, Site, invariant::Watchers, scenario::Waits,
 };
 
 /// How often the conductor looks at the servers while it waits for them.
 const GLANCE: Duration = Duration::from_millis(50);
-/// How long a probe may take before another is sent, which may find another server.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// So many probes fit into a short recovery time.
-const FEWEST_PROBES: u32 = 8;
-const PROBE_PAUSE: Duration = Duration::from_millis(250);
-/// More clients than this could keep a slow system busy with probes that they have given up.
-const CROWD: usize = 10;
 
 /// What a run runs on.
 pub(crate) struct Venue {
@@ -192,36 +186,6 @@ impl Conductor<'_> {
         }
     }
 
-    /// A program that never starts was most likely started wrongly, so nothing is judged.
-    fn refuse_unstarted(&self) {
-        let topology = self.monitor.topology();
-        let unsettled = (0..self.services.len()).find(|it| !self.is_settled(*it));
-        let Some(number) = unsettled.filter(|it| self.services[*it].is_program()) else {
-            return;
-        };
-        let places = topology.processes(number);
-        let serves = |place: &Place| {
-            let role = self.monitor.role(*place);
-            let console = &self.consoles[place.index()];
-            let has_role = matches!(role, Role::Leader | Role::Follower | Role::Peer);
-            console.is_started() || (console.has_reported() && has_role)
-        };
-        let place = places.clone().find(|it| !serves(it));
-        let ports = self.services[number].client_ports();
-        let ports = Vec::from_iter(ports.iter().map(u16::to_string)).join(", ");
-        let or_roles = match self.services[number]
-            .checks()
-            .contains(&Check::SingleLeader)
-        {
-            true => format!(", or found no leader ({})", self.roles(places)),
-            false => String::new(),
-        };
-        self.consoles[place.unwrap_or(topology.process(number, 1)).index()].refuse(format!(
-            "had not started after {}, with no fault: it did not listen on its ports ({ports}){or_roles}",
-            rounded(self.waits.recovery),
-        ));
-    }
-
     async fn prepare_clients(&self) -> bool {
         let unready = RefCell::new(Vec::from_iter(0..self.clients.len()));
         let prepare = async |number: usize| {
@@ -270,87 +234,6 @@ impl Conductor<'_> {
         stall.get_or_insert(Witness::new(self.monitor.now(), summary));
     }
 
-    /// Waits until a write succeeds for each client that is not beside a `broken` host.
-    async fn await_service(&self, broken: &[usize], since: &str) -> bool {
-        let healthy = self
-            .seats
-            .iter()
-            .filter(|it| !broken.contains(&it.site.host()));
-        let unserved = RefCell::new(Vec::from_iter(healthy.clone().map(|it| it.number)));
-        let probe = async |seat: &Seat| {
-            self.await_write(seat, || unserved.borrow().len()).await;
-            unserved.borrow_mut().retain(|it| *it != seat.number);
-        };
-        let served = self.in_time(join_all(healthy.map(probe))).await;
-        if let Some(client) = unserved.borrow().first() {
-            let roles = self.roles(self.monitor.topology().places());
-            let what = format!("client {client} had not been served ({roles})");
-            self.stall(
-                since,
-                &(what + &self.last_error(*client).unwrap_or_default()),
-            );
-        }
-        served
-    }
-
-    /// A sentence, without its end, on the last of a client's operations that ended in an error.
-    fn last_error(&self, client: usize) -> Option<String> {
-        self.recorder.write(|history, _| {
-            let own = history
-                .events()
-                .iter()
-                .filter(|it| it.client == Some(client as u32));
-            let (f, error) = own.rev().find_map(|it| Some((&it.f, it.error.as_ref()?)))?;
-            Some(format!(
-                ". Its last `{f}` ended: {}",
-                error.trim_end_matches('.')
-            ))
-        })?
-    }
-
-    /// A probe that waits for a dead server must be given up, and one that a slow system is working
-    /// on must not. Nothing tells the two apart, so brief probes are soon joined by a patient one.
-    async fn await_write(&self, seat: &Seat, unserved: impl Fn() -> usize) {
-        let share = self.waits.recovery / FEWEST_PROBES;
-        let timeout = PROBE_TIMEOUT.min(share);
-        // Through a long outage, probes at the usual pace would pile up.
-        let start = self.env.now();
-        let rest = |pause: Duration| {
-            let overtime = (self.env.now() - start).saturating_sub(USUAL_RECOVERY);
-            self.env.sleep(pause + overtime / FEWEST_PROBES)
-        };
-        let brief = async {
-            while self.probe(seat, timeout).await != Outcome::Ok {
-                let pause = if unserved() > CROWD {
-                    share
-                } else {
-                    PROBE_PAUSE.min(share)
-                };
-                rest(pause).await;
-            }
-        };
-        let patient = async {
-            self.env.sleep(timeout).await;
-            while self.probe(seat, self.waits.recovery).await != Outcome::Ok {
-                rest(PROBE_PAUSE).await;
-            }
-        };
-        select(pin!(brief), pin!(patient)).await;
-    }
-
-    async fn probe(&self, seat: &Seat, timeout: Duration) -> Outcome {
-        self.last_number.update(|it| it + 1);
-        let operation = self.clients[seat.number].operation(Operation {
-            number: self.last_number.get(),
-            deadline: seat.env.now() + timeout,
-            is_probe: true,
-        });
-        self.env
-            .timeout(timeout + GRACE, operation)
-            .await
-            .unwrap_or(Outcome::Unknown)
-    }
-
     /// Waits until `complaint` has none, or gives the one that it has at the recovery time.
     async fn await_none(&self, complaint: impl Fn() -> Option<String>) -> Option<String> {
         let deadline = self.env.now() + self.waits.recovery;
@@ -360,77 +243,6 @@ impl Conductor<'_> {
                 last => return last,
             }
         }
-    }
-
-    /// Waits until every server serves, and each service that has a leader has exactly one.
-    async fn await_roles(&self, since: &str) -> bool {
-        let unsettled = || {
-            let number = (0..self.services.len()).find(|it| !self.is_settled(*it))?;
-            Some(self.roles(self.monitor.topology().processes(number)))
-        };
-        let roles = self.await_none(unsettled).await;
-        roles
-            .inspect(|it| self.stall(since, &format!("the servers had not settled ({it})")))
-            .is_none()
-    }
-
-    fn is_settled(&self, number: usize) -> bool {
-        let (service, hosts) = (&self.services[number], self.scenario.hosts);
-        let places = self.monitor.topology().processes(number);
-        if service.is_program() {
-            let started = (places.clone()).filter(|it| self.consoles[it.index()].is_started());
-            let needed = if service.listens_only_as_leader() {
-                1
-            } else {
-                hosts
-            };
-            if started.count() >= needed {
-                let has_check = service.checks().contains(&Check::SingleLeader);
-                self.record.borrow_mut().lacks_epochs |= has_check;
-                return true;
-            }
-            // A guessed role says nothing of whether it listens.
-            if !(places.clone()).all(|it| self.consoles[it.index()].has_reported()) {
-                return false;
-            }
-        }
-        let count = |role| (places.clone().filter(|it| self.monitor.role(*it) == role)).count();
-        match service.has_leader() {
-            true => count(Role::Leader) == 1 && count(Role::Follower) == hosts - 1,
-            false => count(Role::Peer) == hosts,
-        }
-    }
-
-    fn roles(&self, places: impl Iterator<Item = Place>) -> String {
-        let topology = self.monitor.topology();
-        let servers = places.filter(|it| topology.service(*it).is_some());
-        let describe = |place| format!("{} {}", topology.name(place), self.monitor.role(place));
-        servers.map(describe).collect::<Vec<_>>().join(", ")
-    }
-
-    /// How some replica differs from the first of its service.
-    fn difference(&self) -> Option<String> {
-        let topology = self.monitor.topology();
-        let mut services = self.services.iter().enumerate();
-        services.find_map(|(number, service)| {
-            (service.checks().contains(&Check::ReplicasAgree) && !service.is_program())
-                .then_some(())?;
-            let applied = |place| self.monitor.applied(place);
-            let first = topology.process(number, 1);
-            let other = topology
-                .processes(number)
-                .find(|it| applied(*it) != applied(first))?;
-            let [one, another] = [first, other].map(|it| applied(it).map_or(0, |(index, _)| index));
-            let [first, other] = [first, other].map(|it| topology.name(it));
-            Some(match one == another {
-                true => format!(
-                    "At the end {first} and {other} held different states at log index {one}."
-                ),
-                false => format!(
-                    "At the end {first} stayed at log index {one}, and {other} at {another}."
-                ),
-            })
-        })
     }
 }
 
