@@ -329,6 +329,7 @@ fn the_playground_runs_no_command_that_came_in_a_request() {
             (" server.db.command ", "echo sent"),
             ("server", "{db = {command = 'echo sent', ports = []}}"),
             ("client.command", "echo sent"),
+            ("node.command", "echo sent"),
             ("files", "."),
         ] {
             let answer = playground.run(&json!({"scenario": scenario, "set": {key: value}}));

@@ -71,6 +71,7 @@ fn a_test_replays_from_its_folder_and_from_its_line() {
     let digest = &folder.json(0, "run one/scenario.toml", &[])["digest"];
     assert!(text.contains(digest.as_str().unwrap()), "{text}");
     assert!(folder.read("one/n2.log").contains("\"n2\" starts with"));
+    assert!(folder.read("one/report.html").contains("from c1, message="));
     assert!(folder.read("one/scenario.toml").contains("clients = 6"));
 
     let swept = folder.json(

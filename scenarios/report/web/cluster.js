@@ -42,14 +42,15 @@ function affectedPairs(moment) {
  * @param {ReturnType<typeof affectedPairs>} affected
  * @param {number} one
  * @param {number} other
+ * @param {string[]} hostNames
  */
-function linkState({ cut, slow, whole }, one, other) {
+function linkState({ cut, slow, whole }, one, other, hostNames) {
   const [there, back] = [cut[one][other], cut[other][one]];
   if (there === whole && back === whole) return { look: "cut", words: "cut" };
   if (there > 0 && back > 0) return { look: "partial", words: "cut for some processes" };
   if (there + back > 0) {
     const silenced = there > 0 ? one : other;
-    return { look: "partial", words: `cut for messages from host-${silenced}`, silenced };
+    return { look: "partial", words: `cut for messages from ${hostNames[silenced - 1]}`, silenced };
   }
   return slow[one][other] + slow[other][one] > 0 ? { look: "slow", words: "slow or lossy" } : { look: "sound", words: "working" };
 }
@@ -76,19 +77,19 @@ function pressable(name, action) {
  * @param {Picks | undefined} picks
  */
 function links(moment, points, picks) {
-  const { hosts } = moment.run;
+  const { hosts, hostNames } = moment.run;
   const affected = affectedPairs(moment);
   const shapes = [];
   for (let one = 1; one <= hosts; one++) {
     for (let other = one + 1; other <= hosts; other++) {
-      const { look, words, silenced } = linkState(affected, one, other);
+      const { look, words, silenced } = linkState(affected, one, other, hostNames);
       if (look === "sound" && hosts > MOST_LINKED_HOSTS) continue;
       const [from, to] = silenced === one ? [points[other], points[one]] : [points[one], points[other]];
       const ends = { x1: from.x, y1: from.y, x2: to.x, y2: to.y };
       const degrees = (Math.atan2(to.y - from.y, to.x - from.x) * 180) / Math.PI;
       const transform = `translate(${(from.x + to.x) / 2} ${(from.y + to.y) / 2}) rotate(${degrees})`;
       const sign = silenced ? "M-5-6l9 6l-9 6" : look === "cut" ? "M-5-5l10 10M5-5l-10 10" : "";
-      const name = `Link between host-${one} and host-${other}`;
+      const name = `Link between ${hostNames[one - 1]} and ${hostNames[other - 1]}`;
       shapes.push(
         svg(
           "g",
@@ -110,7 +111,7 @@ function links(moment, points, picks) {
  * @param {Picks | undefined} picks
  */
 function drawCluster(moment, width, picks) {
-  const { hosts } = moment.run;
+  const { hosts, hostNames } = moment.run;
   const size = Math.min(width, hosts > 3 ? 360 : 300);
   const radius = Math.min(38, (1.15 * size) / (hosts + 3));
   const ring = hosts === 1 ? 0 : size / 2 - radius - 4;
@@ -124,10 +125,10 @@ function drawCluster(moment, width, picks) {
     const { host, name } = moment.run.places[place];
     const state = moment.state(place);
     const [role, { x, y }] = [state.isPaused ? "paused" : state.role, points[host]];
-    const lines = [firstThatFits(2 * radius - 8, `host-${host}`, String(host)), firstThatFits(2 * radius - 4, role, role.split(" ")[0])];
+    const lines = [firstThatFits(2 * radius - 8, hostNames[host - 1], String(host)), firstThatFits(2 * radius - 4, role, role.split(" ")[0])];
     return svg(
       "g",
-      pressable(`host-${host}`, picks && (() => picks.host(host))),
+      pressable(hostNames[host - 1], picks && (() => picks.host(host))),
       svg("title", {}, `${name}: ${role}`),
       svg("circle", { cx: x, cy: y, r: radius, class: `host role ${role}` }),
       caption(x, lines[1] ? y - 8 : y, lines[0], `middle strong on role ${role}`),

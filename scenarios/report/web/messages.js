@@ -152,7 +152,7 @@ export function spaceTime(moment) {
     { change: choose },
     html("option", { value: "all" }, "every process"),
     run.services.map((name, number) => html("option", { value: `service ${number}` }, `any ${name}`)),
-    Array.from({ length: run.hosts }, (_, it) => html("option", { value: `host ${it + 1}` }, `host-${it + 1}`)),
+    run.hostNames.map((name, it) => html("option", { value: `host ${it + 1}` }, name)),
   );
   /** @param {1 | -1} direction */
   const turn = (direction) => {

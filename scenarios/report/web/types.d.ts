@@ -52,6 +52,7 @@ interface RunData {
   end: number;
   focus: number;
   hosts: number;
+  hostNames: string[];
   services: string[];
   /** Elsewhere a place is its position in this list. Clients have no service. */
   places: { name: string; host: number; service: number | null }[];

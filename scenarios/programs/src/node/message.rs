@@ -1,6 +1,6 @@
 //! Reads a line of a node's output as a message. Its body is passed on as it was written.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use serde_json::value::RawValue;
 
@@ -66,7 +66,7 @@ impl<'a> Message<'a> {
     }
 
     /// A clause on what is wrong with it, with its writer as the subject.
-    pub(super) fn flaw(&self, flaw: impl std::fmt::Display) -> String {
+    pub(super) fn flaw(&self, flaw: impl fmt::Display) -> String {
         format!("wrote {}, {flaw}", quoted(self.line))
     }
 }
@@ -75,6 +75,17 @@ impl<'a> Message<'a> {
 pub(super) fn field<T: serde::de::DeserializeOwned>(body: &str, key: &str) -> Option<T> {
     let object: Object = serde_json::from_str(body).ok()?;
     serde_json::from_str(object.get(key)?.get()).ok()
+}
+
+/// Writes the keys of `body` but its type, with the numbers of requests last.
+pub(super) fn summarize(body: &str, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let object: Object = serde_json::from_str(body).unwrap_or_default();
+    let mut keys = Vec::from_iter(object.iter().filter(|it| it.0 != "type"));
+    keys.sort_by_key(|(key, _)| ["msg_id", "in_reply_to"].contains(&key.as_str()));
+    for (position, (key, value)) in keys.into_iter().enumerate() {
+        write!(out, "{}{key}={value}", if position == 0 { "" } else { " " })?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

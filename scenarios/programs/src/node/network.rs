@@ -1,6 +1,6 @@
 //! Who is who on Maelstrom's network, and how a message gets from one to another.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{fmt, rc::Rc, sync::Arc, time::Duration};
 
 use caplab_core::{Console, ScenarioError, Table};
 use caplab_env::Env;
@@ -177,8 +177,15 @@ impl Network {
         let text = self.line(parties, body);
         tracing::debug!(target: LOG_OF_SENDS, "sends {text}");
         let kind = (self.console.has_detail()).then(|| message::field::<String>(body, "type"));
-        let [from, to] =
-            [source, destination].map(|it| std::fmt::from_fn(move |out| out.pad(&self.name(it))));
+        // The diagram has a line for each node, and one for all others beside it.
+        let summary = fmt::from_fn(|out| {
+            for (word, party) in [("from", source), ("to", destination)] {
+                if !matches!(party, Party::Node(_)) {
+                    write!(out, "{word} {}, ", self.name(party))?;
+                }
+            }
+            message::summarize(body, out)
+        });
         let letter = Letter {
             from: topology
                 .service(here)
@@ -193,7 +200,7 @@ impl Network {
                 .flatten()
                 .and_then(|it| intern(&it))
                 .unwrap_or("message"),
-            summary: &format_args!("{from} to {to}: {body}"),
+            summary: &summary,
             is_of_a_client,
             text,
         };

@@ -95,6 +95,7 @@ impl Recording {
             "end": seconds(self.length()),
             "focus": seconds(focus),
             "hosts": topology.hosts(),
+            "hostNames": Vec::from_iter((1..=topology.hosts()).map(|it| topology.host_name(it))),
             "services": topology.services(),
             "places": topology.places().map(place).collect::<Vec<_>>(),
             "story": story,

@@ -65,16 +65,17 @@ impl Recording {
         ));
         let topology = &self.setup.topology;
         let services = (0..topology.services().len()).rev();
-        let processes: Vec<_> = services.flat_map(|it| topology.processes(it)).collect();
-        let mut symbols = String::new();
-        for &place in processes.iter().take(MOST_PROCESSES) {
-            let states: String = starts
-                .clone()
-                .map(|it| self.state(place, it, it + width))
-                .collect();
-            symbols += &states;
-            rows.push((topology.name(place), states));
-        }
+        let states =
+            |place| String::from_iter(starts.clone().map(|it| self.state(place, it, it + width)));
+        let processes = services.flat_map(|it| topology.processes(it));
+        let mut processes = Vec::from_iter(processes.map(|it| (topology.name(it), states(it))));
+        // Most nodes tell no role, and the row of one that always ran says nothing.
+        processes.retain(|(_, row)| {
+            !topology.has_nodes() || row.contains(|it| it != symbol(Role::Peer))
+        });
+        let shown = processes.iter().take(MOST_PROCESSES);
+        let symbols = String::from_iter(shown.clone().map(|it| it.1.as_str()));
+        rows.extend(shown.cloned());
         for side in self.sides() {
             let spans = side.spans(width, COLUMNS as usize);
             let levels = spans.map(|it| self.level(it)).collect();
@@ -101,10 +102,10 @@ impl Recording {
         let key: Vec<_> = used
             .map(|(symbol, name)| format!("{symbol} {name}"))
             .collect();
-        text + &format!(
-            "  {}\n  █ all operations served  ▄ half  . none  w most were served late\n",
-            key.join("  ")
-        )
+        if !key.is_empty() {
+            let _ = writeln!(text, "  {}", key.join("  "));
+        }
+        text + "  █ all operations served  ▄ half  . none  w most were served late\n"
     }
 
     /// The share of `samples` that were served, unless most of those had to wait.

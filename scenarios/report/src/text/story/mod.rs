@@ -256,10 +256,14 @@ impl<'a> Narrator<'a> {
 
     fn opening(&self) -> Sentence {
         let (setup, services) = (&self.run.setup, self.topology.services());
+        let hosts = self.topology.hosts() as u64;
+        let processes = listed(services.iter().map(|it| format!("one {it} process")));
+        let cluster = match self.topology.has_nodes() {
+            true => counted(hosts, "node"),
+            false => format!("{}, each with {processes}", counted(hosts, "host")),
+        };
         let mut text = format!(
-            "The cluster has {}, each with {}. Its {} had {} to do over {} s.",
-            counted(self.topology.hosts() as u64, "host"),
-            listed(services.iter().map(|it| format!("one {it} process"))),
+            "The cluster has {cluster}. Its {} had {} to do over {} s.",
             counted(setup.clients as u64, "client"),
             counted(setup.operations, "operation"),
             setup.duration.as_secs_f64(),
