@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::txn::{Dependency, micro, picture};
 use crate::{Event, Kind, Operation, Process, Text, Value, count};
 
 /// The conclusion of one check.
@@ -85,6 +86,9 @@ pub struct Witness {
     /// the one that this witness shows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub anomalies: Vec<String>,
+    /// Transactions of which each must come before the next, and the last before the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<Dependency>,
 }
 
 impl Witness {
@@ -96,6 +100,7 @@ impl Witness {
             time,
             operations: Vec::new(),
             anomalies: Vec::new(),
+            cycle: Vec::new(),
         }
     }
 
@@ -110,13 +115,11 @@ impl Witness {
     }
 }
 
-/// The summary, then one indented line for each operation.
+/// The summary, then one indented line for each operation, with arrows along a cycle.
 impl fmt::Display for Witness {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.summary)?;
-        self.operations
-            .iter()
-            .try_for_each(|span| write!(out, "\n  {span}"))
+        picture::draw(self, out)
     }
 }
 
@@ -152,6 +155,13 @@ pub struct Span {
     pub node: Option<Text>,
 }
 
+impl Span {
+    /// Its micro-operations, such as `r 3 [5], append 3 7`, if it is a transaction.
+    pub fn steps(&self) -> Option<String> {
+        (self.f == "txn").then(|| micro::describe(&self.value))?
+    }
+}
+
 impl From<Operation<'_>> for Span {
     fn from(operation: Operation<'_>) -> Self {
         let Operation {
@@ -183,7 +193,9 @@ impl fmt::Display for Span {
             None => Named(self.process, self.process_name.as_ref()).fmt(out)?,
         }
         write!(out, ": {}", self.f.escape_debug())?;
-        if !self.value.is_nil() || matches!(&*self.f, "read" | "get" | "write") {
+        if let Some(steps) = self.steps() {
+            write!(out, " [{steps}]")?;
+        } else if !self.value.is_nil() || matches!(&*self.f, "read" | "get" | "write") {
             write!(out, " {}", self.value)?;
         }
         write!(out, "{}, from ", On(&self.key))?;

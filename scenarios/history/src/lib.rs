@@ -14,6 +14,7 @@
 //! assert!(queue::no_loss(&history, true).is_violated());
 //! ```
 
+mod bounds;
 mod check;
 mod event;
 mod finding;

@@ -6,7 +6,8 @@ use std::str::FromStr;
 use caplab_settings::find_name;
 
 use crate::linearizable::linearizable_from;
-use crate::{Finding, History, Kind, Limits, UnknownName, Value, queue, set};
+use crate::txn::{self, Consistency};
+use crate::{Finding, History, Kind, Limits, UnknownName, Value, bounds, queue, set};
 
 /// The kind of object that a history operates on, one for each key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,12 @@ pub enum Model {
     Queue,
     /// A lock that starts free: `acquire` and `release`.
     Mutex,
+    /// A number that starts at 0: `add` and `read`.
+    Counter,
+    /// Lists that start empty: `txn`, with the micro-operations `r` and `append`.
+    ListAppend,
+    /// Registers that start as nil: `txn`, with the micro-operations `r` and `w`.
+    RwRegister,
 }
 
 impl Model {
@@ -32,6 +39,9 @@ impl Model {
         Self::Set,
         Self::Queue,
         Self::Mutex,
+        Self::Counter,
+        Self::ListAppend,
+        Self::RwRegister,
     ];
 
     /// Its name on the command line.
@@ -42,6 +52,9 @@ impl Model {
             Self::Set => "set",
             Self::Queue => "queue",
             Self::Mutex => "mutex",
+            Self::Counter => "counter",
+            Self::ListAppend => "list-append",
+            Self::RwRegister => "rw-register",
         }
     }
 
@@ -53,6 +66,8 @@ impl Model {
             Self::Set => &["add", "broadcast", "read"],
             Self::Queue => &["enqueue", "dequeue", "drain"],
             Self::Mutex => &["acquire", "release"],
+            Self::Counter => &["add", "read"],
+            Self::ListAppend | Self::RwRegister => &["txn"],
         }
     }
 
@@ -65,8 +80,18 @@ impl Model {
         matches!(self, Self::CasRegister | Self::Kv)
     }
 
-    /// Judges a whole history: sets and queues by `no-loss` and `no-phantom`, the rest by
-    /// `linearizable`. The finding is unknown if the history has nothing to judge.
+    pub(crate) fn is_judged_by_linearizability(self) -> bool {
+        matches!(self, Self::CasRegister | Self::Kv | Self::Mutex)
+    }
+
+    /// Whether its operations are transactions, which a [`Consistency`] judges.
+    pub fn has_transactions(self) -> bool {
+        matches!(self, Self::ListAppend | Self::RwRegister)
+    }
+
+    /// Judges a whole history: sets and queues by `no-loss` and `no-phantom`, counters by the bounds
+    /// of each read, transactions as strict-serializable, and the rest by `linearizable`. The
+    /// finding is unknown if the history has nothing to judge.
     pub fn check(self, history: &History, limits: Limits) -> Finding {
         self.check_from(history, &Value::Nil, limits)
     }
@@ -74,6 +99,17 @@ impl Model {
     /// The same, where each key starts as `initial` if the model [has such a
     /// value](Self::has_initial_value).
     pub fn check_from(self, history: &History, initial: &Value, limits: Limits) -> Finding {
+        self.check_under(history, initial, &[], limits)
+    }
+
+    /// The same, where [transactions](Self::has_transactions) are judged by each of `consistency`.
+    pub fn check_under(
+        self,
+        history: &History,
+        initial: &Value,
+        consistency: &[Consistency],
+        limits: Limits,
+    ) -> Finding {
         if let Some(lack) = self.lack(history) {
             return Finding::Unknown(format!("there is nothing to judge, since {lack}"));
         }
@@ -84,6 +120,9 @@ impl Model {
             }
             Self::CasRegister | Self::Kv => linearizable_from(history, self, initial, limits),
             Self::Mutex => linearizable_from(history, self, &Value::Nil, limits),
+            Self::Counter => bounds::reads_within_bounds(history),
+            Self::ListAppend => txn::list_append(history, consistency),
+            Self::RwRegister => txn::rw_register(history, consistency),
         }
     }
 
@@ -94,7 +133,7 @@ impl Model {
         match self {
             _ if has(Kind::Ok) => None,
             _ if outcomes.clone().next().is_none() => Some("no client invoked an operation"),
-            Self::Set | Self::Queue => Some("no operation succeeded"),
+            _ if !self.is_judged_by_linearizability() => Some("no operation succeeded"),
             // Failures alone are linearizable, and Knossos publishes such histories as valid.
             _ if has(Kind::Fail) => None,
             _ => Some("no operation has a known outcome"),

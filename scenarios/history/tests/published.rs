@@ -3,16 +3,25 @@
 use std::io::Write;
 use std::path::Path;
 
-use caplab_history::{Limits, Model, read};
+use caplab_history::{Limits, Model, Value, read};
 
 #[test]
 fn published_verdicts_are_reproduced() {
+    reproduce("verdicts.tsv");
+}
+
+#[test]
+fn published_verdicts_of_transactions_and_counters_are_reproduced() {
+    reproduce("more-verdicts.tsv");
+}
+
+fn reproduce(list: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/histories");
-    let Ok(verdicts) = std::fs::read_to_string(folder.join("verdicts.tsv")) else {
+    let Ok(verdicts) = std::fs::read_to_string(folder.join(list)) else {
         // Written directly, because the harness hides what a passing test prints.
         writeln!(
             std::io::stderr(),
-            "SKIPPED published_verdicts_are_reproduced: ../shared/histories is absent"
+            "SKIPPED the published verdicts of {list}: ../shared/histories is absent"
         )
         .unwrap();
         return;
@@ -24,13 +33,16 @@ fn published_verdicts_are_reproduced() {
         .collect();
     assert!(!rows.is_empty());
     for row in rows {
-        let [path, model, expected] = row[..] else {
-            panic!("malformed row {row:?}")
+        let (path, model, consistency, expected) = match row[..] {
+            [path, model, expected] | [path, model, "", expected] => (path, model, None, expected),
+            [path, model, name, expected] => (path, model, Some(name.parse().unwrap()), expected),
+            _ => panic!("malformed row {row:?}"),
         };
         let model: Model = model.parse().unwrap();
         let history = read(&std::fs::read(folder.join(path)).unwrap(), model)
             .unwrap_or_else(|error| panic!("{path}: {error}"));
-        let finding = model.check(&history, Limits::steps(10_000_000));
+        let limits = Limits::steps(10_000_000);
+        let finding = model.check_under(&history, &Value::Nil, consistency.as_slice(), limits);
         assert_eq!(
             finding.name(),
             if expected == "valid" {

@@ -59,8 +59,8 @@ impl Limits {
 
 /// Each key's operations can be put in one order that keeps real time and that `model` allows.
 ///
-/// Operations that the model does not have are skipped. Sets and queues are not judged by
-/// linearizability, and give an unknown finding: see [`Model::check`].
+/// Operations that the model does not have are skipped. Only registers, strings and locks are
+/// judged so. Other models give an unknown finding: see [`Model::check`].
 pub fn linearizable(history: &History, model: Model, limits: Limits) -> Finding {
     linearizable_from(history, model, &Value::Nil, limits)
 }
@@ -72,7 +72,7 @@ pub(crate) fn linearizable_from(
     initial: &Value,
     limits: Limits,
 ) -> Finding {
-    if matches!(model, Model::Set | Model::Queue) {
+    if !model.is_judged_by_linearizability() {
         return Finding::Unknown(format!("the {model} model has no linearizability check"));
     }
     decide(history, model, initial, limits, true, Order::Eager)

@@ -48,7 +48,9 @@ impl Builder {
             });
         };
         let kind = kind(&required(fields.kind, "type")?)?;
-        let f = required(fields.f, "f")?;
+        // Elle never looks at `f`, so some of its histories have none.
+        let implied = self.model.has_transactions().then(|| "txn".into());
+        let f = required(fields.f.or(implied), "f")?;
         let f = name(&f).ok_or_else(|| format!("`f` must name an operation, but is {f}"))?;
         if fields.value.is_none() && self.model.has(&f) && is_judged_by_value(&f, kind) {
             return Err(format!(
@@ -116,6 +118,7 @@ fn kind(kind: &Value) -> Result<Kind, String> {
 fn is_judged_by_value(f: &str, kind: Kind) -> bool {
     match f {
         "acquire" | "release" => false,
+        "txn" => matches!(kind, Kind::Invoke | Kind::Ok),
         _ if returns_value(f) => kind == Kind::Ok,
         _ => kind == Kind::Invoke,
     }

@@ -1,6 +1,7 @@
 //! Makes sure that a history has the shape its model expects. A checker skips what it does not
 //! know, so without this the wrong model would find every file valid.
 
+use crate::txn::micro;
 use crate::{Event, History, Kind, Model, Value};
 
 /// On a mismatch, returns the index of the event and the cause.
@@ -31,7 +32,11 @@ fn fit_invocation(event: &mut Event, is_independent: bool, model: Model) -> Resu
     if is_independent {
         split_key(event)?;
     }
-    check_shape(event, model)
+    check_shape(event, model)?;
+    match model.has_transactions() {
+        true => micro::check_shape(&event.value, None, model),
+        false => Ok(()),
+    }
 }
 
 fn fit_completion(
@@ -55,6 +60,9 @@ fn fit_completion(
             "this {} was invoked on the key {}, but ends on {}",
             event.f, invocation.key, event.key
         ));
+    }
+    if model.has_transactions() && event.kind == Kind::Ok {
+        micro::check_shape(&event.value, Some(&invocation.value), model)?;
     }
     if event.value.is_nil() && !returns_value(&event.f) {
         event.value = invocation.value.clone();
@@ -108,6 +116,11 @@ fn check_shape(event: &Event, model: Model) -> Result<(), String> {
         ("cas", Kind::Invoke) if value.as_pair().is_none() => "[expected new]",
         ("append", Kind::Invoke) if value.as_text().is_none() => "a string",
         ("enqueue", Kind::Invoke) if value.is_nil() => "a message",
+        ("add", Kind::Invoke) | ("read", Kind::Ok)
+            if model == Model::Counter && value.as_int().is_none() =>
+        {
+            "a whole number"
+        }
         ("read" | "drain", Kind::Ok)
             if matches!(model, Model::Set | Model::Queue)
                 && value.as_list().is_none()

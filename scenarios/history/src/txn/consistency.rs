@@ -89,8 +89,14 @@ const ALIASES: &[(&str, Consistency)] = &[
     ("pl-2.99", Consistency::RepeatableRead),
     ("pl-3", Consistency::Serializable),
     ("conflict-serializable", Consistency::Serializable),
-    ("strong-session-pl-1", Consistency::StrongSessionReadUncommitted),
-    ("strong-session-pl-2", Consistency::StrongSessionReadCommitted),
+    (
+        "strong-session-pl-1",
+        Consistency::StrongSessionReadUncommitted,
+    ),
+    (
+        "strong-session-pl-2",
+        Consistency::StrongSessionReadCommitted,
+    ),
     ("strong-pl-1", Consistency::StrongReadUncommitted),
     ("strong-pl-2", Consistency::StrongReadCommitted),
     ("pl-ss", Consistency::StrictSerializable),
@@ -99,13 +105,31 @@ const ALIASES: &[(&str, Consistency)] = &[
 
 /// Elle's models that are not decided here, by the model that is nearest in meaning.
 const UNSUPPORTED: &[(&str, Consistency)] = &[
-    ("monotonic-view pl-2l monotonic-snapshot-read pl-msr", Consistency::MonotonicAtomicView),
-    ("causal-cerone prefix update-atomic", Consistency::ReadAtomic),
-    ("forward-consistent-view pl-fcv update-serializable pl-3u", Consistency::ConsistentView),
+    (
+        "monotonic-view pl-2l monotonic-snapshot-read pl-msr",
+        Consistency::MonotonicAtomicView,
+    ),
+    (
+        "causal-cerone prefix update-atomic",
+        Consistency::ReadAtomic,
+    ),
+    (
+        "forward-consistent-view pl-fcv update-serializable pl-3u",
+        Consistency::ConsistentView,
+    ),
     ("view-serializable 1sr", Consistency::Serializable),
-    ("session-serializable sequential", Consistency::StrongSessionSerializable),
-    ("causal pram monotonic-reads read-your-writes", Consistency::StrongSessionSnapshotIsolation),
-    ("monotonic-writes writes-follow-reads", Consistency::StrongSessionReadCommitted),
+    (
+        "session-serializable sequential",
+        Consistency::StrongSessionSerializable,
+    ),
+    (
+        "causal pram monotonic-reads read-your-writes",
+        Consistency::StrongSessionSnapshotIsolation,
+    ),
+    (
+        "monotonic-writes writes-follow-reads",
+        Consistency::StrongSessionReadCommitted,
+    ),
     ("linearizable", Consistency::StrictSerializable),
 ];
 
@@ -116,7 +140,9 @@ impl FromStr for Consistency {
         let name = canonical(given);
         let name = name.trim_start_matches(':');
         let among = |table: &[(&str, Self)]| {
-            let row = table.iter().find(|row| row.0.split(' ').any(|it| it == name));
+            let row = table
+                .iter()
+                .find(|row| row.0.split(' ').any(|it| it == name));
             row.map(|row| row.1)
         };
         if let Some(nearest) = among(UNSUPPORTED) {
