@@ -12,6 +12,7 @@ use std::{
 use caplab_core::Report;
 use caplab_history::{
     Finding, History, Limits, Model, Value, Witness, apparent_initial, counted, read_value,
+    txn::Consistency,
 };
 use clap::Args;
 use serde::Serialize;
@@ -26,6 +27,7 @@ Examples:
   caplab check results/history.jsonl --model cas-register
   caplab check store/latest/jepsen.log --model cas-register --initial 0
   caplab check store/*/history.edn --model kv --time-limit 10s --json
+  caplab check history.edn --model list-append --consistency-models snapshot-isolation
 
 Exit status: 0 all are valid, 1 one is invalid, 2 one cannot be read, 3 one is undecided.";
 
@@ -35,13 +37,17 @@ pub(crate) struct Arguments {
     /// Histories from caplab or Jepsen: EDN, JSON, JSON Lines or log lines
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// What they operate on: cas-register, kv, set, queue or mutex
+    /// What they operate on: cas-register, kv, set, queue, mutex, counter, list-append or rw-register
     #[arg(long)]
     model: Model,
     /// What each key of a cas-register or kv holds at first, such as 0 [default: nothing]
     #[arg(long, value_name = "VALUE", allow_negative_numbers = true, value_parser = read_value)]
     initial: Option<Value>,
-    /// How long the search may take for each file
+    /// What transactions must satisfy, such as read-committed, snapshot-isolation or serializable
+    /// [default: strict-serializable]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    consistency_models: Vec<Consistency>,
+    /// How long the search for a linearization may take for each file
     #[arg(long, value_name = "D", default_value = "1m", value_parser = arguments::duration)]
     time_limit: Duration,
     #[command(flatten)]
@@ -64,7 +70,12 @@ enum Conclusion {
 struct Checked {
     file: String,
     model: &'static str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    consistency_models: Vec<&'static str>,
     result: Conclusion,
+    /// Elle's names for what is wrong, if it has transactions and could be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    anomalies: Option<Vec<String>>,
     witness: Option<Witness>,
     #[serde(skip_serializing_if = "Option::is_none")]
     operations: Option<usize>,
@@ -102,6 +113,13 @@ impl Arguments {
             )
             .into());
         }
+        if !self.consistency_models.is_empty() && !self.model.has_transactions() {
+            let model = self.model;
+            return Err(format!(
+                "--consistency-models is for list-append and rw-register; a {model} has no transactions"
+            )
+            .into());
+        }
         self.output.prepare()?;
         let mut results = Vec::new();
         for path in &self.files {
@@ -115,8 +133,9 @@ impl Arguments {
             results.push(checked);
         }
         self.output.save_result(&results)?;
+        let standard = standard(self.model.name(), &self.consistency_names());
         self.output
-            .report(|| Report::of_histories(self.model, results.iter().map(Checked::finding)))?;
+            .report(|| Report::of_histories(&standard, results.iter().map(Checked::finding)))?;
         Ok(ExitCode::from(
             match results.iter().map(|it| it.result).max() {
                 Some(Conclusion::Valid) | None => 0,
@@ -127,10 +146,18 @@ impl Arguments {
         ))
     }
 
+    fn consistency_names(&self) -> Vec<&'static str> {
+        match &self.consistency_models[..] {
+            [] if self.model.has_transactions() => vec![Consistency::default().name()],
+            given => given.iter().map(|it| it.name()).collect(),
+        }
+    }
+
     fn check(&self, path: &Path) -> Checked {
         let mut checked = Checked {
             file: path.display().to_string(),
             model: self.model.name(),
+            consistency_models: self.consistency_names(),
             ..Checked::default()
         };
         let bytes = read_bounded(path).map_err(|error| (None, error.to_string()));
@@ -146,10 +173,12 @@ impl Arguments {
                 checked.operations = Some(history.operations().len());
                 checked.succeeded = Some(history.operations().filter(|it| it.is_ok()).count());
                 let initial = self.initial.clone().unwrap_or_default();
-                match self
-                    .model
-                    .check_from(&history, &initial, Limits::time(self.time_limit))
-                {
+                let (models, limits) = (&self.consistency_models, Limits::time(self.time_limit));
+                let finding = self.model.check_under(&history, &initial, models, limits);
+                let anomalies = finding.witness().map(|it| it.anomalies.clone());
+                checked.anomalies =
+                    (self.model.has_transactions()).then(|| anomalies.unwrap_or_default());
+                match finding {
                     Finding::Held => {}
                     Finding::Violated(mut witness) => {
                         witness.summary.extend(self.hint(&history, &witness));
@@ -177,6 +206,14 @@ impl Arguments {
     }
 }
 
+/// What a history is judged as, such as `kv` or `list-append under serializable`.
+fn standard(model: &str, consistency: &[&str]) -> String {
+    match consistency {
+        [] => model.to_owned(),
+        names => format!("{model} under {}", names.join(" and ")),
+    }
+}
+
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let file = File::open(path)?;
     let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
@@ -195,7 +232,10 @@ impl fmt::Display for Checked {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (file, reason) = (&self.file, self.reason.as_deref().unwrap_or_default());
         let mut operations = counted(self.operations.unwrap_or(0) as u64, "operation");
-        operations += &format!(", judged as {}", self.model);
+        operations += &format!(
+            ", judged as {}",
+            standard(self.model, &self.consistency_models)
+        );
         if self.result == Conclusion::Valid && self.succeeded == Some(0) {
             operations += "; none succeeded";
         }
@@ -205,7 +245,11 @@ impl fmt::Display for Checked {
             (Conclusion::Valid, _) => writeln!(out, "{file}: valid ({operations})"),
             (Conclusion::Unknown, _) => writeln!(out, "{file}: unknown ({operations}): {reason}"),
             (Conclusion::Invalid, _) => {
-                writeln!(out, "{file}: invalid ({operations})")?;
+                write!(out, "{file}: invalid ({operations})")?;
+                match &self.anomalies {
+                    Some(names) => writeln!(out, ": {}", names.join(", "))?,
+                    None => writeln!(out)?,
+                }
                 let witness = self
                     .witness
                     .iter()

@@ -117,6 +117,19 @@ test("a checked history's witness is drawn, and markup in its keys and values is
   await assertLegible(page, "check");
 });
 
+test("a cycle of transactions is drawn, and markup in its keys is text", async (t) => {
+  const transaction = (process, ...value) => ["invoke", "ok"].map((type) => JSON.stringify({ process, type, f: "txn", value }));
+  const file = join(scratch, "cycle.jsonl");
+  const [write, copy] = [transaction(0, ["append", MARKUP, 1]), transaction(1, ["r", MARKUP, [1]], ["append", "y", 2])];
+  writeFileSync(file, [write[0], copy, transaction(2, ["r", MARKUP, []]), write[1]].flat().join("\n"));
+  const page = await open(t, caplab("check", file, "--model", "list-append").report);
+  const picture = page.getByRole("img", { name: "A cycle of 3 transactions" });
+  assert.deepEqual(await picture.locator(".dependency").evaluateAll((all) => all.map((it) => it.classList[1])), ["wr", "realtime", "rw"]);
+  assert.ok((await picture.textContent()).includes(`rw on key "${MARKUP}"`));
+  await assertShownAsText(page, region(page, `Witness: ${file}`));
+  await assertLegible(page, "check-cycle");
+});
+
 test("what programs wrote is shown as text, and can be narrowed to one of them", async (t) => {
   const file = join(scratch, "talker.toml");
   const reply = `{"body": {"type": "%s_ok", "in_reply_to": %d, "value": []}}`;

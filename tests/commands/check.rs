@@ -179,3 +179,128 @@ fn a_runs_saved_history_gets_the_runs_verdict() {
         assert_eq!(outcome.status, status, "{scenario}: {}", outcome.stdout);
     }
 }
+
+#[test]
+fn a_verdict_on_transactions_names_their_anomalies() {
+    let skew = "write-skew.edn --model list-append --consistency-models";
+    let stale = "stale-register.jsonl --model rw-register";
+    for (arguments, status, anomalies) in [
+        (format!("{skew} snapshot-isolation"), 0, json!([])),
+        (
+            format!("{skew} read-committed,serializable"),
+            1,
+            json!(["G2-item"]),
+        ),
+        (
+            format!("{stale} --consistency-models serializable"),
+            0,
+            json!([]),
+        ),
+        (stale.to_owned(), 1, json!(["G-single-realtime"])),
+    ] {
+        let outcome = check_sample(&format!("{arguments} --json"));
+        let verdict: Value = outcome.stdout.parse().unwrap();
+        assert_eq!(
+            (outcome.status, &verdict["anomalies"]),
+            (status, &anomalies),
+            "{arguments}"
+        );
+    }
+    let printed = check_sample(stale).stdout;
+    assert!(
+        printed.contains("rw-register under strict-serializable): G-single-realtime\n"),
+        "{printed}"
+    );
+    assert!(
+        printed.contains("└───┘   rw on key 1: T2 missed T1's write"),
+        "{printed}"
+    );
+}
+
+#[test]
+fn transactions_and_counters_of_the_wrong_shape_are_refused_with_the_line() {
+    let folder = Folder::new();
+    for (options, f, request, result, message) in [
+        (
+            "list-append",
+            "txn",
+            "[:r 1 nil]",
+            "nil",
+            "1: a micro-operation must be [r key value]",
+        ),
+        (
+            "list-append",
+            "txn",
+            "[[:w 1 2]]",
+            "nil",
+            "1: the list-append model has no `w 1 2`",
+        ),
+        (
+            "list-append",
+            "txn",
+            "[[:r 1 nil]]",
+            "[[:r 1 2]]",
+            "2: a read must give a list",
+        ),
+        (
+            "rw-register",
+            "txn",
+            "[[:r 1 nil]]",
+            "nil",
+            "2: the value of a txn must be a list",
+        ),
+        (
+            "rw-register",
+            "txn",
+            "[[:r 1 nil]]",
+            "[]",
+            "2: this txn was invoked with 1 micro-",
+        ),
+        (
+            "rw-register",
+            "txn",
+            "[[:w 1 2]]",
+            "[[:w 1 3]]",
+            "2: this txn was invoked with `w 1 2`",
+        ),
+        (
+            "counter",
+            "add",
+            "1.5",
+            "1.5",
+            "1: the value of this add must be a whole number",
+        ),
+        (
+            "counter",
+            "read",
+            "nil",
+            "[1]",
+            "2: the value of this read must be a whole number",
+        ),
+        (
+            "counter --consistency-models serializable",
+            "add",
+            "1",
+            "1",
+            "a counter has no transactions",
+        ),
+        (
+            "rw-register --consistency-models prefix",
+            "txn",
+            "[]",
+            "[]",
+            "did you mean `read-atomic`",
+        ),
+    ] {
+        folder.write(
+            "history",
+            &format!("0 :invoke :{f} {request}\n0 :ok :{f} {result}\n"),
+        );
+        let Finished { status, stderr, .. } =
+            folder.caplab(&format!("check history --model {options}"));
+        assert!(
+            status == 2 && stderr.contains(message),
+            "{message}: {stderr}"
+        );
+    }
+}

@@ -9,6 +9,10 @@ interface Witness {
   time: number;
   /** `first` and `last` are positions in the history. */
   operations: { label: string; text: string; outcome: string; first: number; last: number | null }[];
+  anomalies: string[];
+  /** The first transactions of a cycle, each with the arrow that leaves it. */
+  cycle: { name: string; steps: string; relation: string; label: string; meaning: string }[];
+  cycleLength: number;
 }
 
 interface CheckResult {

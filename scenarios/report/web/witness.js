@@ -1,5 +1,6 @@
 // The operations that show a violation, as intervals. Their order is exact; their lengths are not to scale.
 
+import { cycleView } from "./cycle.js";
 import { caption, firstThatFits, fitted, html, svg } from "./dom.js";
 import { hint } from "./parts.js";
 
@@ -7,7 +8,8 @@ import { hint } from "./parts.js";
 const INTERVAL_LOOKS = { ok: "served", fail: "failed" };
 
 /** @param {Witness} witness */
-export function witnessView({ summary, operations }) {
+export function witnessView(witness) {
+  const { summary, operations, anomalies, cycle } = witness;
   const ends = operations.flatMap((it) => (it.outcome === "info" || it.last === null ? [it.first] : [it.first, it.last]));
   ends.sort((a, b) => a - b);
   const isAnyOpen = ends.length < 2 * operations.length;
@@ -31,6 +33,8 @@ export function witnessView({ summary, operations }) {
   };
   return [
     html("p", {}, summary),
+    cycle.length > 0 && cycleView(witness),
+    anomalies.length > 1 && html("p", {}, `Also found: ${anomalies.slice(1).join(", ")}.`),
     operations.length > 0 && [
       html("ol", { class: "intervals" }, operations.map(interval)),
       hint(

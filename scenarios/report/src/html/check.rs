@@ -1,8 +1,8 @@
 //! The report of histories that were checked on their own.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
-use caplab_history::{Finding, Model};
+use caplab_history::Finding;
 use serde_json::json;
 
 use super::{Report, witness};
@@ -29,7 +29,7 @@ fn rank((_, outcome): &Checked) -> usize {
 impl Report {
     /// Each history's name, with its number of operations and what `model` found in it, or why it
     /// could not be read.
-    pub fn of_histories(model: Model, histories: impl IntoIterator<Item = Checked>) -> Self {
+    pub fn of_histories(model: impl Display, histories: impl IntoIterator<Item = Checked>) -> Self {
         let mut histories = Vec::from_iter(histories);
         histories.sort_by_cached_key(rank);
         let verdict = match histories.first().map(rank) {

@@ -15,6 +15,7 @@ const SHARED_SCRIPTS: &[&str] = &[
     include_str!("../../web/cluster.js"),
     include_str!("../../web/messages.js"),
     include_str!("../../web/output.js"),
+    include_str!("../../web/cycle.js"),
     include_str!("../../web/witness.js"),
     include_str!("../../web/run.js"),
     include_str!("../../web/sweep.js"),
