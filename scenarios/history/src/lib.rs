@@ -15,6 +15,7 @@
 //! ```
 
 pub mod availability;
+mod bounds;
 mod check;
 mod event;
 mod finding;
