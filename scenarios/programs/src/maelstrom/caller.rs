@@ -21,8 +21,11 @@ const RETRY: Duration = Duration::from_millis(250);
 pub(super) struct Desk {
     pub(super) seat: Seat,
     pub(super) load: Rc<dyn Load>,
+    pub(super) audience: Audience,
     /// How long the next reply may take.
     pub(super) patience: Cell<Duration>,
+    /// The host that it turns to after the load, where any will do.
+    pub(super) contact: Cell<usize>,
     /// How many operations of all clients have been sent, and have not ended.
     pub(super) under_way: Rc<Cell<usize>>,
 }
@@ -32,7 +35,6 @@ pub(crate) struct Caller {
     jobs: mpsc::UnboundedSender<Job>,
     /// How many clients there are.
     pub(super) clients: usize,
-    audience: Audience,
 }
 
 /// A client for each of `seats`. `carry` must see to the jobs of each.
@@ -47,7 +49,9 @@ pub(crate) fn clients(
         carry(&seat, queue);
         let desk = Rc::new(Desk {
             patience: Cell::new(seat.timeout),
+            contact: Cell::new(seat.site.host()),
             load: load.clone(),
+            audience: rules.audience(),
             under_way: under_way.clone(),
             seat,
         });
@@ -55,7 +59,6 @@ pub(crate) fn clients(
             desk,
             jobs,
             clients,
-            audience: rules.audience(),
         }) as _
     };
     seats.into_iter().map(caller).collect()
@@ -82,15 +85,15 @@ impl Caller {
     /// The hosts whose final state it reads: its own, and its share of the nodes with no client.
     pub(super) fn hosts(&self) -> impl Iterator<Item = usize> + use<> {
         let site = &self.seat().site;
-        let last = match self.audience {
+        let last = match self.desk.audience {
             Audience::Nodes => site.hosts(),
             Audience::Clients => site.host(),
         };
         (site.host()..=last).step_by(self.clients)
     }
 
-    /// Makes `request` of `host` until it is done, and gives its result.
-    pub(super) async fn insist(&self, host: usize, request: Request) -> Value {
+    /// Makes `request` of `host`, or of any that serves, until it is done, and gives its result.
+    pub(super) async fn insist(&self, host: Option<usize>, request: Request) -> Value {
         loop {
             let purpose = Purpose::Final(host, request.clone());
             match self.ask(purpose, Rc::default()).await {
@@ -124,7 +127,7 @@ impl Client for Caller {
     /// A server may listen long before its cluster serves. A node is ready once it has started.
     fn prepare(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {
-            if self.audience == Audience::Nodes {
+            if self.desk.audience == Audience::Nodes {
                 return;
             }
             let Seat { env, console, .. } = self.seat();

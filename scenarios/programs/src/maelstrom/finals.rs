@@ -45,17 +45,17 @@ impl Finals {
         read: Request,
         is_content: impl Fn(&Value) -> bool,
     ) -> bool {
-        let (env, own) = (&caller.seat().env, caller.seat().site.host());
+        let env = &caller.seat().env;
         if self.audience == Audience::Nodes {
             env.sleep(self.settling_time).await;
             for host in caller.hosts() {
-                caller.insist(host, read.clone()).await;
+                caller.insist(Some(host), read.clone()).await;
             }
             return true;
         }
         let end = env.now() + self.settling_time;
         loop {
-            let is_content = is_content(&caller.insist(own, read.clone()).await);
+            let is_content = is_content(&caller.insist(None, read.clone()).await);
             if is_content || env.now() >= end {
                 return is_content;
             }

@@ -10,7 +10,7 @@ use caplab_env::Instant;
 use caplab_history::Completion;
 use futures::channel::{mpsc, oneshot};
 
-use super::{Answer, Reply, Request, caller::Desk};
+use super::{Answer, Audience, Reply, Request, caller::Desk};
 
 /// The requests of one client, in the order of their turns.
 pub(crate) type Jobs = mpsc::UnboundedReceiver<Job>;
@@ -21,8 +21,8 @@ pub(super) enum Purpose {
     Operation(Operation, Option<Request>),
     /// Before time 0, and so not in the history.
     Greeting,
-    /// With the host that it is for.
-    Final(usize, Request),
+    /// With the host that it is for, unless any will do.
+    Final(Option<usize>, Request),
 }
 
 pub(crate) struct Job {
@@ -74,6 +74,23 @@ impl Job {
         )
     }
 
+    /// The host that it is for, unless any will do.
+    fn host(&self) -> Option<usize> {
+        match self.purpose {
+            Purpose::Final(host, _) => host,
+            Purpose::Operation(operation, _) if operation.is_probe => None,
+            Purpose::Operation(..) | Purpose::Greeting => Some(self.desk.seat.site.host()),
+        }
+    }
+
+    /// A node may leave all the work to a leader, and say so. Then the next one is asked.
+    fn pass_over(&self) {
+        let Desk { contact, seat, .. } = &*self.desk;
+        if self.host().is_none() && self.desk.audience == Audience::Nodes {
+            contact.update(|it| it % seat.site.hosts() + 1);
+        }
+    }
+
     fn is_of_the_load(&self) -> bool {
         matches!(self.purpose, Purpose::Operation(it, _) if !it.is_probe)
     }
@@ -90,14 +107,9 @@ impl Sent {
     /// What [`patience`](Self::patience) grows to, unless the timeout is longer.
     const LONGEST_PATIENCE: Duration = Duration::from_secs(20);
 
-    /// The host of the node that it is for. That is the client's own, but for the final read of a
-    /// node that has no client.
-    #[cfg_attr(not(test), expect(dead_code, reason = "nodes have fixed clients"))]
+    /// The host of the node that it is for. During the load that is the client's own.
     pub(crate) fn host(&self) -> usize {
-        match self.job.purpose {
-            Purpose::Final(host, _) => host,
-            Purpose::Operation(..) | Purpose::Greeting => self.job.desk.seat.site.host(),
-        }
+        self.job.host().unwrap_or(self.job.desk.contact.get())
     }
 
     /// How long its reply may take from now. That is the whole timeout however long it waited for
@@ -110,6 +122,9 @@ impl Sent {
     pub(crate) fn answer(mut self, reply: Reply, node: Option<&str>) -> Result<(), String> {
         let Desk { seat, load, .. } = &*self.job.desk;
         let answer = load.understand(seat, &self.request, reply)?;
+        if matches!(answer, Answer::Unserved(_)) {
+            self.job.pass_over();
+        }
         let completion = answer.completion();
         self.end(node.into_iter().fold(completion, Completion::node));
         // Nobody waits for a late answer.
@@ -120,6 +135,10 @@ impl Sent {
     /// Records that no reply came.
     pub(crate) fn give_up(mut self) {
         self.end(Completion::info("timed out"));
+        // A client stays with its own node while that is silent, so that a hang is noticed.
+        if self.host() != self.job.desk.seat.site.host() {
+            self.job.pass_over();
+        }
         // Nothing tells a request that hangs from a slow one, and outside the load one must succeed.
         if !self.job.is_of_the_load() {
             let patience = &self.job.desk.patience;

@@ -110,9 +110,8 @@ impl Load for Registers {
     fn finish<'a>(&'a self, caller: &'a Caller) -> LocalBoxFuture<'a, ()> {
         Box::pin(async {
             let (keys, clients) = (self.latest.len(), caller.clients);
-            let host = caller.seat().site.host();
             for turn in (caller.seat().number..keys.max(clients)).step_by(clients) {
-                caller.insist(host, read(turn % keys)).await;
+                caller.insist(None, read(turn % keys)).await;
             }
         })
     }

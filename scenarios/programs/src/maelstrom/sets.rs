@@ -176,7 +176,7 @@ impl Load for Elements {
             if !is_whole {
                 caller.seat().env.sleep(PAUSE).await;
                 caller.await_zero(&self.settling).await;
-                caller.insist(caller.seat().site.host(), read()).await;
+                caller.insist(None, read()).await;
             }
         })
     }

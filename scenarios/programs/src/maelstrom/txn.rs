@@ -169,7 +169,7 @@ impl Load for Steps {
             let keys = Vec::from_iter((seat.number as u64..used).step_by(caller.clients));
             for keys in keys.chunks(self.rules.longest as usize) {
                 let reads = transaction(keys.iter().map(|it| step("r", *it, None)));
-                caller.insist(seat.site.host(), reads).await;
+                caller.insist(None, reads).await;
             }
         })
     }

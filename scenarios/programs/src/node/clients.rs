@@ -34,7 +34,7 @@ struct Client {
     confusions: u32,
 }
 
-/// Has the client of `seat` do its `jobs` at the node beside it.
+/// Has the client of `seat` do its `jobs`.
 pub(super) fn start(seat: &Seat, network: Network, jobs: Jobs) {
     let own = Party::Client(seat.number);
     let mut client = Client {
@@ -73,7 +73,7 @@ impl Client {
             self.last_id += 1;
             body["msg_id"] = self.last_id.into();
             let (network, mut repeat) = (&self.network, None);
-            let outcome = network.send([self.own, network.near_node()], &body.to_string());
+            let outcome = network.send([self.own, Party::Node(sent.host() - 1)], &body.to_string());
             outcome.map_err(|flaw| (network.console.place(), flaw))?;
             let waiting = network
                 .env

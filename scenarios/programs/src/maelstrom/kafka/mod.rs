@@ -178,7 +178,7 @@ impl Logs {
         let mut next = Offsets::from_iter(ends.keys().map(|it| (it.clone(), 0)));
         let mut last_progress = env.now();
         loop {
-            let records = caller.insist(host, with_offsets("poll", &next)).await;
+            let records = caller.insist(Some(host), with_offsets("poll", &next)).await;
             let mut is_further = false;
             for (key, offset) in highest(&records) {
                 is_further |=

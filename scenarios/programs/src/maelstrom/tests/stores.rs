@@ -26,6 +26,21 @@ fn of_the_services_only_lin_kv_is_linearizable() {
     }
 }
 
+#[test]
+fn a_node_may_leave_the_work_to_a_leader_but_must_say_so() {
+    let led = |instead: Value| {
+        run("lin-kv", move || {
+            let (mut leader, instead) = (proxy("lin-kv"), instead.clone());
+            move |env: &Env, host, request: &Value| match host {
+                2 => leader(env, host, request),
+                _ => instead.clone(),
+            }
+        })
+    };
+    led(json!({"code": 11})).assert_passed();
+    assert!(led(Value::Null).result().violated("recovers"));
+}
+
 /// Hosts have one database, or else each has its own. It aborts one transaction in ten.
 fn database(is_shared: bool, heeds_aborts: bool) -> impl Toy {
     let mut data = BTreeMap::<(usize, u64), Value>::new();
