@@ -294,7 +294,7 @@ fn transactions_and_counters_of_the_wrong_shape_are_refused_with_the_line() {
     ] {
         folder.write(
             "history",
-            &format!("0 :invoke :{f} {request}\n0 :ok :{f} {result}\n"),
+            format!("0 :invoke :{f} {request}\n0 :ok :{f} {result}\n"),
         );
         let Finished { status, stderr, .. } =
             folder.caplab(&format!("check history --model {options}"));

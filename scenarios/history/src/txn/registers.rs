@@ -15,9 +15,11 @@ use super::reads;
 use super::table::{Key, StepId};
 use crate::Kind;
 
-/// How many pairs of versions the third rule may compare, and how many more for each step. Each
-/// step needs about as many as there are transactions that overlap on its key.
-const PAIRS: (usize, usize) = (2_000_000, 10);
+/// How many pairs of versions the third rule may keep, and how many more for each step. A step
+/// needs about as many as there are writers that overlap on its key.
+const PAIRS: (usize, usize) = (1_000_000, 10);
+/// How many comparisons count as much as one pair, which also takes memory.
+const PAIR_COST: usize = 32;
 
 /// That the version of one final write is before that of another.
 type Pair = (StepId, StepId, Basis);
@@ -112,7 +114,7 @@ fn add_timed(analysis: &mut Analysis, orders_reads: bool, pairs: &mut Vec<Pair>)
     // For each key, the versions that ended transactions had and that none is yet known to follow:
     // each with the step that had it, and the event at which that ended.
     let mut frontiers = FxHashMap::<_, Vec<(StepId, StepId, usize)>>::default();
-    let mut allowed = PAIRS.0 + PAIRS.1 * table.steps.len();
+    let mut allowed = PAIR_COST * (PAIRS.0 + PAIRS.1 * table.steps.len());
     for &(id, kind) in &table.events {
         let transaction = &table.transactions[id];
         let scope = scope(table, analysis.model.order(), id);
@@ -121,7 +123,9 @@ fn add_timed(analysis: &mut Analysis, orders_reads: bool, pairs: &mut Vec<Pair>)
                 continue;
             };
             let frontier = frontiers.entry((scope, step.key)).or_default();
-            let Some(left) = allowed.checked_sub(frontier.len()) else {
+            let makes_pairs = kind == Kind::Invoke && step.is_write != orders_reads;
+            let cost = frontier.len() * if makes_pairs { PAIR_COST } else { 1 };
+            let Some(left) = allowed.checked_sub(cost) else {
                 let key = table.key_name(at);
                 let reason =
                     format!("too many transactions overlap on key {key} to order its values");
@@ -136,7 +140,7 @@ fn add_timed(analysis: &mut Analysis, orders_reads: bool, pairs: &mut Vec<Pair>)
                 if step.next_write.is_none() && frontier.iter().all(|it| it.0 != version) {
                     frontier.push((version, at, operation.end()));
                 }
-            } else if step.is_write != orders_reads {
+            } else if makes_pairs {
                 let earlier = frontier.iter().filter(|it| it.0 != version);
                 pairs.extend(earlier.map(|it| (it.0, version, Basis::Timed(it.1, at))));
             }

@@ -184,6 +184,29 @@ fn a_long_cycle_is_found_and_told_briefly() {
 }
 
 #[test]
+fn a_search_that_runs_out_of_steps_never_says_held() {
+    // Each of many readers misses the head of one long chain, which never leads back to it.
+    let tangle = |size: usize| {
+        let chain = (0..size).map(|it| format!("0 ok r {it} [1], a {} 1;", it + 1));
+        let (chain, readers) = (
+            String::from_iter(chain),
+            ";1 ok r 0 [], r -1 [1]".repeat(size),
+        );
+        format!("0 ok a 0 1; {chain} 0 ok r {size} [1], r -1 []; 1 ok a -1 1 {readers}")
+    };
+    assert_eq!(anomalies(&tangle(50), ConsistentView), "held");
+    assert_eq!(anomalies(&tangle(5_000), ConsistentView), "unknown");
+    assert_eq!(
+        anomalies(&tangle(5_000), SnapshotIsolation),
+        "G-nonadjacent"
+    );
+    let burst =
+        |from| Vec::from_iter((from..from + 1_100).map(|it| format!("{it} ok w 1 {it}"))).join("|");
+    let bursts = format!("{}; {}", burst(0), burst(2_000));
+    assert_eq!(anomalies(&bursts, StrictSerializable), "unknown");
+}
+
+#[test]
 fn the_witness_tells_and_draws_the_cycle() {
     let finding = finding("0 ok w 1 1; 1 ok w 1 2; 2 ok r 1 1", StrictSerializable);
     let witness = finding.witness().unwrap();
