@@ -1,13 +1,17 @@
-//! The linearizability checker beside `porcupine-rs`, and on histories of a million operations.
+//! The linearizability checker beside `porcupine-rs`, and on histories of a million operations;
+//! and the transaction checker on 100,000 transactions.
 //!
 //! `cargo run --release -p caplab-bench --bin checker [SHARED]` reads `histories/` and
 //! `tools/register_history.py` from SHARED, by default `../shared`. It exits 1 on a missed target.
+//! With `--transactions` it measures only those, and needs no files.
 
 mod peer;
+mod transactions;
 
 use std::{
     error::Error,
     fs,
+    io::BufWriter,
     path::Path,
     process::{Command, ExitCode},
     time::Duration,
@@ -15,6 +19,8 @@ use std::{
 
 use caplab_bench::{cpu_time, peak_megabytes};
 use caplab_history::{Finding, History, Limits, Model, read};
+
+use self::transactions::Shape;
 
 const ROUNDS: usize = 3;
 const SPEEDUP_TARGET: f64 = 3.0;
@@ -26,13 +32,20 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 fn main() -> Outcome<ExitCode> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let shared = match &arguments[..] {
-        [flag, file] if flag == "--measure" => return measure(file).map(|()| ExitCode::SUCCESS),
-        [shared] => Path::new(shared),
-        _ => Path::new("../shared"),
+        [flag, file, model] if flag == "--measure" => {
+            return measure(file, model.parse()?).map(|()| ExitCode::SUCCESS);
+        }
+        [flag] if flag == "--transactions" => None,
+        [shared] => Some(Path::new(shared)),
+        _ => Some(Path::new("../shared")),
     };
-    let is_fast = beside_porcupine(&shared.join("histories"))?;
-    let scales = at_scale(&shared.join("tools/register_history.py"))?;
-    if !(is_fast && scales) {
+    let mut is_met = true;
+    if let Some(shared) = shared {
+        is_met &= beside_porcupine(&shared.join("histories"))?;
+        is_met &= at_scale(&shared.join("tools/register_history.py"))?;
+    }
+    is_met &= transactions_at_scale()?;
+    if !is_met {
         println!("\nA target was missed.");
         return Ok(ExitCode::FAILURE);
     }
@@ -110,29 +123,67 @@ fn at_scale(generator: &Path) -> Outcome<bool> {
             {
                 return Err("the generator failed".into());
             }
-            let runs = (0..ROUNDS).map(|_| measure_apart(file.path(), verdict));
-            let runs = runs.collect::<Outcome<Vec<_>>>()?.into_iter();
-            let least = runs.reduce(|a, b| [0, 1, 2].map(|at| a[at].min(b[at])));
-            let [reading, checking, megabytes] = least.unwrap_or_default();
-            print!("{verdict:<8} {operations:>10} {reading:>7.3} {checking:>8.3} {megabytes:>8.0}");
-            if let Some([both, check]) = smaller.replace([reading + checking, checking]) {
-                let growth = (reading + checking) / both;
-                print!(
-                    " {growth:>8.1} ({:.1} for the check alone)",
-                    checking / check
-                );
-                scales &= growth <= GROWTH_TARGET && megabytes < MEGABYTES_TARGET;
-            }
-            println!();
+            print!("{verdict:<8} {operations:>10}");
+            scales &= finish_row(file.path(), Model::CasRegister, verdict, &mut smaller)?;
         }
     }
     Ok(scales)
 }
 
+fn transactions_at_scale() -> Outcome<bool> {
+    println!(
+        "\nmodel        shape  transactions  read s  check s  peak MB   growth (target {GROWTH_TARGET})"
+    );
+    let mut scales = true;
+    for model in [Model::ListAppend, Model::RwRegister] {
+        for shape in [Shape::Valid, Shape::Stale, Shape::Ring] {
+            let verdict = if shape == Shape::Valid {
+                "valid"
+            } else {
+                "invalid"
+            };
+            let mut smaller = None;
+            for count in [10_000, 100_000] {
+                let file = tempfile::NamedTempFile::new()?;
+                transactions::write(BufWriter::new(&file), model, shape, count)?;
+                print!("{model:<12} {:<6} {count:>12}", format!("{shape:?}"));
+                scales &= finish_row(file.path(), model, verdict, &mut smaller)?;
+            }
+        }
+    }
+    Ok(scales)
+}
+
+/// Prints what `file` costs, and says whether that meets the targets. `smaller` keeps the times of
+/// the file before, which is a tenth as long.
+fn finish_row(
+    file: &Path,
+    model: Model,
+    verdict: &str,
+    smaller: &mut Option<[f64; 2]>,
+) -> Outcome<bool> {
+    let runs = (0..ROUNDS).map(|_| measure_apart(file, model, verdict));
+    let runs = runs.collect::<Outcome<Vec<_>>>()?.into_iter();
+    let least = runs.reduce(|a, b| [0, 1, 2].map(|at| a[at].min(b[at])));
+    let [reading, checking, megabytes] = least.unwrap_or_default();
+    print!(" {reading:>7.3} {checking:>8.3} {megabytes:>8.0}");
+    let Some([both, check]) = smaller.replace([reading + checking, checking]) else {
+        println!();
+        return Ok(true);
+    };
+    let growth = (reading + checking) / both;
+    println!(
+        " {growth:>8.1} ({:.1} for the check alone)",
+        checking / check
+    );
+    Ok(growth <= GROWTH_TARGET && megabytes < MEGABYTES_TARGET)
+}
+
 /// A process has only one peak of memory, so each measurement gets its own.
-fn measure_apart(file: &Path, verdict: &str) -> Outcome<[f64; 3]> {
+fn measure_apart(file: &Path, model: Model, verdict: &str) -> Outcome<[f64; 3]> {
     let mut child = Command::new(std::env::current_exe()?);
-    let output = String::from_utf8(child.arg("--measure").arg(file).output()?.stdout)?;
+    child.arg("--measure").arg(file).arg(model.name());
+    let output = String::from_utf8(child.output()?.stdout)?;
     match output.split_whitespace().collect::<Vec<_>>()[..] {
         [found, reading, checking, megabytes] if found == verdict => {
             Ok([reading.parse()?, checking.parse()?, megabytes.parse()?])
@@ -141,12 +192,15 @@ fn measure_apart(file: &Path, verdict: &str) -> Outcome<[f64; 3]> {
     }
 }
 
-fn measure(file: &str) -> Outcome<()> {
-    let model = Model::CasRegister;
+fn measure(file: &str, model: Model) -> Outcome<()> {
     let (history, reading) = cpu_time(|| -> Outcome<_> { Ok(read(&fs::read(file)?, model)?) });
     let history = history?;
-    let (valid, checking) = cpu_time(|| is_valid(&history, model));
-    let verdict = if valid { "valid" } else { "invalid" };
+    let (finding, checking) = cpu_time(|| model.check(&history, Limits::default()));
+    let verdict = match finding {
+        Finding::Held => "valid",
+        Finding::Violated(_) => "invalid",
+        Finding::Unknown(_) => "unknown",
+    };
     let [reading, checking] = [reading, checking].map(|time| time.as_secs_f64());
     println!("{verdict} {reading} {checking} {}", peak_megabytes()?);
     Ok(())
