@@ -19,8 +19,9 @@ fn reproduce(list: &str) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/histories");
     let Ok(verdicts) = std::fs::read_to_string(folder.join(list)) else {
         // Written directly, because the harness hides what a passing test prints.
+        let mut stderr = std::io::stderr();
         writeln!(
-            std::io::stderr(),
+            stderr,
             "SKIPPED the published verdicts of {list}: ../shared/histories is absent"
         )
         .unwrap();
