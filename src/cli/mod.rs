@@ -5,6 +5,8 @@ mod check;
 mod compare;
 mod completions;
 mod help;
+#[cfg(all(feature = "teach", feature = "programs"))]
+mod lab;
 #[cfg(feature = "teach")]
 mod learn;
 mod list;
@@ -68,6 +70,9 @@ enum Command {
     /// Take a short course on CAP, by experiment
     #[cfg(feature = "teach")]
     Learn(learn::Arguments),
+    /// Write a node of your own, and have it graded
+    #[cfg(all(feature = "teach", feature = "programs"))]
+    Lab(lab::Arguments),
     /// Change a scenario in a browser, and watch what happens
     #[cfg(feature = "teach")]
     Play(play::Arguments),
@@ -117,6 +122,8 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
         Command::Bugs(listing) => listing.bugs(&catalog),
         #[cfg(feature = "teach")]
         Command::Learn(learn) => learn.execute(),
+        #[cfg(all(feature = "teach", feature = "programs"))]
+        Command::Lab(lab) => lab.execute(&catalog),
         #[cfg(feature = "teach")]
         Command::Play(play) => play.execute(&catalog),
         Command::Completions(completions) => completions

@@ -43,7 +43,8 @@ pub struct Programs {
 inventory::collect!(Programs);
 
 impl Programs {
-    pub(crate) fn linked() -> Option<&'static Self> {
+    /// The one that is linked into this program, if any is.
+    pub fn linked() -> Option<&'static Self> {
         inventory::iter::<Self>.into_iter().next()
     }
 }

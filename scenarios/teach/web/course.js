@@ -67,6 +67,7 @@ function lessonPage(lesson) {
       prose(lesson.explanation),
       html("div", { class: "runs" }, lesson.runs.map(runColumn)),
       section("Your turn", prose(lesson.exercise), command(lesson.command)),
+      lesson.labs.map((it) => section(`In code: ${it.title}`, command(it.command))),
     ).focus();
   };
   const choices = lesson.choices.map((it, number) => html("label", {}, options[number], html("span", {}, inline(it.text))));

@@ -55,6 +55,7 @@ interface LessonData {
   explanation: string[];
   exercise: string[];
   command: string;
+  labs: { title: string; command: string }[];
   runs: { label: string; page: string; run: RunData }[];
   previous: LessonLink | null;
   next: LessonLink | null;

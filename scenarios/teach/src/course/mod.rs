@@ -17,7 +17,7 @@ use serde_json::json;
 
 use self::facts::Facts;
 pub use self::site::site;
-use crate::Error;
+use crate::{Error, Lab, prose::paragraphs};
 
 macro_rules! lessons {
     ($($name:literal,)*) => {
@@ -162,6 +162,11 @@ impl Lesson {
         })
     }
 
+    /// The labs that build on it.
+    fn labs(&self) -> impl Iterator<Item = Lab> {
+        Lab::all().into_iter().filter(|it| it.builds_on(self.name))
+    }
+
     fn scenario(&self, seed: Option<u64>) -> Result<(Scenario, u64), Error> {
         let scenario = Scenario::named(&self.scenario)?;
         let seed = seed.unwrap_or(scenario.seed());
@@ -221,19 +226,10 @@ impl Serialize for Taught {
             "explanation": paragraphs(&self.explanation),
             "runs": runs.collect::<Vec<_>>(),
             "exercise": self.command,
+            "labs": Vec::from_iter(lesson.labs().map(|it| it.name())),
         });
         fields.serialize(serializer)
     }
-}
-
-/// The paragraphs of `text`, each on one line.
-fn paragraphs(text: &str) -> Vec<String> {
-    let joined = |paragraph: &str| paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
-    let lines: Vec<_> = text.lines().collect();
-    let blocks = lines
-        .split(|it| it.trim().is_empty())
-        .filter(|it| !it.is_empty());
-    blocks.map(|it| joined(&it.join(" "))).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,8 @@
 use caplab_core::Report;
 use serde_json::{Value, json};
 
-use super::{Lesson, Taught, Variant, paragraphs};
+use super::{Lesson, Taught, Variant};
+use crate::prose::paragraphs;
 
 const SCRIPTS: &[&str] = &[include_str!("../../web/course.js")];
 const STYLE: &str = include_str!("../../web/course.css");
@@ -49,6 +50,7 @@ pub fn site(course: &[Taught]) -> Vec<(String, String)> {
         let choices = lesson.choices.iter().enumerate();
         let choices = choices
             .map(|(position, it)| json!({"text": it.text, "isRight": position == taught.answer}));
+        let labs = (lesson.labs()).map(|it| json!({"title": it.title(), "command": it.command()}));
         let data = json!({
             "number": lesson.number,
             "title": lesson.title,
@@ -58,6 +60,7 @@ pub fn site(course: &[Taught]) -> Vec<(String, String)> {
             "explanation": paragraphs(&taught.explanation),
             "exercise": paragraphs(&lesson.exercise.text),
             "command": taught.command,
+            "labs": labs.collect::<Vec<_>>(),
             "runs": runs,
             "previous": position.checked_sub(1).map(|it| &links[it]),
             "next": links.get(position + 1),

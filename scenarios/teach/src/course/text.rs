@@ -2,25 +2,8 @@
 
 use std::fmt;
 
-use super::{Lesson, Taught, paragraphs};
-
-const COLUMNS: usize = 80;
-
-/// `text` in lines that fit, the first after `lead` and the others indented as far.
-fn wrapped(lead: &str, text: &str) -> String {
-    let wrap = |paragraph: String| {
-        let (mut lines, mut line) = (String::new(), lead.to_owned());
-        for word in paragraph.split_inclusive(' ') {
-            if line.chars().count() + word.trim_end().chars().count() > COLUMNS {
-                lines = lines + line.trim_end() + "\n";
-                line = " ".repeat(lead.len());
-            }
-            line += word;
-        }
-        lines + &line + "\n"
-    };
-    Vec::from_iter(paragraphs(text).into_iter().map(wrap)).join("\n")
-}
+use super::{Lesson, Taught};
+use crate::prose::{heading, wrapped};
 
 impl Lesson {
     /// Its line in the table of contents.
@@ -38,7 +21,7 @@ impl Lesson {
 impl fmt::Display for Lesson {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title = format!("Lesson {}: {}", self.number, self.title);
-        writeln!(out, "{title}\n{}\n", "=".repeat(title.chars().count()))?;
+        writeln!(out, "{}", heading(&title))?;
         writeln!(out, "{}", wrapped("", &self.introduction))?;
         out.write_str(&wrapped("", &format!("Predict: {}", self.question)))?;
         for (letter, choice) in self.letters().zip(&self.choices) {
@@ -71,6 +54,10 @@ impl fmt::Display for Taught {
         )?;
         writeln!(out, "{}", wrapped("", &self.explanation))?;
         let exercise = wrapped("", &format!("Your turn: {}", lesson.exercise.text));
-        writeln!(out, "{exercise}\n  {}", self.command)
+        writeln!(out, "{exercise}\n  {}", self.command)?;
+        for lab in lesson.labs() {
+            writeln!(out, "\nIn code: {}.\n\n  {}", lab.title(), lab.command())?;
+        }
+        Ok(())
     }
 }

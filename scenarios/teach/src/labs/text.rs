@@ -1,0 +1,91 @@
+//! Labs in a terminal.
+
+use std::fmt;
+
+use caplab_core::{Run, Verdict};
+use caplab_report::counted;
+
+use super::{Failure, Grade, Lab, Language};
+use crate::prose::{heading, wrapped};
+
+const PROTOCOL: &str = "A node reads and writes one JSON message on each line, as in Maelstrom. \
+    The starter's library sees to that. These are the bodies of the requests, and of their replies:";
+
+impl Lab {
+    /// Its line in the list of labs.
+    pub fn entry(&self) -> String {
+        format!("{:>2}  {:<13}{}\n", self.number, self.name, self.title)
+    }
+}
+
+/// The task.
+impl fmt::Display for Lab {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = format!("Lab {}: {}", self.number, self.title);
+        writeln!(out, "{}\n{}", heading(&title), wrapped("", &self.task))?;
+        writeln!(out, "{}", wrapped("", PROTOCOL))?;
+        for [request, reply] in &self.requests {
+            writeln!(out, "  {request}\n    -> {reply}")?;
+        }
+        writeln!(out, "\nIt is graded in these stages:\n")?;
+        for stage in &self.stages {
+            writeln!(out, "  {:<12}{}", stage.name, stage.description)?;
+        }
+        writeln!(out, "\nIt builds on these lessons:\n")?;
+        for lesson in &self.lessons {
+            writeln!(out, "  caplab learn {lesson}")?;
+        }
+        let [first, second, third, last] = Language::ALL;
+        let (command, name) = (self.command(), self.name);
+        writeln!(
+            out,
+            "\nWrite a starter in {first}, {second}, {third} or {last}, and grade it:\n\n  \
+             {command} --start {first}\n  {command} --grade {name}"
+        )
+    }
+}
+
+impl fmt::Display for Grade<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lab = self.lab;
+        writeln!(out, "Lab {}: {}\n", lab.number, lab.title)?;
+        for (position, stage) in lab.stages.iter().enumerate() {
+            let outcome = match self.sweeps.get(position) {
+                None => "not run".to_owned(),
+                Some((_, sweep)) => match sweep.verdict() {
+                    Verdict::Pass => format!("passed {}", counted(sweep.runs, "seed")),
+                    Verdict::Unknown => "UNDECIDED".to_owned(),
+                    Verdict::Fail => "FAILED".to_owned(),
+                },
+            };
+            let (name, description) = (&stage.name, &stage.description);
+            writeln!(out, "  {name:<12}{outcome:<17}{description}")?;
+        }
+        if self.verdict() != Verdict::Pass {
+            return Ok(());
+        }
+        writeln!(out, "\n{}: every stage held.", Verdict::Pass)?;
+        match Lab::all().get(lab.number) {
+            Some(next) => writeln!(out, "Next: {}", next.command()),
+            None => writeln!(
+                out,
+                "That was the last lab. `caplab test` has more workloads."
+            ),
+        }
+    }
+}
+
+impl Failure<'_> {
+    /// All that `caplab run` says of `run`, which replays it, and then the hint.
+    pub fn account(&self, run: &Run) -> String {
+        let hint = self
+            .hint()
+            .map(|it| format!("\n{}", wrapped("Hint: ", &it)));
+        format!("{run}{}", hint.unwrap_or_default())
+    }
+
+    /// What to try next.
+    pub fn hint(&self) -> Option<String> {
+        self.stage.hint(self.check?)
+    }
+}
