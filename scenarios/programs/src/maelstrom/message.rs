@@ -3,8 +3,9 @@
 use std::fmt;
 
 use caplab_report::clip;
-use serde::Deserialize;
 use serde_json::{Value, json};
+
+use super::body::Body;
 
 pub(super) const KEY_DOES_NOT_EXIST: i64 = 20;
 pub(super) const PRECONDITION_FAILED: i64 = 22;
@@ -43,7 +44,7 @@ pub(crate) fn quoted(text: &str) -> String {
 /// The body of a reply.
 #[derive(Debug)]
 pub(crate) enum Reply {
-    Ok(Value),
+    Ok(Body),
     Error(Error),
 }
 
@@ -53,7 +54,7 @@ impl Reply {
     pub(crate) fn read(line: &str, id: u64, request: &Value) -> Result<Self, String> {
         let asked = request["type"].as_str().unwrap_or_default();
         let flaw = |flaw: &str| Err(format!("answered `{asked}` with {}, {flaw}", quoted(line)));
-        let Ok(message) = serde_json::from_str::<Value>(line) else {
+        let Ok(mut message) = serde_json::from_str::<Value>(line) else {
             return flaw("which is not JSON; a log belongs on standard error");
         };
         let body = &message["body"];
@@ -69,26 +70,13 @@ impl Reply {
                 text: body["text"].as_str().map(quoted),
             })),
             (Some("error"), None) => flaw("whose `code` must be a whole number"),
-            (Some(kind), _) if kind.strip_suffix("_ok") == Some(asked) => {
-                Ok(Self::Ok(body.clone()))
-            }
+            (Some(kind), _) if kind.strip_suffix("_ok") == Some(asked) => Ok(Self::Ok(Body {
+                fields: message["body"].take(),
+                line: line.to_owned(),
+            })),
             _ => flaw(&format!("whose `type` must be `{asked}_ok` or `error`")),
         }
     }
-}
-
-/// The `value` in the `body` of a `read_ok`, where caplab has written only numbers.
-pub(super) fn value_read(body: &Value) -> Result<caplab_history::Value, String> {
-    let flaw = |flaw| format!("answered `read` with {}, {flaw}", quoted(&body.to_string()));
-    let value = body
-        .get("value")
-        .ok_or_else(|| flaw("which has no `value`"))?;
-    // Any other strange value may be the servers' doing, and is for the checks to judge.
-    let is_quoted_number = |it: &Value| it.as_str().is_some_and(|it| it.parse::<u64>().is_ok());
-    if is_quoted_number(value) || value.as_array().into_iter().flatten().any(is_quoted_number) {
-        return Err(flaw("which has text where a number was written"));
-    }
-    Deserialize::deserialize(value).map_err(|_| flaw("which has too large a number"))
 }
 
 /// The body of a reply of the type `error`.
@@ -164,16 +152,5 @@ mod tests {
                 "{message}"
             );
         }
-    }
-
-    #[test]
-    fn a_number_that_comes_back_as_text_is_the_clients_mistake() {
-        assert!(value_read(&json!({"value": "17"})).is_err());
-        assert!(value_read(&json!({"value": [1, "2"]})).is_err());
-        assert!(value_read(&json!({})).is_err());
-        assert_eq!(
-            value_read(&json!({"value": "garbled"})),
-            Ok("garbled".into())
-        );
     }
 }

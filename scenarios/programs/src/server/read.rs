@@ -1,15 +1,17 @@
 //! Reads the `[server.NAME]` tables.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use caplab_core::{ScenarioError, Service, Table};
 use caplab_settings::{canonical, find_name};
 
 use super::{CONFIG, Patterns, Server};
-use crate::command;
+use crate::{
+    command,
+    names::{LONGEST_NAME, intern},
+};
 
 const MOST_SERVERS: usize = 16;
-const LONGEST_NAME: usize = 40;
 /// Targets and logs give these another meaning.
 const RESERVED: [&str; 5] = ["all", "client", "clients", "host", "trigger"];
 
@@ -21,7 +23,8 @@ pub(crate) fn read_all(top: &Table) -> Result<Services, ScenarioError> {
     let mut servers: Vec<Server> = Vec::new();
     for name in names(top)? {
         let table = tables.table(&name)?;
-        let server = Server::read(&table, intern(&name), None)?;
+        let name = intern(&name).ok_or_else(|| tables.error(&name, "there are too many names"))?;
+        let server = Server::read(&table, name, None)?;
         if server.ports.is_none() {
             return Err(table.missing("ports", "ports = [2379]"));
         }
@@ -50,7 +53,8 @@ pub(crate) fn replace(top: &Table, mut services: Services) -> Result<Services, S
     for name in names(top)? {
         let known = services.iter().map(|it| it.name()).zip(0..);
         let position: usize = find_name("service", &name, known).map_err(|unknown| {
-            let advice = "A server of your own needs the workload `lin-kv` or `g-set`";
+            let advice =
+                "A server of your own needs one of Maelstrom's workloads, such as `lin-kv`";
             tables.error(&name, format!("{unknown}\n{advice}"))
         })?;
         let own = services[position].clone();
@@ -62,7 +66,8 @@ pub(crate) fn replace(top: &Table, mut services: Services) -> Result<Services, S
         services[position] = Arc::new(server);
     }
     if top.keys().any(|it| it == "client") {
-        let message = "this workload has its own clients; `[client]` is for `lin-kv` and `g-set`";
+        let message =
+            "this workload has its own clients; `[client]` is for Maelstrom's, such as `lin-kv`";
         return Err(top.error("client", message));
     }
     services.retain(|it| it.is_program() || Some(it.name()) != needless);
@@ -116,12 +121,4 @@ impl Server {
             replaced,
         })
     }
-}
-
-/// Each distinct name is kept for good, however often a scenario is read.
-fn intern(name: &str) -> &'static str {
-    static NAMES: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
-    let mut names = NAMES.lock().expect("nothing panics under this lock");
-    let known = names.iter().copied().find(|it| *it == name);
-    known.unwrap_or_else(|| names.push_mut(name.to_owned().leak()))
 }

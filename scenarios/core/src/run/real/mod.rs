@@ -4,6 +4,7 @@
 //! signals. Every connection goes through a [`proxy`], which can hold, delay and reset it.
 
 mod addresses;
+mod nodes;
 mod proxy;
 mod server;
 #[cfg(target_os = "linux")]
@@ -82,7 +83,7 @@ impl RealServers {
 }
 
 /// The part of `fault` that only the simulator can do, if any.
-fn beyond_reach(fault: &Fault) -> Option<String> {
+fn beyond_reach(fault: &Fault, has_nodes: bool) -> Option<String> {
     let possible = [
         Kind::Crash,
         Kind::Stop,
@@ -91,7 +92,7 @@ fn beyond_reach(fault: &Fault) -> Option<String> {
         Kind::Latency,
         Kind::ConnectionReset,
     ];
-    if !possible.contains(&fault.kind()) {
+    if !possible.contains(&fault.kind()) && !(has_nodes && fault.kind().is_network()) {
         return Some(fault.kind().to_string());
     }
     let hidden = (fault.on.as_ref()).filter(|cue| cue.happening.is_of_files());
@@ -101,25 +102,31 @@ fn beyond_reach(fault: &Fault) -> Option<String> {
 impl Scenario {
     /// Runs the plan of `seed` on real processes, in real time. No two such runs are the same.
     ///
-    /// A scripted fault that only the simulator can apply is refused. One that chaos draws is left
+    /// A scripted fault that only the simulator can apply is refused. One that a storm brings is left
     /// out, and named in [`RunResult::skipped`](crate::RunResult::skipped), as is any check that
-    /// cannot be made. It needs Linux, where all of 127.0.0.0/8 is loopback.
+    /// cannot be made. Servers need Linux, where all of 127.0.0.0/8 is loopback. Nodes run
+    /// on any Unix.
     pub fn run_real(&self, seed: u64, servers: &RealServers) -> Result<Run, RealError> {
         let refuse = |what: &dyn fmt::Display| {
             Err(RealError::Unsupported(format!(
                 "{what} is possible only in simulation, not with --real"
             )))
         };
-        if let Some(what) = self.faults.iter().find_map(beyond_reach) {
+        let topology = self.topology();
+        let has_nodes = topology.has_nodes();
+        let beyond_reach = |fault: &Fault| beyond_reach(fault, has_nodes);
+        // With an interval, each kind was asked for by name.
+        let by_turns = self.chaos_interval.map(|_| self.plan(seed));
+        let asked = by_turns.as_ref().unwrap_or(&self.faults);
+        if let Some(what) = asked.iter().find_map(beyond_reach) {
             return refuse(&what);
         } else if !self.plants.is_empty() {
             return refuse(&"planting a bug");
-        } else if self.system.has_programs() {
+        } else if self.system.has_programs() && !has_nodes {
             return refuse(&"a `[server]` table");
-        } else if self.hosts > MOST_HOSTS {
+        } else if self.hosts > MOST_HOSTS && !has_nodes {
             return refuse(&format!("a cluster of more than {MOST_HOSTS} hosts"));
         }
-        let topology = self.topology();
         let mut servers = servers.clone();
         for (name, command) in std::mem::take(&mut servers.commands) {
             let name = find_name(
@@ -163,6 +170,11 @@ async fn perform(
     let monitor = Rc::new(Monitor::new(topology.clone(), true, move || {
         clock.now().as_nanos()
     }));
+    if topology.has_nodes() {
+        let folder = directory.path();
+        let record = nodes::perform(env, scenario, monitor.clone(), folder, interrupted).await?;
+        return Ok((record, monitor.take_trace()));
+    }
     let ports: Vec<_> = services.iter().flat_map(|it| it.ports()).collect();
     let addresses = Rc::new(Addresses::claim(
         topology.clone(),
@@ -188,6 +200,7 @@ async fn perform(
     let venue = Venue {
         env: env.clone(),
         monitor: monitor.clone(),
+        post: None,
         consoles: Vec::new(),
         stage: Rc::new(Cluster {
             servers: servers.clone(),
