@@ -85,7 +85,10 @@ fn error(code: u32) -> Value {
 
 fn serve(node: &mut Replica, request: Message) {
     // No two nodes have the same ballot.
-    let (all, position) = (node.ids.len(), node.ids.iter().position(|it| *it == node.id));
+    let (all, position) = (
+        node.ids.len(),
+        node.ids.iter().position(|it| *it == node.id),
+    );
     let next = node.state.highest_ballot / all as i64 + 1;
     let ballot = next * all as i64 + position.expect("it is one of them") as i64;
     node.state.highest_ballot = ballot;

@@ -90,7 +90,7 @@ impl Grade<'_> {
         // A node that died is the cause of whatever else went wrong. And a wrong answer is worse
         // than none.
         let checks = sweep.failed.iter().take(1).flat_map(|it| &it.checks);
-        let check = checks.min_by_key(|it| (*it != "no-panic", *it == "available"));
+        let check = checks.min_by_key(|it| (*it != "no-panic", *it == "availability"));
         Some(Failure {
             stage,
             scenario,
