@@ -164,7 +164,7 @@ impl Arguments {
         catalog: &Catalog,
     ) -> Result<(Value, String), Error> {
         fs::create_dir_all(folder).map_err(|error| about(folder, error))?;
-        let [file, report] = ["scenario.toml", "report.html"].map(|it| folder.join(it));
+        let [file, report] = ["failure.toml", "report.html"].map(|it| folder.join(it));
         let text = (failure.scenario).file_for(&failure.shrunk(self.budget), folder);
         save(&file, text.as_bytes())?;
         // What is shown comes from the file, so it is what a replay gives.

@@ -92,11 +92,16 @@ fn a_failure_is_shrunk_told_and_replayed() {
         return;
     };
     let text = desk.caplab(1, &["lab", "unique-ids", "--grade", WORK, "--budget", "1h"]);
-    for part in ["was given out twice", "Hint: Find out who", "report.html"] {
+    for part in [
+        "was given out twice",
+        "What happened\n  - ",
+        "Hint: Find out who",
+        "report.html",
+    ] {
         assert_has(&text, part);
     }
     let folder = desk.path(WORK).join("grade");
-    let replayed = desk.json(1, &["run", folder.join("scenario.toml").to_str().unwrap()]);
+    let replayed = desk.json(1, &["run", folder.join("failure.toml").to_str().unwrap()]);
     assert_has(&text, replayed["digest"].as_str().unwrap());
     assert_eq!(replayed["faults"].as_array().unwrap().len(), 1);
     let report = fs::read_to_string(folder.join("report.html")).unwrap();
@@ -124,7 +129,7 @@ fn a_program_that_does_not_build_or_start_gets_no_grade() {
         "a  $b",
     ];
     assert_has(&desk.caplab(2, &words), "a  $b");
-    assert!(desk.path("out/scenario.toml").is_file());
+    assert!(desk.path("out/failure.toml").is_file());
 }
 
 #[test]

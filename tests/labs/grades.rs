@@ -182,6 +182,12 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
         ["partitions", "linearizable"],
     ),
     ("durability", [SYNC_DIRECTORY, ""], ["power", "no-loss"]),
+    // It empties the file, and writes it anew.
+    (
+        "durability",
+        [r#"append(element).expect("the disk works");"#, REWRITE],
+        ["power", "no-loss"],
+    ),
     // It answers first, and syncs straight afterwards.
     (
         "durability",
@@ -209,6 +215,10 @@ const ONE_KEEPER: &str = r#"node.on(kind, |node: &mut Replica, request| {
     register.value = value;
     node.reply(&request, answer);
 });"#;
+
+const REWRITE: &str = r#"let all = node.state.elements.iter().chain([&element]);
+fs::write(FILE, String::from_iter(all.map(|it| format!("[{it}]")))).unwrap();
+open().unwrap().sync_all().unwrap();"#;
 
 const LATE_SYNC: &str = r#"write!(open().unwrap(), "[{element}]").unwrap();
 node.after(Default::default(), |_| open().unwrap().sync_all().unwrap());"#;

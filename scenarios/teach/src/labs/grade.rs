@@ -90,7 +90,12 @@ impl Grade<'_> {
         // A node that died is the cause of whatever else went wrong. And a wrong answer is worse
         // than none.
         let checks = sweep.failed.iter().take(1).flat_map(|it| &it.checks);
-        let check = checks.min_by_key(|it| (*it != "no-panic", *it == "availability"));
+        let check = checks.min_by_key(|it| match it.as_str() {
+            "no-panic" => 0,
+            "availability" => 2,
+            "recovers" => 3,
+            _ => 1,
+        });
         Some(Failure {
             stage,
             scenario,

@@ -76,12 +76,13 @@ impl fmt::Display for Grade<'_> {
 }
 
 impl Failure<'_> {
-    /// All that `caplab run` says of `run`, which replays it, and then the hint.
+    /// All that `caplab run` says of `run`, which replays it, and then its story and the hint.
     pub fn account(&self, run: &Run) -> String {
+        let story = String::from_iter(run.story().iter().map(|it| wrapped("  - ", it)));
         let hint = self
             .hint()
             .map(|it| format!("\n{}", wrapped("Hint: ", &it)));
-        format!("{run}{}", hint.unwrap_or_default())
+        format!("{run}\nWhat happened\n{story}{}", hint.unwrap_or_default())
     }
 
     /// What to try next.
