@@ -181,6 +181,18 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
         [r#"node.on("prepare""#, LOCAL_READS],
         ["partitions", "linearizable"],
     ),
+    // Reads from a majority, and does not write back.
+    (
+        "register",
+        ["let accept =", ONE_ROUND_READS],
+        ["loss", "linearizable"],
+    ),
+    // It says that a write failed when it does not know.
+    (
+        "register",
+        ["error(0)", "error(11)"],
+        ["loss", "linearizable"],
+    ),
     ("durability", [SYNC_DIRECTORY, ""], ["power", "no-loss"]),
     // It empties the file, and writes it anew.
     (
@@ -222,6 +234,11 @@ open().unwrap().sync_all().unwrap();"#;
 
 const LATE_SYNC: &str = r#"write!(open().unwrap(), "[{element}]").unwrap();
 node.after(Default::default(), |_| open().unwrap().sync_all().unwrap());"#;
+
+const ONE_ROUND_READS: &str = r#"if request.body["type"] == "read" {
+    return node.reply(&request, answer);
+}
+let accept ="#;
 
 const LOCAL_READS: &str = r#"node.on("read", |node, request| {
     let register = node.state.registers.entry(integer(&request.body["key"])).or_default();
