@@ -59,7 +59,7 @@ impl fmt::Display for Grade<'_> {
                 },
             };
             let (name, description) = (&stage.name, &stage.description);
-            writeln!(out, "  {name:<12}{outcome:<17}{description}")?;
+            writeln!(out, "  {name:<12}{outcome:<16} {description}")?;
         }
         if self.verdict() != Verdict::Pass {
             return Ok(());
