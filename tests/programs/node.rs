@@ -1,6 +1,7 @@
 //! A small Maelstrom node, whose arguments say how careful it is.
 //!
-//! It floods each `broadcast` once, and repeats nothing unless it has `gossip`. With `log` it writes
+//! It floods each `broadcast` once, and repeats nothing unless it has `gossip`, or `push`, with
+//! which it sends all that it has at each `broadcast`. With `log` it writes
 //! each message to a file, and with `sync` it also syncs that. It hands each request for a register to
 //! the node or the service that follows `to`.
 
@@ -67,7 +68,8 @@ impl State {
                 log.sync_all().and_then(|()| File::open(".")?.sync_all())?;
             }
         }
-        self.spread(&new);
+        let is_pushed = arguments.iter().any(|it| it == "push");
+        self.spread(if is_pushed { &self.seen } else { &new });
         Ok(())
     }
 

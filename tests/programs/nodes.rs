@@ -13,6 +13,7 @@ pub(crate) const CASES: &[Case] = named![
     a_bad_node_gets_a_message_that_names_it,
     a_node_that_exits_under_load_fails_the_run,
     a_file_calls_nodes_by_their_names,
+    nodes_must_agree_with_no_write_after_the_heal,
 ];
 
 pub(crate) const CASES_WITHOUT_GUESTS: &[Case] = named![
@@ -260,6 +261,18 @@ fn a_file_calls_nodes_by_their_names() {
         );
         assert_eq!(other["digest"], result["digest"]);
     }
+}
+
+fn nodes_must_agree_with_no_write_after_the_heal() {
+    let folder = Folder::with(&[(
+        "mine/flood.toml",
+        &SCENARIO.replace("be-node", "be-node push"),
+    )]);
+    folder.caplab(0, "run mine/flood.toml --set fault.0.for=1s", &[]);
+    assert_eq!(
+        check(&folder.json(1, "run mine/flood.toml", &[]), "no-loss")["result"],
+        "violated"
+    );
 }
 
 fn bad_options_and_files_are_refused_by_name() {

@@ -55,6 +55,13 @@ pub trait Workload: Send + Sync + 'static {
         Duration::ZERO
     }
 
+    /// Whether clients write again once every fault has healed. If not, it is for
+    /// [`Client::finish`] to show that they are served.
+    #[doc(hidden)]
+    fn is_probed(&self) -> bool {
+        true
+    }
+
     /// How much one operation sends, where that is enough to keep a network busy.
     fn operation_bytes(&self) -> usize {
         0

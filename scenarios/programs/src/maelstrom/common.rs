@@ -101,6 +101,10 @@ impl<R: Rules> Rules for Common<R> {
         self.audience
     }
 
+    fn is_probed(&self) -> bool {
+        self.own.is_probed()
+    }
+
     fn settling_time(&self) -> Duration {
         self.own.settling_time()
     }

@@ -59,6 +59,10 @@ impl Rules for Counter {
         vec![Invariant::of_history("final-sum", judge).demands(demand)]
     }
 
+    fn is_probed(&self) -> bool {
+        self.finals.audience == Audience::Clients
+    }
+
     fn settling_time(&self) -> Duration {
         self.finals.settling_time
     }

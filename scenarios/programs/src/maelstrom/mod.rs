@@ -103,6 +103,12 @@ pub(crate) trait Rules: Send + Sync + 'static {
         Duration::ZERO
     }
 
+    /// Whether clients write again after the faults. Nodes that must agree by themselves get no
+    /// such write, since it could make them spread what they would otherwise have kept.
+    fn is_probed(&self) -> bool {
+        true
+    }
+
     /// The body of the request that each of `nodes` gets after `init`, at every start.
     fn setup(&self, _nodes: &[String]) -> Option<serde_json::Value> {
         None

@@ -100,6 +100,10 @@ impl Workload for Nodes {
         vec![Timeout::new("`workload.timeout`", self.0.timeout).waits(4)]
     }
 
+    fn is_probed(&self) -> bool {
+        self.0.rules.is_probed()
+    }
+
     fn settling_time(&self) -> Duration {
         self.0.rules.settling_time()
     }

@@ -161,7 +161,8 @@ impl Conductor<'_> {
             nemesis.heal_all();
         }
         let all_arrived = self.env.now() + self.waits.stragglers;
-        let served = self.await_service(&[], "every fault healed").await;
+        let served = !self.scenario.system.workload.is_probed()
+            || self.await_service(&[], "every fault healed").await;
         loads.await;
         if self.env.now() < all_arrived {
             self.env.sleep(all_arrived - self.env.now()).await;
@@ -170,39 +171,48 @@ impl Conductor<'_> {
 
         let final_phase = self.recorder.write(|history, _| history.events().len());
         self.record.borrow_mut().final_phase = final_phase;
-        let finishing = join_all(self.clients.iter().map(|it| it.finish()));
-        let finished = self.env.timeout(self.waits.finish, finishing).await.is_ok();
+        let finished = self.finish_clients().await;
         self.record.borrow_mut().finished = finished;
-        if !finished {
-            self.stall_after(
-                self.waits.finish,
-                "every fault healed",
-                "the clients could not drain or read the final state",
-            );
-        } else if served && settled {
+        if finished && served && settled {
             let difference = self.await_none(|| self.difference()).await;
             self.record.borrow_mut().divergence =
                 difference.map(|it| Witness::new(self.monitor.now(), it));
         }
     }
 
-    async fn prepare_clients(&self) -> bool {
-        let unready = RefCell::new(Vec::from_iter(0..self.clients.len()));
-        let prepare = async |number: usize| {
-            self.clients[number].prepare().await;
-            unready.borrow_mut().retain(|it| *it != number);
+    /// Has every client do `work`, and gives the first that has not done it within `limit`.
+    async fn laggard(&self, limit: Duration, work: impl AsyncFn(&dyn Client)) -> Option<usize> {
+        let left = RefCell::new(Vec::from_iter(0..self.clients.len()));
+        let each = async |number: usize| {
+            work(&*self.clients[number]).await;
+            left.borrow_mut().retain(|it| *it != number);
         };
-        if (self.in_time(join_all((0..self.clients.len()).map(prepare)))).await {
+        let all = join_all((0..self.clients.len()).map(each));
+        self.env.timeout(limit, all).await.err()?;
+        left.borrow().first().copied()
+    }
+
+    async fn prepare_clients(&self) -> bool {
+        let limit = self.waits.recovery;
+        let Some(number) = self.laggard(limit, async |it| it.prepare().await).await else {
             return true;
-        }
+        };
         self.stall("the start, with no fault", "the clients were not ready");
-        if let Some(&number) = unready.borrow().first()
-            && self.scenario.system.has_programs()
-        {
-            let limit = rounded(self.waits.recovery);
-            let console = &self.seats[number].console;
+        if self.scenario.system.has_programs() {
+            let (limit, console) = (rounded(limit), &self.seats[number].console);
             console.refuse(format!("had not been served after {limit}, with no fault"));
         }
+        false
+    }
+
+    async fn finish_clients(&self) -> bool {
+        let limit = self.waits.finish;
+        let Some(number) = self.laggard(limit, async |it| it.finish().await).await else {
+            return true;
+        };
+        let error = self.last_error(number).unwrap_or_default();
+        let what = format!("client {number} could not drain or read the final state{error}");
+        self.stall_after(limit, "every fault healed", &what);
         false
     }
 
@@ -218,10 +228,6 @@ impl Conductor<'_> {
             drop(done);
         });
         end.map(drop)
-    }
-
-    async fn in_time(&self, work: impl Future) -> bool {
-        self.env.timeout(self.waits.recovery, work).await.is_ok()
     }
 
     fn stall(&self, since: &str, what: &str) {

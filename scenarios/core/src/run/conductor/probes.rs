@@ -27,7 +27,8 @@ impl Conductor<'_> {
             self.await_write(seat, || unserved.borrow().len()).await;
             unserved.borrow_mut().retain(|it| *it != seat.number);
         };
-        let served = self.in_time(join_all(healthy.map(probe))).await;
+        let all = join_all(healthy.map(probe));
+        let served = self.env.timeout(self.waits.recovery, all).await.is_ok();
         if let Some(client) = unserved.borrow().first() {
             let roles = self.roles(self.monitor.topology().places());
             let what = format!("client {client} had not been served ({roles})");
@@ -40,7 +41,7 @@ impl Conductor<'_> {
     }
 
     /// A sentence, without its end, on the last of a client's operations that ended in an error.
-    fn last_error(&self, client: usize) -> Option<String> {
+    pub(super) fn last_error(&self, client: usize) -> Option<String> {
         self.recorder.write(|history, _| {
             let own = history
                 .events()

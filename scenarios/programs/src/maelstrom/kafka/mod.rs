@@ -90,6 +90,10 @@ impl Rules for Kafka {
         ]
     }
 
+    fn is_probed(&self) -> bool {
+        self.finals.audience == Audience::Clients
+    }
+
     fn settling_time(&self) -> Duration {
         self.finals.settling_time + LONGEST_STALL
     }

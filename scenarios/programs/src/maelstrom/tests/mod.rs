@@ -65,6 +65,10 @@ impl Workload for Toys {
         self.rules.invariants()
     }
 
+    fn is_probed(&self) -> bool {
+        self.rules.is_probed()
+    }
+
     fn settling_time(&self) -> Duration {
         self.rules.settling_time()
     }
