@@ -59,11 +59,8 @@ impl Desk {
         };
         assert!(env::var_os("CI").is_none(), "{lack}");
         // The test harness would hide an `eprintln!`.
-        writeln!(
-            io::stderr(),
-            "grading {lab} in {language} is left out: {lack}"
-        )
-        .unwrap();
+        let note = format!("grading {lab} in {language} is left out: {lack}\n");
+        io::stderr().write_all(note.as_bytes()).unwrap();
         None
     }
 
