@@ -17,6 +17,7 @@ use super::{
     Error,
     arguments::{self, Jobs},
     output::{Output, about, exit_status, progress_bar, write_file},
+    program::{self, quote},
 };
 
 const AFTER_HELP: &str = "\
@@ -94,7 +95,11 @@ impl Arguments {
             (_, Some(folder), _) => (Program::in_folder(folder), folder.join("grade")),
             (_, _, Some(path)) => {
                 let usual = format!("{}-grade", lab.name());
-                (Program::at(path, &self.arguments), usual.into())
+                let found = program::Program::new(path, &self.arguments)?;
+                (
+                    Program::of_command(&found.folder, found.command),
+                    usual.into(),
+                )
             }
             (Some(language), ..) => return self.start(&lab, language),
             _ => return self.output.deliver(&lab, &lab).map(|()| ExitCode::SUCCESS),
@@ -111,7 +116,7 @@ impl Arguments {
     fn start(&self, lab: &Lab, language: Language) -> Result<ExitCode, Error> {
         let folder = self.into.clone().unwrap_or(lab.name().into());
         let files = lab.start(language, &folder).map_err(|it| it as Error)?;
-        let grade = format!("{} --grade {}", lab.command(), quoted(&folder));
+        let grade = format!("{} --grade {}", lab.command(), quote(&folder));
         let text = format!(
             "Your code:   {}\nIts library: {}\n\n\
              It works while nothing fails. Grade it, to see what a fault does to it:\n\n  {grade}\n",
@@ -176,7 +181,7 @@ impl Arguments {
             save(&folder.join(format!("{node}.log")), log)?;
         }
         if let Some(refusal) = &run.result().refusal {
-            return Err(format!("{refusal}\nReplay: caplab run {}", quoted(&file)).into());
+            return Err(format!("{refusal}\nReplay: caplab run {}", quote(&file)).into());
         }
         write_file(&folder.join("history.jsonl"), |it| run.write_history(it))?;
         save(&report, run.report().html().as_bytes())?;
@@ -205,7 +210,7 @@ fn leave_stages(lab: &Lab, program: &Program, folder: &Path) -> Result<String, E
     for stage in lab.stages() {
         let file = folder.join(format!("{}.toml", stage.name()));
         save(&file, stage.file(program).as_bytes())?;
-        advice += &format!("\n  caplab run --real {}", quoted(&file));
+        advice += &format!("\n  caplab run --real {}", quote(&file));
     }
     Ok(advice)
 }
@@ -224,8 +229,4 @@ fn summary(lab: &Lab, grade: &Grade<'_>) -> Value {
 
 fn save(path: &Path, content: &[u8]) -> Result<(), Error> {
     write_file(path, |file| file.write_all(content))
-}
-
-fn quoted(path: &Path) -> String {
-    shell_escape::unix::escape(path.to_string_lossy()).into_owned()
 }

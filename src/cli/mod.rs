@@ -15,6 +15,8 @@ mod merge;
 mod output;
 #[cfg(feature = "teach")]
 mod play;
+#[cfg(feature = "programs")]
+mod program;
 mod real;
 mod run;
 mod shrink;

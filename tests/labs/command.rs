@@ -77,7 +77,7 @@ fn bad_usage_is_refused_with_advice() {
         ("lab counter --grade nowhere", "no such folder"),
         ("lab counter --grade .", "none of main.py"),
         ("lab counter --bin nowhere", "nowhere: No such file"),
-        ("lab counter --bin .", "use --grade"),
+        ("lab counter --bin .", "not a file"),
     ] {
         assert_has(&desk.caplab(2, &Vec::from_iter(line.split(' '))), advice);
     }

@@ -1,7 +1,6 @@
 //! `caplab test`: Maelstrom's command line, for a node in any language.
 
 mod options;
-mod program;
 
 use std::{ops::Range, path::PathBuf, process::ExitCode};
 

@@ -9,8 +9,7 @@ use clap::Args;
 use humantime::format_duration;
 use toml::{Table, Value};
 
-use super::program::Program;
-use crate::cli::{Error, arguments, output::about};
+use crate::cli::{Error, arguments, output::about, program::Program};
 
 const USUAL_NODES: usize = 5;
 /// A scenario has at least one operation, so this stands for a rate of 0.

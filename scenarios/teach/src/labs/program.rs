@@ -47,23 +47,16 @@ impl Program {
                 vec![executable(&tool("cargo", &["build", "--quiet", format])?)?]
             }
         };
-        Self::new(&folder, &words, &[])
+        Self::new(&folder, &words)
     }
 
-    /// Any executable file, with its arguments.
-    pub fn at(path: &Path, arguments: &[String]) -> Result<Self, Error> {
-        let about = |flaw: &dyn ToString| format!("{}: {}", path.display(), flaw.to_string());
-        if fs::metadata(path).map_err(|it| about(&it))?.is_dir() {
-            return Err(about(&"this is a folder; use --grade, or name a program").into());
-        }
-        // Only the folder is resolved, since a program may go by the name of a link to it.
-        let path = Path::new(".").join(path);
-        let folder = fs::canonicalize(path.parent().unwrap_or(&path))?;
-        let program = folder.join(path.file_name().unwrap_or_default());
-        Self::new(&folder, &[program], arguments)
+    /// A shell `command` that knows the absolute path `folder` as `CAPLAB_FILES`.
+    pub fn of_command(folder: &Path, command: String) -> Result<Self, Error> {
+        let files = text(folder)?.to_owned();
+        Ok(Self { files, command })
     }
 
-    fn new(folder: &Path, paths: &[PathBuf], arguments: &[String]) -> Result<Self, Error> {
+    fn new(folder: &Path, paths: &[PathBuf]) -> Result<Self, Error> {
         let mut command = "exec".to_owned();
         for path in paths {
             command += &match path.strip_prefix(folder) {
@@ -71,9 +64,7 @@ impl Program {
                 Err(_) => format!(" {}", quoted(text(path)?)),
             };
         }
-        command.extend(arguments.iter().map(|it| format!(" {}", quoted(it))));
-        let files = text(folder)?.to_owned();
-        Ok(Self { files, command })
+        Self::of_command(folder, command)
     }
 }
 

@@ -92,7 +92,8 @@ fn beyond_reach(fault: &Fault, has_nodes: bool) -> Option<String> {
         Kind::Latency,
         Kind::ConnectionReset,
     ];
-    if !possible.contains(&fault.kind()) && !(has_nodes && fault.kind().is_network()) {
+    let is_of_the_post = has_nodes && fault.kind().is_network();
+    if !possible.contains(&fault.kind()) && !is_of_the_post {
         return Some(fault.kind().to_string());
     }
     let hidden = (fault.on.as_ref()).filter(|cue| cue.happening.is_of_files());

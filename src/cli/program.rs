@@ -1,7 +1,6 @@
 //! Turns `--bin` and its arguments into the `command` of a scenario file.
 
 use std::{
-    borrow::Cow,
     env, fs,
     io::{BufRead, BufReader, Read},
     os::unix::fs::PermissionsExt,
@@ -10,7 +9,7 @@ use std::{
 
 use shell_escape::unix::escape;
 
-use crate::cli::{Error, output::about};
+use super::{Error, output::about};
 
 /// A shell command, and the folder that it knows as `CAPLAB_FILES`.
 pub(super) struct Program {
@@ -58,8 +57,8 @@ impl Program {
     }
 }
 
-fn quote(path: &Path) -> String {
-    escape(Cow::from(path.to_string_lossy())).into_owned()
+pub(super) fn quote(path: &Path) -> String {
+    escape(path.to_string_lossy()).into_owned()
 }
 
 /// Names the usual reasons for which a file does not start. A shell's own words for them mislead.
