@@ -19,7 +19,7 @@ fn assert_has(text: &str, part: &str) {
 #[test]
 fn every_lesson_of_a_lab_exists_and_every_check_that_can_fail_has_a_hint() {
     let desk = Desk::new("counter", Python);
-    let program = Program::at(&desk.main_file(), &[]).unwrap();
+    let program = Program::of_command("/".as_ref(), "true".to_owned()).unwrap();
     let listed = desk.json(0, &["lab"]);
     for (position, lab) in Lab::all().iter().enumerate() {
         for lesson in listed[position]["lessons"].as_array().unwrap() {
