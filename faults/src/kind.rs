@@ -164,6 +164,10 @@ impl FromStr for Kind {
     type Err = UnknownName;
 
     fn from_str(text: &str) -> Result<Self, UnknownName> {
+        // Jepsen's word for it.
+        if text.trim().eq_ignore_ascii_case("kill") {
+            return Ok(Self::Crash);
+        }
         find_name(
             "fault kind",
             text,

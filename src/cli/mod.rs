@@ -66,6 +66,10 @@ enum Command {
     /// Test a node in any language, with Maelstrom's workloads and options
     #[cfg(feature = "programs")]
     Test(Box<test::Arguments>),
+    /// Maelstrom's command for looking at results
+    #[cfg(feature = "programs")]
+    #[command(hide = true)]
+    Serve,
     /// Run many seeds, on all cores
     Sweep(sweep::Arguments),
     /// Join the --out folders of a sharded sweep
@@ -118,7 +122,10 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
         catalog = catalog.run_by(&program.to_string_lossy());
         definition = help::for_own_program(definition, &catalog);
     }
-    let arguments = Arguments::from_arg_matches(&definition.clone().get_matches());
+    let words = Vec::from_iter(env::args_os());
+    #[cfg(feature = "programs")]
+    let words = test::with_plain_dashes(words);
+    let arguments = Arguments::from_arg_matches(&definition.clone().get_matches_from(words));
     let Arguments { command } = arguments.unwrap_or_else(|error| error.exit());
     match &command {
         #[cfg(feature = "programs")]
@@ -132,6 +139,10 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
         Command::Run(run) => run.execute(&catalog),
         #[cfg(feature = "programs")]
         Command::Test(test) => test.execute(&catalog),
+        #[cfg(feature = "programs")]
+        Command::Serve => Err(
+            "a report needs no server; add `--out DIR` to a test, and open DIR/report.html".into(),
+        ),
         Command::Sweep(sweep) => sweep.execute(&catalog),
         Command::Merge(merge) => merge.execute(),
         Command::Compare(compare) => compare.execute(&catalog),

@@ -11,6 +11,9 @@ use shell_escape::unix::escape;
 
 use super::{Error, output::about};
 
+/// The options after which an interpreter takes a folder of code. Any other folder may be for data.
+const SEARCH_PATHS: [&str; 4] = ["-cp", "-classpath", "--class-path", "-I"];
+
 /// A shell command, and the folder that it knows as `CAPLAB_FILES`.
 pub(super) struct Program {
     pub(super) command: String,
@@ -39,18 +42,18 @@ impl Program {
                 )
             }
         };
-        // A node starts in a directory of its own, where a relative path would mean nothing.
-        let argument = |text: &String| {
-            let path = Path::new(text);
-            match path.is_relative() && text.contains(['.', '/']) && path.is_file() {
-                true if is_command => Ok(format!("\"$CAPLAB_FILES\"/{}", quote(path))),
-                true => path::absolute(path).map(|it| quote(&it)),
-                false => Ok(quote(path)),
-            }
-        };
         let mut words = vec!["exec".to_owned(), program];
-        for text in arguments {
-            words.push(argument(text)?);
+        for (position, text) in arguments.iter().enumerate() {
+            let (path, before) = (Path::new(text), arguments[..position].last());
+            let is_code =
+                before.is_some_and(|it| SEARCH_PATHS.contains(&it.as_str())) && path.exists();
+            let is_file = text.contains(['.', '/']) && path.is_file();
+            // A node starts in a directory of its own, where a relative path would mean nothing.
+            words.push(match path.is_relative() && (is_file || is_code) {
+                true if is_command => format!("\"$CAPLAB_FILES\"/{}", quote(path)),
+                true => quote(&path::absolute(path)?),
+                false => quote(path),
+            });
         }
         let command = words.join(" ");
         Ok(Self { command, folder })
@@ -64,6 +67,9 @@ pub(super) fn quote(path: &Path) -> String {
 /// Names the usual reasons for which a file does not start. A shell's own words for them mislead.
 fn check(bin: &Path) -> Result<(), Error> {
     let refuse = |cause: &str| Err(about(bin, cause));
+    if !bin.exists() && bin.to_string_lossy().contains(' ') {
+        return refuse("there is no such file; a program's arguments go at the end, after `--`");
+    }
     let metadata = fs::metadata(bin).map_err(|cause| about(bin, cause))?;
     if !metadata.is_file() {
         return refuse("this is not a file; --bin names the node's program");

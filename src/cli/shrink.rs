@@ -76,6 +76,7 @@ impl Search {
     ) -> Result<ExitCode, Error> {
         output.prepare()?;
         prepare_file(&self.file)?;
+        self.spare_other_files()?;
         let mut shrinker = Shrinker::new(scenario, seed);
         if let Some(budget) = self.budget {
             shrinker = shrinker.budget(budget);
@@ -128,6 +129,25 @@ impl Search {
         )?;
         output.report(|| shrunk.run().report())?;
         Ok(exit_status(shrunk.result.verdict))
+    }
+
+    /// The option is easily taken to name what is to be shrunk, such as a program.
+    fn spare_other_files(&self) -> Result<(), Error> {
+        let is_toml = self
+            .file
+            .extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("toml"));
+        if is_toml || !fs::symlink_metadata(&self.file).is_ok_and(|it| it.is_file() && it.len() > 0)
+        {
+            return Ok(());
+        }
+        match fs::read_to_string(&self.file) {
+            Ok(text) if text.lines().any(|it| it == "[workload]") => Ok(()),
+            _ => Err(about(
+                &self.file,
+                "the small scenario would replace this file; name a new one",
+            )),
+        }
     }
 
     /// Replaces the file in one step, so that it is whole whenever the command is killed.

@@ -1,6 +1,6 @@
 //! Maelstrom's nodes: `caplab test` and `[node]`.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt};
 
 use crate::rig::{Case, Folder, check, named};
 
@@ -13,6 +13,7 @@ pub(crate) const CASES: &[Case] = named![
     a_bad_node_gets_a_message_that_names_it,
     a_node_that_exits_under_load_fails_the_run,
     a_file_calls_nodes_by_their_names,
+    no_two_nodes_have_one_process_id_or_time_of_start,
     nodes_must_agree_with_no_write_after_the_heal,
 ];
 
@@ -59,7 +60,7 @@ fn a_flood_needs_no_retry_until_there_is_a_partition() {
 fn a_test_replays_from_its_folder_and_from_its_line() {
     let folder = Folder::with(&[]);
     let options = "-w broadcast --node-count 3 --concurrency 2n --time-limit 5 --latency 7 \
-        --latency-dist exponential --nemesis kill,pause,packet-loss --nemesis-interval 0.5 --key-count 3";
+        --latency-dist exponential –-nemesis kill,pause,packet-loss --nemesis-interval 0.5 --key-count 3";
     let (line, careful) = (test(options), node(&["gossip", "log"]));
     let (text, _) = folder.caplab(0, &format!("{line} --seed 7 --out one"), &careful);
     let replay = text
@@ -72,6 +73,7 @@ fn a_test_replays_from_its_folder_and_from_its_line() {
     let digest = &folder.json(0, "run one/scenario.toml", &[])["digest"];
     assert!(text.contains(digest.as_str().unwrap()), "{text}");
     assert!(folder.read("one/n2.log").contains("\"n2\" starts with"));
+    assert!(text.contains("crash of n"), "{text}");
     assert!(folder.read("one/report.html").contains("from c1, message="));
     assert!(folder.read("one/scenario.toml").contains("clients = 6"));
 
@@ -174,6 +176,10 @@ fn a_bad_node_gets_a_message_that_names_it() {
         ),
         (r#"say c1 '"type":"init"'"#, &["`in_reply_to` must be 1"]),
         (
+            r#"echo '{"src":"c1","dest":"n0","body":{}}'"#,
+            &["A reply swaps"],
+        ),
+        (
             "ready; say n7 ''",
             &["\"n7\"", "`dest` is unknown", "the node n0", "lin-kv"],
         ),
@@ -253,6 +259,13 @@ fn a_file_calls_nodes_by_their_names() {
     assert_eq!(result["faults"][0]["hit"][0], "n2");
     // No client is parted from its node.
     assert_eq!(result["availability"]["overall"], 1.0);
+    fs::rename(folder.path("mine"), folder.path("my [node]")).unwrap();
+    let bare = [
+        "my [node]/flood.toml",
+        "--set=node.command=$CAPLAB_FILES/program be-node",
+    ];
+    assert_eq!(folder.json(1, "run", &bare)["faults"], result["faults"]);
+    fs::rename(folder.path("my [node]"), folder.path("mine")).unwrap();
     for alias in ["host-3", "node-3"] {
         let other = folder.json(
             1,
@@ -260,6 +273,26 @@ fn a_file_calls_nodes_by_their_names() {
             &[],
         );
         assert_eq!(other["digest"], result["digest"]);
+    }
+}
+
+fn no_two_nodes_have_one_process_id_or_time_of_start() {
+    let script =
+        "echo pid $$ >&2; date +'time %N' >&2; exec \"$CAPLAB_FILES\"/mine/program be-node";
+    let folder = Folder::with(&[("node.sh", script)]);
+    folder.caplab(
+        0,
+        "test -w echo --bin sh --time-limit 1 --out out -- node.sh",
+        &[],
+    );
+    for word in [" pid ", " time "] {
+        let logs = (0..5).map(|it| folder.read(&format!("out/n{it}.log")));
+        let first = |log: String| Some(log.split_once(word)?.1.lines().next()?.to_owned());
+        assert_eq!(
+            BTreeSet::from_iter(logs.filter_map(first)).len(),
+            5,
+            "{word}"
+        );
     }
 }
 
@@ -288,6 +321,11 @@ fn bad_options_and_files_are_refused_by_name() {
     }
     for (line, cause) in [
         ("test --bin nowhere", "nowhere: No such file"),
+        (&test("--shrink bare.py"), "would replace this file"),
+        (
+            "run mine/flood.toml --set fault.0.targets=node:leader",
+            "the key `roles`",
+        ),
         ("test --bin mine", "not a file"),
         ("test --bin plain", "chmod +x plain"),
         ("test --bin dos", "Windows line end"),

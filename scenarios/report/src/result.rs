@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use caplab_faults::{Fault, Topology};
+use caplab_faults::{Fault, Target, Topology};
 use caplab_history::{Check, Finding, Witness};
 use caplab_sim::Episode;
 use serde::{Deserialize, Serialize};
@@ -280,6 +280,9 @@ pub struct FaultResult {
     /// The other end of the links that it hit, if `from` named one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hit_from: Vec<String>,
+    /// Its targets, with hosts called as the cluster calls them.
+    #[serde(skip)]
+    pub(crate) aimed_at: Vec<String>,
 }
 
 impl FaultResult {
@@ -287,7 +290,12 @@ impl FaultResult {
     pub fn new(episode: &Episode, topology: &Topology) -> Self {
         let strike = episode.strike.as_ref();
         let named_other_end = strike.filter(|_| !episode.fault.from.is_empty());
+        let name = |target: &Target| match target {
+            Target::Host(host) => topology.host_name(*host),
+            _ => target.to_string(),
+        };
         Self {
+            aimed_at: episode.fault.targets.iter().map(name).collect(),
             fault: episode.fault.clone(),
             applied: strike.is_some(),
             start_s: episode.start.map(seconds),

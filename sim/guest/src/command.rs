@@ -26,6 +26,8 @@ pub struct Command {
     /// Files that appear in its directory at each start, by their relative paths. They are not on
     /// the simulated disk, so no fault harms them.
     pub provided: Vec<(PathBuf, String)>,
+    /// The id of its first process, if the kernel lets that be chosen. It is 2 otherwise.
+    pub process_id: u32,
     /// The real CPU time for which a thread may compute without a system call.
     pub patience: Duration,
 }
@@ -39,6 +41,7 @@ impl Command {
             files: files.into(),
             directory: None,
             provided: Vec::new(),
+            process_id: 2,
             patience: Duration::from_secs(10),
         }
     }

@@ -2,7 +2,7 @@
 
 mod options;
 
-use std::{ops::Range, path::PathBuf, process::ExitCode};
+use std::{ffi::OsString, ops::Range, path::PathBuf, process::ExitCode};
 
 use caplab_core::{Catalog, Scenario};
 use clap::Args;
@@ -53,6 +53,22 @@ struct Runs {
     manner: Manner,
     #[command(flatten)]
     outputs: Outputs,
+}
+
+/// The `words` of a command line. In a test, an option whose hyphens a web page has turned into a
+/// dash gets them back, or it would go to the node unnoticed.
+pub(super) fn with_plain_dashes(mut words: Vec<OsString>) -> Vec<OsString> {
+    if words.get(1).is_some_and(|it| it == "test") {
+        for word in words.iter_mut().take_while(|it| *it != "--") {
+            let text = word.to_string_lossy();
+            let name = text.trim_start_matches(['-', '–', '—']);
+            if !text[..text.len() - name.len()].is_ascii() && name.starts_with(char::is_alphabetic)
+            {
+                *word = format!("{}{name}", if name.len() == 1 { "-" } else { "--" }).into();
+            }
+        }
+    }
+    words
 }
 
 impl Arguments {

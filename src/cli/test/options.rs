@@ -52,7 +52,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "TYPE", value_parser = ["constant", "uniform", "exponential"])]
     latency_dist: Option<String>,
     /// The faults: partition, kill, pause, or any other kind of caplab's
-    #[arg(long, value_name = "FAULTS", value_delimiter = ',', value_parser = fault)]
+    #[arg(long, value_name = "FAULTS", value_delimiter = ',', value_parser = str::parse::<Kind>)]
     nemesis: Vec<Kind>,
     /// The mean time from a fault's start to its end, and from then to the next [default: 10]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -328,11 +328,4 @@ fn concurrency(text: &str) -> Result<Concurrency, String> {
         count: count.ok_or("write a number of clients, or such as 2n for two on each node")?,
         is_per_node: per_node.is_some(),
     })
-}
-
-fn fault(text: &str) -> Result<Kind, String> {
-    match text.trim().eq_ignore_ascii_case("kill") {
-        true => Ok(Kind::Crash),
-        false => text.parse().map_err(|unknown| format!("{unknown}")),
-    }
 }

@@ -19,6 +19,10 @@ const TWIN_LIFE: Duration = Duration::from_millis(500);
 pub(crate) fn simulate(scenario: &Scenario, detail: bool) -> (Record, Trace) {
     let programs = Programs::linked().filter(|_| scenario.system.has_programs());
     if let Some(Err(summary)) = programs.map(|it| (it.check)()) {
+        let summary = match scenario.topology().has_nodes() {
+            true => format!("{summary}. Add --real to run the nodes in real time instead"),
+            false => summary,
+        };
         let trace = Trace {
             halt: Some(Incident { time: 0, summary }),
             is_refused: true,

@@ -2,6 +2,9 @@
 //! clients, so to a fault it is the same as its host.
 
 use caplab_faults::{Fault, Rank, Target, Topology, UnknownName};
+use caplab_settings::Table;
+
+use crate::ScenarioError;
 
 /// Reads a target, which may be a node's name.
 pub(super) fn target(text: &str, topology: &Topology) -> Result<Target, UnknownName> {
@@ -18,6 +21,18 @@ pub(super) fn target(text: &str, topology: &Topology) -> Result<Target, UnknownN
     let others = ["all", "node:leader", "node:follower", "trigger"].map(str::to_owned);
     let valid = hosts.map(|it| topology.host_name(it)).chain(others);
     Err(UnknownName::new("target", text, valid))
+}
+
+/// For nodes that tell no roles: refuses a fault that could never find its target.
+pub(super) fn refuse_ranks(tables: &[Table], faults: &[Fault]) -> Result<(), ScenarioError> {
+    let needs_roles = |target: &Target| match target {
+        Target::Ranked(_, rank) | Target::RankedHost(_, rank) => *rank != Rank::All,
+        _ => false,
+    };
+    let is_ranked = |it: &Fault| it.targets.iter().chain(&it.from).any(needs_roles);
+    let advice = "to aim at a leader or a follower, give `[node]` the key `roles`";
+    let first = faults.iter().position(is_ranked);
+    first.map_or(Ok(()), |it| Err(tables[it].error("targets", advice)))
 }
 
 /// `fault`, with each node's host in the place of the node.

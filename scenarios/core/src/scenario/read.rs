@@ -8,7 +8,7 @@ use caplab_report::FORMAT;
 use caplab_settings::{Source, canonical, find_name};
 
 use super::{
-    LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, system,
+    LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, nodes, system,
     table::Read, waits::USUAL_RECOVERY,
 };
 use crate::{Catalog, Damage, Service};
@@ -57,6 +57,9 @@ pub(super) fn scenario(
         .iter()
         .map(|it| fault::read(it, &topology))
         .collect::<Read<_>>()?;
+    if topology.has_nodes() && !services.iter().any(|it| it.has_leader()) {
+        nodes::refuse_ranks(&tables, &faults)?;
+    }
     let chaos = top.table("chaos")?.list("kinds", str::parse::<Kind>)?;
     let chaos = top
         .has("chaos")

@@ -25,6 +25,11 @@ pub(crate) struct System {
 impl System {
     pub(super) fn read(top: &Table, catalog: &Catalog) -> Read<Self> {
         let first_kind = catalog.workloads.first().map_or("mine", |it| it.0);
+        let first_kind = if top.has_nodes() {
+            "lin-kv"
+        } else {
+            first_kind
+        };
         let example = &format!("kind = \"{first_kind}\" under [workload]");
         if !top.has("workload") {
             return Err(top.missing("workload", example));

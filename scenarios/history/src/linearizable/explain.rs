@@ -3,7 +3,7 @@
 use super::blocks::{Block, Conflict};
 use super::steps::{Action, NEVER, Problem, Step};
 use crate::finding::{Moment, Named, On};
-use crate::{Model, Operation, Value, Witness};
+use crate::{History, Kind, Model, Operation, Span, Value, Witness};
 
 /// The most overlapping operations that a witness shows.
 const NEIGHBOURS: usize = 5;
@@ -179,6 +179,41 @@ pub(super) fn dead_end(problem: &Problem, stuck: Step) -> Witness {
         "no order of the operations up to its end allows it{timeouts}. The nearest ones are shown"
     );
     witness(problem, stuck, &cause, &shown)
+}
+
+/// The search never sees a failed write. If `witness` saw a value that only such a one wrote, that
+/// is the one to look at.
+pub(super) fn with_failed_write(
+    history: &History,
+    initial: &Value,
+    mut witness: Witness,
+) -> Witness {
+    let failed_write = |span: &Span| {
+        let seen = match (&*span.f, span.outcome) {
+            ("read", Kind::Ok) => &span.value,
+            ("cas", Kind::Ok) => span.value.as_pair()?.0,
+            _ => return None,
+        };
+        let writes_it = |it: &Operation| match it.f() {
+            "write" => it.argument() == seen,
+            "cas" => it.argument().as_pair().is_some_and(|it| it.1 == seen),
+            _ => false,
+        };
+        let of_key = history.operations().filter(|it| *it.key() == span.key);
+        let mut writes = of_key.filter(writes_it);
+        let write = writes.next().filter(|_| seen != initial)?;
+        (write.outcome() == Kind::Fail && writes.next().is_none()).then_some(write)
+    };
+    let Some(write) = witness.operations.iter().find_map(failed_write) else {
+        return witness;
+    };
+    let error = write.last_event().error.as_ref();
+    let error = error.map_or(String::new(), |it| format!(" ({})", it.escape_debug()));
+    witness.summary += &format!(
+        " Only {} wrote it, and that was reported to have had no effect{error}.",
+        name(write)
+    );
+    witness.with([write])
 }
 
 fn witness(problem: &Problem, culprit: Step, cause: &str, others: &[Step]) -> Witness {

@@ -75,7 +75,12 @@ pub(crate) fn linearizable_from(
     if !model.is_judged_by_linearizability() {
         return Finding::Unknown(format!("the {model} model has no linearizability check"));
     }
-    decide(history, model, initial, limits, true, Order::Eager)
+    match decide(history, model, initial, limits, true, Order::Eager) {
+        Finding::Violated(witness) if model == Model::CasRegister => {
+            Finding::Violated(explain::with_failed_write(history, initial, witness))
+        }
+        finding => finding,
+    }
 }
 
 fn decide(

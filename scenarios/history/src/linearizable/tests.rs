@@ -269,3 +269,12 @@ fn only_the_search_has_a_limit() {
         );
     }
 }
+
+#[test]
+fn a_failed_write_whose_value_was_read_is_in_the_witness() {
+    let history = script("0 invoke write 7; 0 fail write 7; 1 does read 7");
+    let finding = linearizable(&history, Model::CasRegister, Limits::steps(1_000));
+    let witness = finding.witness().unwrap();
+    assert!(witness.summary.contains("Only the write of 7"), "{witness}");
+    assert_eq!(witness.operations[0].outcome, crate::Kind::Fail);
+}

@@ -3,10 +3,13 @@
 use std::{rc::Rc, time::Duration};
 
 use caplab_core::{Evidence, Invariant, ScenarioError, Table};
-use caplab_history::{Operation, availability};
+use caplab_faults::Kind;
+use caplab_history::{Check, Operation, availability};
 use serde_json::{Value, json};
 
 use super::{Audience, Load, Rules, finals::node_name, kafka};
+
+const AVAILABILITY: &str = "availability";
 
 /// A workload's `own` rules, with those of all.
 pub(super) struct Common<R> {
@@ -57,7 +60,7 @@ impl<R: Rules> Common<R> {
             }
         };
         let judge = move |it: &Evidence<'_>| availability::at_least(least, requests(it), recipient);
-        Invariant::of_history("availability", judge).demands(match least < 1.0 {
+        Invariant::of_history(AVAILABILITY, judge).demands(match least < 1.0 {
             true => format!("A share of {least} of the requests is served"),
             false => "Every request is served".to_owned(),
         })
@@ -88,13 +91,19 @@ impl<R: Rules> Rules for Common<R> {
 
     fn invariants(&self) -> Vec<Invariant> {
         let mut invariants = self.own.invariants();
-        invariants.extend(self.availability.map(|it| self.available(it)));
+        let implied = (self.audience == Audience::Nodes && self.own.is_local()).then_some(1.0);
+        invariants.extend(self.availability.or(implied).map(|it| self.available(it)));
         if self.audience == Audience::Nodes {
             let judge = |it: &Evidence<'_>| availability::of_each_kind(it.history.operations());
             let demand = "Each kind of request succeeds at least once";
             invariants.push(Invariant::of_history("each-kind-served", judge).demands(demand));
         }
         invariants
+    }
+
+    fn promises(&self, check: Check, faults: &[Kind]) -> bool {
+        let is_implied = check.name() == AVAILABILITY && self.availability.is_none();
+        !is_implied || faults.iter().all(|it| it.is_network())
     }
 
     fn audience(&self) -> Audience {

@@ -15,6 +15,10 @@ impl Rules for Echo {
         Rc::new(Self)
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn invariants(&self) -> Vec<Invariant> {
         let same = Invariant::of_history("same-payload", |it| replies::same_payload(it.history));
         vec![same.demands("Each reply has the payload of its request")]

@@ -25,7 +25,8 @@ mod unique_ids;
 use std::{rc::Rc, time::Duration};
 
 use caplab_core::{Evidence, Invariant, Operation, ScenarioError, Seat, Table};
-use caplab_history::{Completion, Value};
+use caplab_faults::Kind;
+use caplab_history::{Check, Completion, Value};
 use futures::future::LocalBoxFuture;
 
 use self::{
@@ -92,6 +93,16 @@ pub(crate) trait Rules: Send + Sync + 'static {
     fn load(&self) -> Rc<dyn Load>;
 
     fn invariants(&self) -> Vec<Invariant>;
+
+    /// Whether `check` is promised under these kinds of fault.
+    fn promises(&self, _check: Check, _faults: &[Kind]) -> bool {
+        true
+    }
+
+    /// Whether a node needs no other to serve, and so must serve all requests while it runs.
+    fn is_local(&self) -> bool {
+        false
+    }
 
     /// Who gets its requests.
     fn audience(&self) -> Audience {

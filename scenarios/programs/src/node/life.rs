@@ -19,12 +19,14 @@ use super::{
     network::{LOG_OF_RECEIPTS, Network, Party},
 };
 use crate::{
+    command,
     maelstrom::{Reply, quoted},
     supervision,
 };
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
-/// A node that sends more in a second is in a loop, which would take hours to simulate.
+/// A node that gets more in a second is in a loop, which would take hours to simulate. What it
+/// sends is no such sign, since retries pile up behind a partition.
 const MOST_MESSAGES_A_SECOND: u32 = 50_000;
 const MOST_UNREAD_BYTES: usize = 64 << 20;
 
@@ -92,6 +94,10 @@ pub(super) async fn live(network: Network, program: impl Program) -> Result<(), 
         Ok(ending) => {
             let (env, unanswered) = (&life.network.env, life.setup.get(life.answered));
             let unready = unanswered.map(|it| format!("answered `{}`", kind(it)));
+            let advice = command::advice_on_paths(&life.network.settings.command);
+            if let Some(advice) = advice.filter(|_| life.answered == 0 && !console.has_begun()) {
+                console.remark(advice);
+            }
             supervision::end(env, &console, ending, env.now() - born, unready).await
         }
         Err(flaw) => {
@@ -113,12 +119,18 @@ impl<P: Program> Life<P> {
                 Event::Line(Output::Error, line) => self.take_log(&line),
                 Event::Remark(remark) => self.network.console.remark(remark),
                 Event::Report(_) | Event::Listening(_) => {}
+                Event::Ended(Ending::Refused(refusal)) => {
+                    let advice = "With --real it runs as a plain process, which has no such limit";
+                    return Poll::Ready(Err(format!("{refusal}. {advice}")));
+                }
                 Event::Ended(ending) => return Poll::Ready(Ok(ending)),
             }
         }
         let is_set_up = self.answered == self.setup.len();
-        let is_due = |line: &str| is_set_up || (self.has_spoken && !is_of_a_client(line));
+        let has_spoken = self.has_spoken;
+        let is_due = |line: &str| is_set_up || (has_spoken && !is_of_a_client(line));
         while let Poll::Ready(delivery) = self.mailbox.poll_take(context, is_due) {
+            self.count(&delivery.text)?;
             self.give(delivery.text);
         }
         if self.program.unsent() > MOST_UNREAD_BYTES {
@@ -204,8 +216,12 @@ impl<P: Program> Life<P> {
         if parties[1] == Party::Starter {
             return self.take_setup_reply(&message);
         }
+        if parties[0] == Party::Starter && self.answered < self.setup.len() {
+            return Err(
+                message.flaw("whose `src` must be its own name. A reply swaps `src` and `dest`")
+            );
+        }
         self.has_spoken = true;
-        self.count(&message)?;
         self.network.send(parties, message.body)
     }
 
@@ -233,7 +249,7 @@ impl<P: Program> Life<P> {
         Ok(())
     }
 
-    fn count(&mut self, message: &Message<'_>) -> Result<(), Flaw> {
+    fn count(&mut self, line: &str) -> Result<(), Flaw> {
         let (now, (start, count)) = (self.network.env.now(), self.burst);
         self.burst = match now - start < Duration::from_secs(1) {
             true => (start, count + 1),
@@ -243,9 +259,9 @@ impl<P: Program> Life<P> {
             return Ok(());
         }
         Err(format!(
-            "sent more than {MOST_MESSAGES_A_SECOND} messages in a second, the limit. The last \
+            "got more than {MOST_MESSAGES_A_SECOND} messages in a second, the limit. The last \
              was {}. The usual cause is that nodes pass on or answer each other's messages for ever",
-            quoted(message.line)
+            quoted(line)
         ))
     }
 }

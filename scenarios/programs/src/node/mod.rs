@@ -20,6 +20,7 @@ use caplab_core::{
 use caplab_env::Env;
 use caplab_faults::{Happening, Kind};
 use caplab_guest::{Command, Guest};
+use caplab_history::Check;
 use futures::future::{LocalBoxFuture, ready};
 
 pub use self::network::{LOG_OF_RECEIPTS, LOG_OF_SENDS};
@@ -38,6 +39,8 @@ const USUAL_FAULTS: [Kind; 4] = [
     Kind::PacketLoss,
     Kind::Pause,
 ];
+
+const LONGEST_START_NANOS: u64 = 5_000_000;
 
 /// The nodes, as a service and as a workload.
 #[derive(Clone)]
@@ -87,6 +90,10 @@ impl Workload for Nodes {
 
     fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
         self.0.rules.invariants()
+    }
+
+    fn promises(&self, check: Check, faults: &[Kind]) -> bool {
+        self.0.rules.promises(check, faults)
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
@@ -143,7 +150,14 @@ impl Service for Nodes {
         let network = Network::new(&self.0, &env, console);
         let mut command = self.0.command.clone();
         command.directory = Some(site.directory().to_owned());
-        Box::pin(async move { life::live(network, Guest::start(&env, &command)).await })
+        // Programs seed their chance with their process id or the time. On Maelstrom's one machine,
+        // neither is the same for two nodes.
+        command.process_id = 100 * site.host() as u32;
+        Box::pin(async move {
+            env.sleep(Duration::from_nanos(env.random_below(LONGEST_START_NANOS)))
+                .await;
+            life::live(network, Guest::start(&env, &command)).await
+        })
     }
 
     #[cfg(feature = "real")]

@@ -157,12 +157,7 @@ impl FaultResult {
 impl fmt::Display for FaultResult {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let fault = &self.fault;
-        let aimed_at = fault
-            .targets
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-            .join(", ");
+        let aimed_at = self.aimed_at.join(", ");
         if let Some(cause) = self.miss() {
             return write!(out, "{} of {aimed_at} did nothing: {cause}", fault.kind());
         }

@@ -8,9 +8,13 @@ use std::{
 
 use rustix::fs::{OFlags, Stat, fcntl_setfl, fstat};
 
-use super::failure::{Outcome, refuse};
+use super::{
+    SECOND,
+    failure::{Outcome, refuse},
+};
 use crate::{Event, LONGEST_LINE, Output};
 
+/// In one simulated second, which only a runaway loop reaches.
 const MOST_OUTPUT: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +36,8 @@ pub(super) struct Console {
     /// What did not fit into the pipe yet.
     unsent: RefCell<Vec<u8>>,
     unfinished_lines: [RefCell<Vec<u8>>; 2],
-    written: Cell<usize>,
+    /// The second in which it last wrote, and how many bytes it wrote in that.
+    written: Cell<(u64, usize)>,
 }
 
 impl Console {
@@ -44,7 +49,7 @@ impl Console {
             input: pipes[0].try_clone()?,
             unsent: RefCell::default(),
             unfinished_lines: Default::default(),
-            written: Cell::new(0),
+            written: Cell::default(),
         })
     }
 
@@ -68,11 +73,19 @@ impl Console {
         (sent.and_then(Result::ok)).is_some_and(|length| unsent.drain(..length).len() > 0)
     }
 
-    pub(super) fn take(&self, channel: Channel, bytes: &[u8], tell: impl Fn(Event)) -> Outcome<()> {
-        self.written.update(|it| it + bytes.len());
-        if self.written.get() > MOST_OUTPUT {
+    pub(super) fn take(
+        &self,
+        now: u64,
+        channel: Channel,
+        bytes: &[u8],
+        tell: impl Fn(Event),
+    ) -> Outcome<()> {
+        let (second, before) = self.written.get();
+        let written = bytes.len() + if second == now / SECOND { before } else { 0 };
+        self.written.set((now / SECOND, written));
+        if written > MOST_OUTPUT {
             return refuse(format!(
-                "wrote more than {} MiB of output",
+                "wrote more than {} MiB of output and log in one second",
                 MOST_OUTPUT >> 20
             ));
         }

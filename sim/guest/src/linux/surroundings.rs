@@ -66,6 +66,7 @@ pub(super) fn plan(command: &Command, host: usize, hosts: usize) -> Plan {
         command: command.text.clone(),
         host_name: format!("host-{host}"),
         address: address(host),
+        process_id: command.process_id,
         variables,
         shown,
     }

@@ -162,12 +162,12 @@ impl Conductor<'_> {
         }
         let all_arrived = self.env.now() + self.waits.stragglers;
         let served = !self.scenario.system.workload.is_probed()
-            || self.await_service(&[], "every fault healed").await;
+            || self.await_service(&[], self.calm()).await;
         loads.await;
         if self.env.now() < all_arrived {
             self.env.sleep(all_arrived - self.env.now()).await;
         }
-        let settled = self.await_roles("every fault healed").await;
+        let settled = self.await_roles(self.calm()).await;
 
         let final_phase = self.recorder.write(|history, _| history.events().len());
         self.record.borrow_mut().final_phase = final_phase;
@@ -212,7 +212,7 @@ impl Conductor<'_> {
         };
         let error = self.last_error(number).unwrap_or_default();
         let what = format!("client {number} could not drain or read the final state{error}");
-        self.stall_after(limit, "every fault healed", &what);
+        self.stall_after(limit, self.calm(), &what);
         false
     }
 
@@ -228,6 +228,14 @@ impl Conductor<'_> {
             drop(done);
         });
         end.map(drop)
+    }
+
+    /// What the last waits count from.
+    fn calm(&self) -> &'static str {
+        match self.scenario.faults.is_empty() {
+            true => "the load ended",
+            false => "every fault healed",
+        }
     }
 
     fn stall(&self, since: &str, what: &str) {

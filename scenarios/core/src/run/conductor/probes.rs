@@ -30,8 +30,15 @@ impl Conductor<'_> {
         let all = join_all(healthy.map(probe));
         let served = self.env.timeout(self.waits.recovery, all).await.is_ok();
         if let Some(client) = unserved.borrow().first() {
-            let roles = self.roles(self.monitor.topology().places());
-            let what = format!("client {client} had not been served ({roles})");
+            let mut what = format!("client {client} had not been served");
+            let topology = self.monitor.topology();
+            what += &match topology.has_nodes() && self.scenario.led_services().is_empty() {
+                true => format!(
+                    " by {}",
+                    topology.host_name(self.seats[*client].site.host())
+                ),
+                false => format!(" ({})", self.roles(topology.places())),
+            };
             self.stall(
                 since,
                 &(what + &self.last_error(*client).unwrap_or_default()),

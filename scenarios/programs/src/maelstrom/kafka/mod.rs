@@ -33,6 +33,8 @@ const ASSIGNMENT_ODDS: u64 = 64;
 const LONGEST_LIFE_MS: u64 = 60_000;
 /// How long the final polls of a node go on without getting further.
 const LONGEST_STALL: Duration = Duration::from_secs(10);
+/// A node may pass a reply on to another, and Maelstrom's Go library reads lines of 64 KiB at most.
+const LOGS_IN_A_FINAL_POLL: usize = 32;
 /// The pause after a final poll that got no further.
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -176,20 +178,22 @@ impl State {
 }
 
 impl Logs {
-    /// Polls every log of `host` from its start to its last acknowledged record.
+    /// Polls every log of `host` from its start to its last acknowledged record, a few at a time.
     async fn drain(&self, caller: &Caller, host: usize, longest_stall: Duration) {
         let (env, ends) = (&caller.seat().env, self.state.borrow().sent.clone());
-        let mut next = Offsets::from_iter(ends.keys().map(|it| (it.clone(), 0)));
+        let mut unread = Offsets::from_iter(ends.keys().map(|it| (it.clone(), 0)));
         let mut last_progress = env.now();
         loop {
-            let records = caller.insist(Some(host), with_offsets("poll", &next)).await;
             let mut is_further = false;
-            for (key, offset) in highest(&records) {
-                is_further |=
-                    next.contains_key(&key) && raise(&mut next, &key, offset.saturating_add(1));
+            for logs in Vec::from_iter(unread.clone()).chunks(LOGS_IN_A_FINAL_POLL) {
+                let poll = with_offsets("poll", &logs.iter().cloned().collect());
+                for (key, offset) in highest(&caller.insist(Some(host), poll).await) {
+                    is_further |= unread.contains_key(&key)
+                        && raise(&mut unread, &key, offset.saturating_add(1));
+                }
             }
-            next.retain(|key, next| *next <= ends[key]);
-            if next.is_empty() || (!is_further && env.now() >= last_progress + longest_stall) {
+            unread.retain(|key, next| *next <= ends[key]);
+            if unread.is_empty() || (!is_further && env.now() >= last_progress + longest_stall) {
                 return;
             } else if is_further {
                 last_progress = env.now();

@@ -184,6 +184,8 @@ fn availability_counts_errors_and_silence() {
     assert_violates(&run_of_refusals, "availability", "temporarily-unavailable");
     let silent = run("echo\navailability = 'total'", || echo(20, Value::Null));
     assert_violates(&silent, "availability", "sent to n2");
+    // An echo needs no peer, so nothing excuses it.
+    assert_violates(&run("echo", refusing), "availability", "sent to n2");
 }
 
 #[test]

@@ -209,7 +209,8 @@ impl Thread {
         let file = self.process.borrow_file(descriptor)?;
         let (status, kernel) = (fstat(&file)?, &self.kernel);
         if let Some(channel) = kernel.console.channel(&status) {
-            (kernel.console).take(channel, &self.gather(&transfer)?, |it| kernel.tell(it))?;
+            let bytes = self.gather(&transfer)?;
+            (kernel.console).take(kernel.now(), channel, &bytes, |it| kernel.tell(it))?;
             self.note_progress();
             return value(transfer.length());
         } else if let Some(shadow) = self.shadow(&status) {

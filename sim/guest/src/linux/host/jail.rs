@@ -44,6 +44,7 @@ pub(crate) struct Plan {
     pub(crate) variables: Vec<String>,
     pub(crate) host_name: String,
     pub(crate) address: Ipv4Addr,
+    pub(crate) process_id: u32,
     /// Paths of the machine that its own folders would hide, and where it sees each.
     pub(crate) shown: Vec<(PathBuf, PathBuf)>,
 }
@@ -186,6 +187,11 @@ fn settle_in(plan: &Plan, pipes: &[OwnedFd; 3], (user, group): (u32, u32)) -> Ou
         fs::write("/proc/self/setgroups", "deny")?;
         fs::write("/proc/self/uid_map", format!("{USER} {user} 1"))?;
         fs::write("/proc/self/gid_map", format!("{USER} {group} 1"))?;
+        // Not every kernel has this file, and few programs care.
+        let _ = fs::write(
+            "/proc/sys/kernel/ns_last_pid",
+            (plan.process_id - 1).to_string(),
+        );
         unistd::sethostname(&plan.host_name)?;
         raise_loopback(plan.address)?;
         mounts::enter(plan)
