@@ -229,10 +229,10 @@ fn a_node_that_exits_under_load_fails_the_run() {
     let text = error_of(
         1,
         "",
-        "ready; read request; echo \"no handler for $request\" >&2; exit",
+        "sleep 1000 & ready; read request; echo \"no handler for $request\" >&2; exit 1",
     );
     assert!(
-        text.contains("n0 exited by itself with status 0") && text.contains("no handler for {"),
+        text.contains("n0 exited by itself with status 1") && text.contains("no handler for {"),
         "{text}"
     );
 }

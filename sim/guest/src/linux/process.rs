@@ -24,8 +24,6 @@ use super::{
 
 /// Of all the processes of a guest together.
 const MOST_THREADS: usize = 1_000;
-/// The shell that runs the command.
-const FIRST_PROCESS: i32 = 2;
 
 /// What a descriptor stands for, if the tracer keeps that. The real one is only a placeholder.
 #[derive(Clone)]
@@ -40,6 +38,8 @@ pub(super) struct Process {
     pub(super) leader: Tracee,
     /// As the guest knows it.
     pub(super) id: i32,
+    /// Whether it is the shell that runs the command.
+    is_first: bool,
     handle: OwnedFd,
     parent: Weak<Self>,
     pub(super) threads: RefCell<Vec<Rc<Thread>>>,
@@ -64,6 +64,7 @@ impl Process {
         let process = Rc::new(Self {
             leader,
             id: id_in_namespace(leader)?,
+            is_first: parent.is_none(),
             handle: pidfd_open(pid(leader), PidfdFlags::empty())?,
             parent: parent.map_or_else(Weak::new, Rc::downgrade),
             threads: RefCell::default(),
@@ -177,7 +178,7 @@ impl Process {
             .retain(|it| !Rc::ptr_eq(it, self));
         self.parent.upgrade().inspect(|it| it.note_signal(None));
         kernel.stir();
-        kernel.note_exit(self.id == FIRST_PROCESS, status);
+        kernel.note_exit(self.is_first, status);
     }
 
     /// Lets go of all that a dead process held.
