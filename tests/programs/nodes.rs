@@ -209,7 +209,7 @@ fn a_bad_node_gets_a_message_that_names_it() {
         ),
         (
             r#"ready; while :; do say n0 ''; done"#,
-            &["more than 50000 messages in a second"],
+            &["more than 10010 messages from nodes in a second"],
         ),
         (
             "head -c 17000000 /dev/zero | tr '\\0' x",

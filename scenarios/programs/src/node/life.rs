@@ -25,9 +25,6 @@ use crate::{
 };
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(10);
-/// A node that gets more in a second is in a loop, which would take hours to simulate. What it
-/// sends is no such sign, since retries pile up behind a partition.
-const MOST_MESSAGES_A_SECOND: u32 = 50_000;
 const MOST_UNREAD_BYTES: usize = 64 << 20;
 
 /// What is wrong with the node, in a clause that has it as its subject.
@@ -67,7 +64,7 @@ struct Life<P> {
     timer: Timer,
     deadline: Instant,
     /// When the second began whose messages are counted, and how many it has had.
-    burst: (Instant, u32),
+    burst: (Instant, u64),
 }
 
 pub(super) async fn live(network: Network, program: impl Program) -> Result<(), String> {
@@ -130,7 +127,15 @@ impl<P: Program> Life<P> {
         let has_spoken = self.has_spoken;
         let is_due = |line: &str| is_set_up || (has_spoken && !is_of_a_client(line));
         while let Poll::Ready(delivery) = self.mailbox.poll_take(context, is_due) {
-            self.count(&delivery.text)?;
+            if self
+                .network
+                .console
+                .topology()
+                .service(delivery.from)
+                .is_some()
+            {
+                self.count(&delivery.text)?;
+            }
             self.give(delivery.text);
         }
         if self.program.unsent() > MOST_UNREAD_BYTES {
@@ -255,11 +260,12 @@ impl<P: Program> Life<P> {
             true => (start, count + 1),
             false => (now, 1),
         };
-        if self.burst.1 <= MOST_MESSAGES_A_SECOND {
+        let limit = self.network.settings.storm;
+        if self.burst.1 <= limit {
             return Ok(());
         }
         Err(format!(
-            "got more than {MOST_MESSAGES_A_SECOND} messages in a second, the limit. The last \
+            "got more than {limit} messages from nodes in a second, the limit. The last \
              was {}. The usual cause is that nodes pass on or answer each other's messages for ever",
             quoted(line)
         ))

@@ -51,6 +51,9 @@ struct Settings {
     patterns: Option<Patterns>,
     latency: Latency,
     has_services: bool,
+    /// A node that gets more messages from nodes in one second is in a loop, which would take hours
+    /// to simulate. It leaves room for each operation's retries to arrive at once after a partition.
+    storm: u64,
     clients: usize,
     timeout: Duration,
     rules: Box<dyn Rules>,
@@ -68,6 +71,7 @@ impl Nodes {
             patterns: Patterns::read(&table)?,
             latency: Latency::read(&table)?,
             has_services: table.flag("services", true)?,
+            storm: 10_000 + 2 * top.operations()? * top.hosts()? as u64,
             clients: top.clients()?,
             timeout: top.timeout()?,
             rules,
