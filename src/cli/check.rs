@@ -76,6 +76,9 @@ struct Checked {
     /// Elle's names for what is wrong, if it has transactions and could be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     anomalies: Option<Vec<String>>,
+    /// Whether it is valid only in that no anomaly was found.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    write_order_open: bool,
     witness: Option<Witness>,
     #[serde(skip_serializing_if = "Option::is_none")]
     operations: Option<usize>,
@@ -174,7 +177,9 @@ impl Arguments {
                 checked.succeeded = Some(history.operations().filter(|it| it.is_ok()).count());
                 let initial = self.initial.clone().unwrap_or_default();
                 let (models, limits) = (&self.consistency_models, Limits::time(self.time_limit));
-                let finding = self.model.check_under(&history, &initial, models, limits);
+                let verdict = self.model.judge(&history, &initial, models, limits);
+                checked.write_order_open = verdict.is_order_open;
+                let finding = verdict.finding;
                 let anomalies = finding.witness().map(|it| it.anomalies.clone());
                 checked.anomalies =
                     (self.model.has_transactions()).then(|| anomalies.unwrap_or_default());
@@ -242,6 +247,10 @@ impl fmt::Display for Checked {
         match (self.result, self.line) {
             (Conclusion::Error, Some(line)) => writeln!(out, "{file}:{line}: {reason}"),
             (Conclusion::Error, None) => writeln!(out, "{file}: {reason}"),
+            (Conclusion::Valid, _) if self.write_order_open => writeln!(
+                out,
+                "{file}: valid ({operations}): no anomaly was found, but the order of some writes was left open, since the search ran out of steps"
+            ),
             (Conclusion::Valid, _) => writeln!(out, "{file}: valid ({operations})"),
             (Conclusion::Unknown, _) => writeln!(out, "{file}: unknown ({operations}): {reason}"),
             (Conclusion::Invalid, _) => {

@@ -183,6 +183,7 @@ fn a_runs_saved_history_gets_the_runs_verdict() {
 #[test]
 fn a_verdict_on_transactions_names_their_anomalies() {
     let skew = "write-skew.edn --model list-append --consistency-models";
+    let read_skew = "read-skew.edn --model rw-register --consistency-models";
     let stale = "stale-register.jsonl --model rw-register";
     for (arguments, status, anomalies) in [
         (format!("{skew} snapshot-isolation"), 0, json!([])),
@@ -196,6 +197,8 @@ fn a_verdict_on_transactions_names_their_anomalies() {
             0,
             json!([]),
         ),
+        (format!("{read_skew} read-committed"), 0, json!([])),
+        (format!("{read_skew} SI"), 1, json!(["G-single"])),
         (stale.to_owned(), 1, json!(["G-single-realtime"])),
     ] {
         let outcome = check_sample(&format!("{arguments} --json"));
@@ -215,6 +218,46 @@ fn a_verdict_on_transactions_names_their_anomalies() {
         printed.contains("└───┘   rw on key 1: T2 missed T1's write"),
         "{printed}"
     );
+}
+
+/// Transactions that are serializable only if each pigeon gets a hole of its own, of which there is
+/// one too few. A pigeon is in a hole if their key got 2 before 1.
+fn pigeons(holes: usize) -> String {
+    let mut text = String::new();
+    for (pigeon, hole) in (0..=holes).flat_map(|it| (0..holes).map(move |hole| (it, hole))) {
+        let (own, next) = (format!("{pigeon}-{hole}"), (hole + 1) % holes);
+        let others = (0..=holes).filter(|it| *it != pigeon);
+        let others = String::from_iter(others.map(|it| format!("[:r :in{it}-{hole} 1]")));
+        for steps in [
+            format!("[:w :k{own} 1] [:w :in{own} 1]"),
+            format!("[:w :k{own} 2] [:w :out{own} 1]"),
+            format!("[:r :k{own} 1] [:r :out{pigeon}-{next} 1]"),
+            format!("[:r :k{own} 2] {others}"),
+        ] {
+            text += &format!("0 :invoke :txn [{steps}]\n0 :ok :txn [{steps}]\n");
+        }
+    }
+    text
+}
+
+#[test]
+fn a_verdict_says_if_the_order_of_writes_was_left_open() {
+    let folder = Folder::new();
+    for (holes, status, is_open) in [(2, 1, Value::Null), (12, 0, json!(true))] {
+        folder.write("pigeons", &pigeons(holes));
+        let command = "check pigeons --model rw-register --consistency-models serializable";
+        let printed = folder.caplab(command);
+        let says_so = printed
+            .stdout
+            .contains("order of some writes was left open");
+        assert_eq!((printed.status, says_so), (status, is_open == true));
+        let verdict: Value = folder
+            .caplab(&format!("{command} --json"))
+            .stdout
+            .parse()
+            .unwrap();
+        assert_eq!(verdict["write_order_open"], is_open);
+    }
 }
 
 #[test]

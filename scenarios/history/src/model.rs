@@ -6,7 +6,7 @@ use std::str::FromStr;
 use caplab_settings::find_name;
 
 use crate::linearizable::linearizable_from;
-use crate::txn::{self, Consistency};
+use crate::txn::{self, Consistency, Verdict};
 use crate::{Finding, History, Kind, Limits, UnknownName, Value, bounds, queue, set};
 
 /// The kind of object that a history operates on, one for each key.
@@ -110,10 +110,21 @@ impl Model {
         consistency: &[Consistency],
         limits: Limits,
     ) -> Finding {
+        self.judge(history, initial, consistency, limits).finding
+    }
+
+    /// The same, and also tells whether the order of some transactions' writes was left open.
+    pub fn judge(
+        self,
+        history: &History,
+        initial: &Value,
+        consistency: &[Consistency],
+        limits: Limits,
+    ) -> Verdict {
         if let Some(lack) = self.lack(history) {
-            return Finding::Unknown(format!("there is nothing to judge, since {lack}"));
+            return Finding::Unknown(format!("there is nothing to judge, since {lack}")).into();
         }
-        match self {
+        let finding = match self {
             Self::Set => set::no_loss(history).and_then(|| set::no_phantom(history)),
             Self::Queue => {
                 queue::no_loss_by_drains(history).and_then(|| queue::no_phantom(history))
@@ -121,9 +132,9 @@ impl Model {
             Self::CasRegister | Self::Kv => linearizable_from(history, self, initial, limits),
             Self::Mutex => linearizable_from(history, self, &Value::Nil, limits),
             Self::Counter => bounds::reads_within_bounds(history),
-            Self::ListAppend => txn::list_append(history, consistency),
-            Self::RwRegister => txn::rw_register(history, consistency),
-        }
+            Self::ListAppend | Self::RwRegister => return txn::check(history, self, consistency),
+        };
+        finding.into()
     }
 
     /// Why no finding would say anything about the history.

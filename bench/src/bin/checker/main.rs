@@ -18,7 +18,7 @@ use std::{
 };
 
 use caplab_bench::{cpu_time, peak_megabytes};
-use caplab_history::{Finding, History, Limits, Model, read};
+use caplab_history::{Finding, History, Limits, Model, Value, read, txn::Consistency};
 
 use self::transactions::Shape;
 
@@ -32,8 +32,10 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 fn main() -> Outcome<ExitCode> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let shared = match &arguments[..] {
-        [flag, file, model] if flag == "--measure" => {
-            return measure(file, model.parse()?).map(|()| ExitCode::SUCCESS);
+        [flag, file, model, consistency @ ..] if flag == "--measure" => {
+            let consistency = consistency.iter().map(|it| it.parse());
+            let consistency = consistency.collect::<Result<Vec<_>, _>>()?;
+            return measure(file, model.parse()?, &consistency).map(|()| ExitCode::SUCCESS);
         }
         [flag] if flag == "--transactions" => None,
         [shared] => Some(Path::new(shared)),
@@ -124,45 +126,53 @@ fn at_scale(generator: &Path) -> Outcome<bool> {
                 return Err("the generator failed".into());
             }
             print!("{verdict:<8} {operations:>10}");
-            scales &= finish_row(file.path(), Model::CasRegister, verdict, &mut smaller)?;
+            scales &= finish_row(file.path(), &["cas-register"], verdict, &mut smaller)?;
         }
     }
     Ok(scales)
 }
 
 fn transactions_at_scale() -> Outcome<bool> {
+    use {Consistency::*, Model::*, Shape::*};
     println!(
-        "\nmodel        shape  transactions  read s  check s  peak MB   growth (target {GROWTH_TARGET})"
+        "\nmodel        judged as           shape  transactions  read s  check s  peak MB   growth (target {GROWTH_TARGET})"
     );
     let mut scales = true;
-    for model in [Model::ListAppend, Model::RwRegister] {
-        for shape in [Shape::Valid, Shape::Stale, Shape::Ring] {
-            let verdict = if shape == Shape::Valid {
-                "valid"
-            } else {
-                "invalid"
-            };
-            let mut smaller = None;
-            for count in [10_000, 100_000] {
-                let file = tempfile::NamedTempFile::new()?;
-                transactions::write(BufWriter::new(&file), model, shape, count)?;
-                print!("{model:<12} {:<6} {count:>12}", format!("{shape:?}"));
-                scales &= finish_row(file.path(), model, verdict, &mut smaller)?;
-            }
+    for (model, consistency, shape, verdict) in [
+        (ListAppend, StrictSerializable, Valid, "valid"),
+        (ListAppend, StrictSerializable, Stale, "invalid"),
+        (ListAppend, StrictSerializable, Ring, "invalid"),
+        (ListAppend, SnapshotIsolation, Mixed, "valid"),
+        (RwRegister, StrictSerializable, Valid, "valid"),
+        (RwRegister, StrictSerializable, Stale, "invalid"),
+        (RwRegister, StrictSerializable, Ring, "invalid"),
+        (RwRegister, StrictSerializable, Mixed, "valid"),
+        (RwRegister, Serializable, Mixed, "valid"),
+        (RwRegister, SnapshotIsolation, Mixed, "valid"),
+        (RwRegister, ReadAtomic, Mixed, "valid"),
+        (RwRegister, Serializable, Skewed, "invalid"),
+    ] {
+        let (standard, mut smaller) = ([model.name(), consistency.name()], None);
+        for count in [10_000, 100_000] {
+            let file = tempfile::NamedTempFile::new()?;
+            transactions::write(BufWriter::new(&file), model, shape, count)?;
+            let shape = format!("{shape:?}");
+            print!("{model:<12} {consistency:<19} {shape:<6} {count:>12}");
+            scales &= finish_row(file.path(), &standard, verdict, &mut smaller)?;
         }
     }
     Ok(scales)
 }
 
 /// Prints what `file` costs, and says whether that meets the targets. `smaller` keeps the times of
-/// the file before, which is a tenth as long.
+/// the file before, which is a tenth as long. `standard` names the model and any consistency model.
 fn finish_row(
     file: &Path,
-    model: Model,
+    standard: &[&str],
     verdict: &str,
     smaller: &mut Option<[f64; 2]>,
 ) -> Outcome<bool> {
-    let runs = (0..ROUNDS).map(|_| measure_apart(file, model, verdict));
+    let runs = (0..ROUNDS).map(|_| measure_apart(file, standard, verdict));
     let runs = runs.collect::<Outcome<Vec<_>>>()?.into_iter();
     let least = runs.reduce(|a, b| [0, 1, 2].map(|at| a[at].min(b[at])));
     let [reading, checking, megabytes] = least.unwrap_or_default();
@@ -180,9 +190,9 @@ fn finish_row(
 }
 
 /// A process has only one peak of memory, so each measurement gets its own.
-fn measure_apart(file: &Path, model: Model, verdict: &str) -> Outcome<[f64; 3]> {
+fn measure_apart(file: &Path, standard: &[&str], verdict: &str) -> Outcome<[f64; 3]> {
     let mut child = Command::new(std::env::current_exe()?);
-    child.arg("--measure").arg(file).arg(model.name());
+    child.arg("--measure").arg(file).args(standard);
     let output = String::from_utf8(child.output()?.stdout)?;
     match output.split_whitespace().collect::<Vec<_>>()[..] {
         [found, reading, checking, megabytes] if found == verdict => {
@@ -192,11 +202,13 @@ fn measure_apart(file: &Path, model: Model, verdict: &str) -> Outcome<[f64; 3]> 
     }
 }
 
-fn measure(file: &str, model: Model) -> Outcome<()> {
+fn measure(file: &str, model: Model, consistency: &[Consistency]) -> Outcome<()> {
     let (history, reading) = cpu_time(|| -> Outcome<_> { Ok(read(&fs::read(file)?, model)?) });
     let history = history?;
-    let (finding, checking) = cpu_time(|| model.check(&history, Limits::default()));
-    let verdict = match finding {
+    let (judged, checking) =
+        cpu_time(|| model.judge(&history, &Value::Nil, consistency, Limits::default()));
+    let verdict = match judged.finding {
+        Finding::Held if judged.is_order_open => "half-judged",
         Finding::Held => "valid",
         Finding::Violated(_) => "invalid",
         Finding::Unknown(_) => "unknown",

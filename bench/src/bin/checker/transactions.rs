@@ -19,6 +19,10 @@ const LAG: usize = 40;
 pub(crate) enum Shape {
     /// Strict-serializable.
     Valid,
+    /// The same, but transactions that overlap begin and end in another order than they commit.
+    Mixed,
+    /// Mixed, with a read skew at the end that shows only if the writes are put in order.
+    Skewed,
     /// Every read is stale, so short cycles overlap from the first transaction to the last.
     Stale,
     /// One cycle goes through every transaction.
@@ -39,11 +43,13 @@ pub(crate) fn write(
 ) -> io::Result<()> {
     let transactions = match shape {
         Shape::Valid => random(count, 0),
+        Shape::Mixed => mix(random(count, 0)),
+        Shape::Skewed => skew(mix(random(count, 0))),
         Shape::Stale => random(count, LAG),
         Shape::Ring => ring(count),
     };
     // Each ends when its client begins the next.
-    for turn in 0..count + CLIENTS {
+    for turn in 0..transactions.len() + CLIENTS {
         for (kind, number) in [("ok", turn.checked_sub(CLIENTS)), ("invoke", Some(turn))] {
             let Some(steps) = number.and_then(|it| transactions.get(it)) else {
                 continue;
@@ -69,9 +75,13 @@ pub(crate) fn write(
     out.flush()
 }
 
+fn draw(number: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(number)
+}
+
 /// Transactions of one to four steps, whose reads miss the last `lag` transactions.
 fn random(count: usize, lag: usize) -> Vec<Vec<Step>> {
-    let mut draws = (0u64..).map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(it));
+    let mut draws = (0u64..).map(draw);
     let mut below = |limit| draws.next().unwrap_or(0) as usize % limit;
     let mut active = Vec::from_iter(0..ACTIVE_KEYS);
     // For each key, the transaction that wrote each value, the latest first.
@@ -97,6 +107,24 @@ fn random(count: usize, lag: usize) -> Vec<Vec<Step>> {
         steps.collect()
     };
     (0..count).map(transaction).collect()
+}
+
+/// Shuffles each run of transactions that all overlap.
+fn mix(transactions: Vec<Vec<Step>>) -> Vec<Vec<Step>> {
+    let mut numbered = Vec::from_iter(transactions.into_iter().enumerate());
+    numbered.sort_by_cached_key(|it| (it.0 / CLIENTS, draw(it.0 as u64)));
+    numbered.into_iter().map(|it| it.1).collect()
+}
+
+/// Adds two writers of two new keys, and a reader that sees half of each.
+fn skew(mut transactions: Vec<Vec<Step>>) -> Vec<Vec<Step>> {
+    let (x, y) = (usize::MAX / 4, usize::MAX / 4 + 1);
+    transactions.extend([
+        vec![Step::Write(x, 1), Step::Write(y, 1)],
+        vec![Step::Write(x, 2), Step::Write(y, 2)],
+        vec![Step::Read(x, 1), Step::Read(y, 2)],
+    ]);
+    transactions
 }
 
 /// Each writer is seen by a reader that misses the next writer.

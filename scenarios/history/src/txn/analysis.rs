@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::anomaly::Anomaly;
 use super::consistency::{Consistency, Order};
 use super::graph::{Graph, Link};
+use super::polygraph::{self, Outcome};
 use super::table::{Key, StepId, Table};
-use super::{cycles, explain};
+use super::{Verdict, cycles, explain};
 use crate::{Finding, Kind, Value, Witness};
 
 /// The version of its key that a read returned.
@@ -24,6 +25,8 @@ pub(super) struct Analysis<'a> {
     pub(super) model: Consistency,
     /// For each step that is a read, what it saw, if that can be told.
     pub(super) seen: Vec<Option<Version>>,
+    /// For a read of a list that ends with its own transaction's appends, the append before those.
+    pub(super) built_on: FxHashMap<StepId, StepId>,
     /// For each transaction, whether it must have committed. The others are left out of the graph,
     /// since they may have aborted.
     committed: Vec<bool>,
@@ -31,6 +34,7 @@ pub(super) struct Analysis<'a> {
     found: BTreeMap<(Order, Anomaly), Witness>,
     /// Why finding nothing would not show that the model held.
     pub(super) doubt: Option<String>,
+    is_order_open: bool,
 }
 
 /// Who wrote each value of one key.
@@ -55,9 +59,11 @@ impl<'a> Analysis<'a> {
             table,
             model,
             seen: vec![None; table.steps.len()],
+            built_on: FxHashMap::default(),
             committed: outcomes.map(|it| it == Kind::Ok).collect(),
             found: BTreeMap::new(),
             doubt: None,
+            is_order_open: false,
         }
     }
 
@@ -146,7 +152,7 @@ impl<'a> Analysis<'a> {
     }
 
     /// Adds what lists and registers have in common to `graph`, and reports its forbidden cycles.
-    pub(super) fn search(&mut self, mut graph: Graph) {
+    pub(super) fn search(&mut self, graph: &mut Graph) {
         for (read, seen) in self.seen.iter().enumerate() {
             if let Some(Version::Written(write)) = *seen
                 && self.is_committed(write)
@@ -155,7 +161,7 @@ impl<'a> Analysis<'a> {
             }
         }
         graph.add_order(self.model.order(), &self.committed);
-        let (cycles, is_exhaustive) = cycles::find(&graph, self.model);
+        let (cycles, is_exhaustive) = cycles::find(graph, self.model);
         for (anomaly, links) in cycles {
             self.report_cycle(anomaly, &links);
         }
@@ -167,7 +173,30 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    pub(super) fn into_finding(self) -> Finding {
+    /// If `graph` has shown no anomaly, looks for an order of the writes that are `is_open`.
+    pub(super) fn order_writes(&mut self, graph: Graph, is_open: impl Fn(StepId) -> bool) {
+        // Without anti-dependencies, any topological order will do.
+        let matters = self.forbids(Anomaly::GSingle) || self.forbids(Anomaly::FracturedRead);
+        if self.is_violated() || !matters {
+            return;
+        }
+        match polygraph::search(self, graph, is_open) {
+            Outcome::Ordered => {}
+            Outcome::Refuted(anomaly, witness) => {
+                self.found.insert((Order::None, anomaly), witness);
+            }
+            Outcome::Open => self.is_order_open = true,
+        }
+    }
+
+    pub(super) fn into_verdict(self) -> Verdict {
+        Verdict {
+            is_order_open: self.is_order_open,
+            finding: self.into_finding(),
+        }
+    }
+
+    fn into_finding(self) -> Finding {
         let mut witnesses = self.found.into_values();
         let Some(mut first) = witnesses.next() else {
             return self.doubt.map_or(Finding::Held, Finding::Unknown);

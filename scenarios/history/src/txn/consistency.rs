@@ -79,12 +79,14 @@ models! {
     StrictSerializable "strict-serializable" Serializable Realtime,
 }
 
-/// Other names that Elle has for the same models.
+/// Other names for the same models: Elle's, and the usual short ones.
 const ALIASES: &[(&str, Consistency)] = &[
     ("pl-1", Consistency::ReadUncommitted),
     ("pl-2", Consistency::ReadCommitted),
     ("pl-cs", Consistency::CursorStability),
     ("pl-2+", Consistency::ConsistentView),
+    ("si", Consistency::SnapshotIsolation),
+    ("psi", Consistency::ParallelSnapshotIsolation),
     ("pl-si", Consistency::SnapshotIsolation),
     ("pl-2.99", Consistency::RepeatableRead),
     ("pl-3", Consistency::Serializable),

@@ -237,7 +237,7 @@ fn has_adjacent_anti_dependencies(cycle: &[Link]) -> bool {
 
 /// A walk for G-nonadjacent may pass a transaction twice, once with each bit. It is then two
 /// cycles, of which at least one still has no two anti-dependencies in a row.
-fn without_loops(walk: Vec<Link>) -> Vec<Link> {
+pub(super) fn without_loops(walk: Vec<Link>) -> Vec<Link> {
     let (mut cycle, mut places) = (Vec::new(), FxHashMap::default());
     for link in walk {
         if let Some(&place) = places.get(&link.from) {
@@ -253,7 +253,7 @@ fn without_loops(walk: Vec<Link>) -> Vec<Link> {
     cycle
 }
 
-fn classify(graph: &Graph, cycle: &[Link]) -> Anomaly {
+pub(super) fn classify(graph: &Graph, cycle: &[Link]) -> Anomaly {
     let count = |relation| cycle.iter().filter(|it| it.relation == relation).count();
     let key = |link: &Link| link.steps.map(|it| graph.table.steps[it.0].key);
     let is_one_register =

@@ -5,9 +5,9 @@ use super::consistency::{Consistency, Order};
 use super::graph::{Basis, Link};
 use super::micro::Tail;
 use super::picture::{Dependency, Relation};
-use super::table::{StepId, Table};
+use super::table::{StepId, Table, TransactionId};
 use crate::finding::Moment;
-use crate::{Value, Witness, counted};
+use crate::{Operation, Value, Witness, counted};
 
 /// How many links of a cycle get a sentence.
 const MOST_SENTENCES: usize = 8;
@@ -59,41 +59,92 @@ pub(super) fn cycle(
     order: Order,
     links: &[Link],
 ) -> Witness {
-    let mut links = links.to_vec();
+    let mut witness = drawn(table, model, anomaly, order, links);
+    let name = |id: TransactionId| witness.name(table.transactions[id].operation.start());
+    let text = sentences(table, model, links, |id| name(id).unwrap_or_default());
+    witness.summary += &text;
+    witness
+}
+
+/// The same cycle, beginning with its earliest transaction.
+fn rotated(links: &[Link]) -> impl Iterator<Item = &Link> {
     let earliest = (0..links.len()).min_by_key(|it| links[*it].from);
-    links.rotate_left(earliest.unwrap_or(0));
-    let mut sentences = String::new();
-    for (place, link) in links.iter().enumerate().take(MOST_SENTENCES) {
-        let [this, next] = [place, (place + 1) % links.len()].map(|it| format!("T{}", it + 1));
-        let reason = reason(table, model, *link, &this, &next);
-        sentences += &format!("{this} must come before {next}, because {reason}. ");
-    }
-    if links.len() > MOST_SENTENCES {
-        let more = counted((links.len() - MOST_SENTENCES) as u64, "more step");
-        sentences += &format!("After {more}, the cycle is back at T1. ");
-    }
-    sentences += "So T1 would have to come before itself.";
-    let operation = |link: &Link| table.transactions[link.from].operation;
-    let time = links.iter().map(|it| operation(it).last_event().time).max();
-    // A transaction outside the cycle may be what shows the order of two versions.
-    let bystanders = links.iter().flat_map(|link| match link.basis {
-        Basis::Listed(read) => vec![read],
-        Basis::Timed(earlier, later) => vec![earlier, later],
-        Basis::Evident | Basis::ReadFirst(_) => Vec::new(),
-    });
-    let mut witness = witness(time.unwrap_or(0), model, anomaly, order, &sentences)
-        .with(links.iter().map(operation))
-        .with(bystanders.map(|it| table.operation(it)));
-    witness.cycle.extend(links.iter().map(|link| {
+    let (before, after) = links.split_at(earliest.unwrap_or(0));
+    after.iter().chain(before)
+}
+
+/// The links of a cycle that [`sentences`] mentions.
+pub(super) fn told(links: &[Link]) -> impl Iterator<Item = &Link> {
+    rotated(links).take(MOST_SENTENCES + 1)
+}
+
+/// The transactions of `links`, and those outside that show the order of two versions.
+pub(super) fn evidence<'a, 'b>(
+    table: &Table<'a>,
+    links: impl Iterator<Item = &'b Link>,
+) -> impl Iterator<Item = Operation<'a>> {
+    links.flat_map(|link| {
+        let steps = match link.basis {
+            Basis::Listed(read) => vec![read],
+            Basis::Timed(earlier, later) | Basis::Assumed(earlier, later) => vec![earlier, later],
+            Basis::Evident | Basis::ReadFirst(_) => Vec::new(),
+        };
+        let bystanders = steps.into_iter().map(|it| table.operation(it));
+        bystanders.chain([table.transactions[link.from].operation])
+    })
+}
+
+/// A witness with the picture of a cycle, whose summary has yet to explain it.
+pub(super) fn drawn(
+    table: &Table,
+    model: Consistency,
+    anomaly: Anomaly,
+    order: Order,
+    links: &[Link],
+) -> Witness {
+    let operation = |id: TransactionId| table.transactions[id].operation;
+    let times = links.iter().map(|it| operation(it.from).last_event().time);
+    let mut witness = witness(times.max().unwrap_or(0), model, anomaly, order, "")
+        .with(evidence(table, links.iter()));
+    witness.cycle.extend(rotated(links).map(|link| {
         Dependency {
-            index: operation(link).start(),
+            index: operation(link.from).start(),
             relation: link.relation,
             key: link
                 .steps
                 .map_or(Value::Nil, |it| table.key_name(it.0).clone()),
+            assumes: (link.assumes(table)).map(|it| [it.0, it.1].map(|id| operation(id).start())),
         }
     }));
     witness
+}
+
+/// Why each transaction of a cycle must come before the next.
+pub(super) fn sentences(
+    table: &Table,
+    model: Consistency,
+    links: &[Link],
+    name: impl Fn(TransactionId) -> String,
+) -> String {
+    let (shown, mut text) = (Vec::from_iter(told(links)), String::new());
+    for (place, link) in shown.iter().enumerate().take(MOST_SENTENCES) {
+        let [this, next] = [link, &shown[(place + 1) % shown.len()]].map(|it| name(it.from));
+        let mut reason = reason(table, model, **link, &this, &next);
+        if let Some((first, second)) = link.assumes(table) {
+            reason += &format!(
+                " (in this case, {} wrote before {})",
+                name(first),
+                name(second)
+            );
+        }
+        text += &format!("{this} must come before {next}, because {reason}. ");
+    }
+    let first = name(shown[0].from);
+    if links.len() > MOST_SENTENCES {
+        let more = counted((links.len() - MOST_SENTENCES) as u64, "more step");
+        text += &format!("After {more}, the cycle is back at {first}. ");
+    }
+    text + &format!("So {first} would have to come before itself.")
 }
 
 /// Why the transaction called `this` comes before the one called `next`.
@@ -148,7 +199,7 @@ fn proof(
         }
     };
     match basis {
-        Basis::Evident => String::new(),
+        Basis::Evident | Basis::Assumed(..) => String::new(),
         Basis::Listed(read) if table.elements(read).contains(second) => {
             " (a read has them in that order)".to_owned()
         }

@@ -22,6 +22,8 @@ pub(super) enum Basis {
     /// The transaction of the first step, which has the earlier version, ended before that of the
     /// second began, which has the later.
     Timed(StepId, StepId),
+    /// It is not known. The search supposes that the first of these writes is before the second.
+    Assumed(StepId, StepId),
 }
 
 /// Why one transaction comes before another.
@@ -46,6 +48,14 @@ impl Link {
             relation,
             steps: Some(steps),
             basis,
+        }
+    }
+
+    /// The two transactions of which the first must have written first, for this to hold.
+    pub(super) fn assumes(self, table: &Table) -> Option<(TransactionId, TransactionId)> {
+        match self.basis {
+            Basis::Assumed(earlier, later) => Some((table.owner(earlier), table.owner(later))),
+            _ => None,
         }
     }
 
@@ -120,6 +130,13 @@ impl<'a> Graph<'a> {
             Some(relation),
             Some((Some(first), Some(second), basis)),
         );
+    }
+
+    /// Adds a link between steps of two transactions, and gives the place of its edge.
+    pub(super) fn add_link(&mut self, link: Link) -> usize {
+        let (first, second) = link.steps.expect("only the order in time has no steps");
+        self.add_between(link.relation, first, second, link.basis);
+        self.edges.len() - 1
     }
 
     pub(super) fn add_read(&mut self, write: StepId, read: StepId) {

@@ -39,7 +39,12 @@ pub(super) fn analyse(analysis: &mut Analysis) {
             connect(analysis, &mut graph, key, listing, &places);
         }
     }
-    analysis.search(graph);
+    analysis.search(&mut graph);
+    // Appends that no read shows are ordered by `ww` alone. A topological order adds no cycle, but
+    // it can where some cycles are allowed.
+    if analysis.forbids(Anomaly::GSingle) && !analysis.forbids(Anomaly::G2Item) {
+        analysis.order_writes(graph, |append| places[append].is_none());
+    }
 }
 
 /// Examines the reads of `key`, and gives its order if they agree on one.
@@ -81,6 +86,13 @@ fn list(analysis: &mut Analysis, key: &Key, places: &mut [Option<usize>]) -> Opt
         let last = table.elements(read).len().checked_sub(1);
         analysis.seen[read] =
             Some(last.map_or(Version::Initial, |it| Version::Written(appends[it])));
+        if !table.steps[read].is_external_read() && analysis.forbids(Anomaly::FracturedRead) {
+            let shown = &appends[..table.elements(read).len()];
+            let other = shown
+                .iter()
+                .rfind(|it| table.owner(**it) != table.owner(read));
+            analysis.built_on.extend(other.map(|it| (read, *it)));
+        }
     }
     Some(Listing {
         read: longest,

@@ -38,6 +38,7 @@ mod graph;
 mod lists;
 pub(crate) mod micro;
 pub(crate) mod picture;
+mod polygraph;
 mod reads;
 mod registers;
 mod table;
@@ -49,40 +50,65 @@ pub use self::picture::{Arrow, Dependency, Relation};
 use self::{analysis::Analysis, table::Table};
 use crate::{Finding, History, Model};
 
+/// A finding, and whether it is the last word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// What was found.
+    pub finding: Finding,
+    /// Whether no anomaly was found, but the search for an order of writes ran out of steps. The
+    /// model then held only in Elle's sense.
+    pub is_order_open: bool,
+}
+
+impl From<Finding> for Verdict {
+    fn from(finding: Finding) -> Self {
+        Self {
+            finding,
+            is_order_open: false,
+        }
+    }
+}
+
 /// Judges transactions of `r` and `append` on lists by each of `models`, or by the default if
 /// there is none. The finding is unknown if none succeeded, or one has the wrong shape.
 pub fn list_append(history: &History, models: &[Consistency]) -> Finding {
-    check(history, Model::ListAppend, models, lists::analyse)
+    check(history, Model::ListAppend, models).finding
 }
 
 /// The same for transactions of `r` and `w` on registers.
 pub fn rw_register(history: &History, models: &[Consistency]) -> Finding {
-    check(history, Model::RwRegister, models, registers::analyse)
+    check(history, Model::RwRegister, models).finding
 }
 
-fn check(
-    history: &History,
-    objects: Model,
-    models: &[Consistency],
-    analyse: fn(&mut Analysis),
-) -> Finding {
+pub(crate) fn check(history: &History, objects: Model, models: &[Consistency]) -> Verdict {
     let table = match Table::new(history, objects) {
         Ok(table) => table,
-        Err(reason) => return Finding::Unknown(reason),
+        Err(reason) => return Finding::Unknown(reason).into(),
     };
     let default = [Consistency::default()];
     let models = if models.is_empty() { &default } else { models };
+    let mut is_order_open = false;
     let findings = models.iter().map(|&model| {
         let mut analysis = Analysis::new(&table, model);
-        analyse(&mut analysis);
-        analysis.into_finding()
+        match table.has_lists {
+            true => lists::analyse(&mut analysis),
+            false => registers::analyse(&mut analysis),
+        }
+        let verdict = analysis.into_verdict();
+        is_order_open |= verdict.is_order_open;
+        verdict.finding
     });
-    findings.fold(Finding::Held, |all, next| match (all, next) {
+    let finding = findings.fold(Finding::Held, |all, next| match (all, next) {
         (Finding::Violated(mut first), Finding::Violated(mut other)) => {
             other.anomalies.retain(|it| !first.anomalies.contains(it));
             first.anomalies.append(&mut other.anomalies);
             Finding::Violated(first)
         }
         (all, next) => all.and_then(|| next),
-    })
+    });
+    Verdict {
+        is_order_open: is_order_open && finding == Finding::Held,
+        finding,
+    }
 }

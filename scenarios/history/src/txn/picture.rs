@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{Span, Value, Witness, count};
@@ -36,6 +37,10 @@ pub struct Dependency {
     pub relation: Relation,
     /// The key that the two share, or nil if only time orders them.
     pub key: Value,
+    /// If the arrow holds only in one of several cases: the indexes of the transaction that wrote
+    /// first in that case, and of the one that wrote later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assumes: Option<[usize; 2]>,
 }
 
 /// A transaction of a cycle, with the words for the arrow that leaves it.
@@ -55,6 +60,26 @@ pub struct Arrow<'a> {
 }
 
 impl Witness {
+    /// What the summary calls the transaction with this [`Span::index`], such as `T1`. Those
+    /// outside the cycle have a name only if the summary goes through several cases.
+    pub fn name(&self, index: usize) -> Option<String> {
+        let place = self
+            .cycle
+            .iter()
+            .position(|it| it.index == index)
+            .or_else(|| {
+                self.cycle.iter().find(|it| it.assumes.is_some())?;
+                Some(self.cycle.len() + self.bystanders().position(|it| it.index == index)?)
+            });
+        Some(format!("T{}", place? + 1))
+    }
+
+    /// The operations that are not on the cycle.
+    fn bystanders(&self) -> impl Iterator<Item = &Span> {
+        let members = FxHashSet::from_iter(self.cycle.iter().map(|it| it.index));
+        (self.operations.iter()).filter(move |it| !members.contains(&it.index))
+    }
+
     /// Its [cycle](Self::cycle), ready to be drawn.
     pub fn arrows(&self) -> impl Iterator<Item = Arrow<'_>> {
         self.cycle.iter().enumerate().filter_map(|(place, link)| {
@@ -64,7 +89,7 @@ impl Witness {
             let [this, next] =
                 [place, (place + 1) % self.cycle.len()].map(|it| format!("T{}", it + 1));
             let on_key = |relation| format!("{relation} on key {}", link.key);
-            let (label, meaning) = match link.relation {
+            let (label, mut meaning) = match link.relation {
                 Relation::Ww => (on_key("ww"), format!("{next} wrote after {this}")),
                 Relation::Wr => (on_key("wr"), format!("{next} read {this}'s write")),
                 Relation::Rw => (on_key("rw"), format!("{this} missed {next}'s write")),
@@ -77,6 +102,13 @@ impl Witness {
                     format!("{this} finished before {next} began"),
                 ),
             };
+            if let Some([first, second]) = link.assumes {
+                let (first, second) = (self.name(first)?, self.name(second)?);
+                meaning += &match link.relation {
+                    Relation::Ww => ", in this case".to_owned(),
+                    _ => format!(", if {first} wrote before {second}"),
+                };
+            }
             Some(Arrow {
                 name: this,
                 span: &self.operations[span.ok()?],
@@ -105,7 +137,8 @@ pub(crate) fn draw(witness: &Witness, out: &mut fmt::Formatter<'_>) -> fmt::Resu
         let more = count((witness.cycle.len() - MOST_SHOWN) as u64);
         return write!(out, "\n  └── and {more} more");
     }
-    let is_outside = |span: &&Span| witness.cycle.iter().all(|it| it.index != span.index);
-    let mut others = witness.operations.iter().filter(is_outside);
-    others.try_for_each(|span| write!(out, "\n  {span}"))
+    (witness.bystanders()).try_for_each(|span| match witness.name(span.index) {
+        Some(name) => write!(out, "\n      {name}  {span}"),
+        None => write!(out, "\n  {span}"),
+    })
 }

@@ -44,7 +44,7 @@ pub(super) fn report_future(analysis: &mut Analysis, read: StepId, write: StepId
 }
 
 /// The write of another transaction that `read` saw.
-fn source(analysis: &Analysis, read: StepId) -> Option<StepId> {
+pub(super) fn source(analysis: &Analysis, read: StepId) -> Option<StepId> {
     match analysis.seen[read]? {
         Version::Written(it) if analysis.table.owner(it) != analysis.table.owner(read) => Some(it),
         _ => None,
@@ -108,7 +108,8 @@ fn fractured_read(
     }
     let mut compared = FxHashSet::default();
     (0..table.steps.len()).find_map(|sight| {
-        let seen = source(analysis, sight).filter(|it| analysis.is_committed(*it))?;
+        let seen = source(analysis, sight).or_else(|| analysis.built_on.get(&sight).copied());
+        let seen = seen.filter(|it| analysis.is_committed(*it))?;
         let (reader, writer) = (table.owner(sight), table.owner(seen));
         compared.insert((reader, writer)).then_some(())?;
         let both = [reader, writer].map(|it| table.transactions[it].steps.clone());

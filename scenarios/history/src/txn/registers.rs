@@ -4,6 +4,8 @@
 //! 2. What a transaction writes is after what it had read of that key.
 //! 3. Where the model keeps an order in time, what a transaction writes is after what earlier ones
 //!    read or wrote. From snapshot isolation up, so is any other value that it reads.
+//!
+//! What these rules leave open is then searched for.
 
 use rustc_hash::FxHashMap;
 
@@ -24,7 +26,7 @@ const PAIR_COST: usize = 32;
 /// That the version of one final write is before that of another.
 type Pair = (StepId, StepId, Basis);
 
-pub(super) fn analyse(analysis: &mut Analysis) {
+pub(super) fn analyse<'a>(analysis: &mut Analysis<'a>) {
     let table = analysis.table;
     table.keys.iter().for_each(|key| trace(analysis, key));
     reads::check(analysis, |analysis, read, write| {
@@ -39,16 +41,22 @@ pub(super) fn analyse(analysis: &mut Analysis) {
     });
     let mut pairs = writes_after_reads(analysis);
     // At weaker levels, a cycle through a pair of the third rule is one without it too.
-    if analysis.model.order() == Order::None || !analysis.forbids(Anomaly::GSingle) {
-        return analysis.search(connect(analysis, &mut pairs));
-    }
-    // Writes alone come first, so that a stale read is blamed, and not the writes before it.
-    for orders_reads in [false, true] {
-        if !analysis.is_violated() || !orders_reads {
+    let is_timed = analysis.model.order() != Order::None && analysis.forbids(Anomaly::GSingle);
+    let mut search = |analysis: &mut Analysis<'a>, orders_reads| {
+        if is_timed {
             add_timed(analysis, orders_reads, &mut pairs);
-            analysis.search(connect(analysis, &mut pairs));
         }
+        let mut graph = connect(analysis, &mut pairs);
+        analysis.search(&mut graph);
+        graph
+    };
+    // Writes alone come first, so that a stale read is blamed, and not the writes before it.
+    let mut graph = search(analysis, false);
+    if is_timed && !analysis.is_violated() {
+        drop(graph);
+        graph = search(analysis, true);
     }
+    analysis.order_writes(graph, |_| true);
 }
 
 /// Judges each read of `key`, and notes which write it saw.
@@ -109,7 +117,7 @@ fn writes_after_reads(analysis: &Analysis) -> Vec<Pair> {
 }
 
 /// Applies the third rule, to writes or also to reads.
-fn add_timed(analysis: &mut Analysis, orders_reads: bool, pairs: &mut Vec<Pair>) {
+fn add_timed(analysis: &Analysis, orders_reads: bool, pairs: &mut Vec<Pair>) {
     let table = analysis.table;
     // For each key, the versions that ended transactions had and that none is yet known to follow:
     // each with the step that had it, and the event at which that ended.
@@ -126,10 +134,7 @@ fn add_timed(analysis: &mut Analysis, orders_reads: bool, pairs: &mut Vec<Pair>)
             let makes_pairs = kind == Kind::Invoke && step.is_write != orders_reads;
             let cost = frontier.len() * if makes_pairs { PAIR_COST } else { 1 };
             let Some(left) = allowed.checked_sub(cost) else {
-                let key = table.key_name(at);
-                let reason =
-                    format!("too many transactions overlap on key {key} to order its values");
-                analysis.doubt.get_or_insert(reason);
+                // The search for an order of versions does without the rest.
                 return;
             };
             allowed = left;

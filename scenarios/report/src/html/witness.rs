@@ -25,11 +25,8 @@ pub(super) fn describe(witness: &Witness, allowance: &mut Allowance) -> Value {
     let operation = |span: &Span| {
         let value = Some(&span.value).filter(|it| !it.is_nil() || &*span.f == "read");
         let label = value.map_or(span.f.to_string(), |it| format!("{} {it}", span.f));
-        let name = arrows
-            .iter()
-            .find(|it| it.span.index == span.index)
-            .map(|it| &it.name);
-        let label = name.cloned().or_else(|| span.steps()).unwrap_or(label);
+        let name = witness.name(span.index);
+        let label = name.clone().or_else(|| span.steps()).unwrap_or(label);
         let text = name.map_or(span.to_string(), |it| format!("{it} is {span}"));
         json!({
             "label": clip(&label, 40),

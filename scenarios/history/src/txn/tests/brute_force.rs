@@ -4,6 +4,9 @@ use crate::txn::consistency::{Consistency, Isolation, Order};
 use crate::txn::micro::{Action, Micro};
 use crate::{History, Kind, Operation, Value};
 
+/// Committed transactions, one bit for each.
+type Set = u32;
+
 fn micros(operation: Operation<'_>) -> Vec<Micro<'_>> {
     let micros = operation.value().as_list().unwrap();
     micros.iter().map(|it| Micro::parse(it).unwrap()).collect()
@@ -69,46 +72,77 @@ fn must_precede(first: Operation, second: Operation, order: Order) -> bool {
         }
 }
 
-fn may_commit(next: Operation, committed: &[Operation], model: Consistency) -> bool {
-    let conflicts = |other: Operation| {
-        (micros(next).iter())
-            .any(|it| it.action != Action::Read && !writes(other, it.key).is_empty())
+fn conflicts(one: Operation, other: Operation) -> bool {
+    (micros(one).iter()).any(|it| it.action != Action::Read && !writes(other, it.key).is_empty())
+}
+
+/// Whether each key is as the last of the `visible` transactions that wrote it left it.
+fn reads_visible(next: Operation, committed: &[Operation], visible: Set) -> bool {
+    reads_from(next, |key| {
+        let wrote = |at: &usize| visible >> at & 1 == 1 && !writes(committed[*at], key).is_empty();
+        let last = (0..committed.len()).rfind(wrote);
+        state(&committed[..last.map_or(0, |it| it + 1)], key)
+    })
+}
+
+/// What `next` may see under parallel snapshot isolation: each transaction that wrote one of its
+/// keys, and with any transaction, all that that one saw.
+fn causal_views(next: Operation, committed: &[Operation], views: &[Set]) -> Vec<Set> {
+    let is_closed = |visible: Set| {
+        (0..committed.len()).all(|at| match visible >> at & 1 {
+            1 => views[at] & !visible == 0,
+            _ => !conflicts(next, committed[at]),
+        })
     };
+    let all = 0..1 << committed.len();
+    Vec::from_iter(all.filter(|it| is_closed(*it) && reads_visible(next, committed, *it)))
+}
+
+fn may_commit(next: Operation, committed: &[Operation], model: Consistency) -> bool {
     match model.isolation() {
         Isolation::Serializable => reads_from(next, |key| state(committed, key)),
         Isolation::Snapshot => (0..=committed.len()).any(|taken| {
             let (snapshot, missed) = committed.split_at(taken);
-            !(missed.iter()).any(|it| conflicts(*it) || must_precede(*it, next, model.order()))
+            !(missed.iter())
+                .any(|it| conflicts(next, *it) || must_precede(*it, next, model.order()))
                 && reads_from(next, |key| state(snapshot, key))
         }),
         // An append goes to the list as it stands, even if the transaction sees an older one.
         Isolation::ReadAtomic if !reads_committed(next, committed) => false,
-        // Each key is as the last of the visible transactions that wrote it left it.
-        Isolation::ReadAtomic => (0..1 << committed.len()).any(|visible| {
-            reads_from(next, |key| {
-                let wrote =
-                    |at: &usize| visible >> at & 1 == 1 && !writes(committed[*at], key).is_empty();
-                let last = (0..committed.len()).rfind(wrote);
-                state(&committed[..last.map_or(0, |it| it + 1)], key)
-            })
-        }),
+        Isolation::ReadAtomic => {
+            (0..1 << committed.len()).any(|it| reads_visible(next, committed, it))
+        }
         Isolation::ReadCommitted => reads_committed(next, committed),
         other => panic!("no definition of {other:?}"),
     }
 }
 
-fn extends<'a>(committed: &[Operation<'a>], left: &[Operation<'a>], model: Consistency) -> bool {
+/// `views` has what each of `committed` saw, where the model needs that.
+fn extends<'a>(
+    committed: &[Operation<'a>],
+    views: &[Set],
+    left: &[Operation<'a>],
+    model: Consistency,
+) -> bool {
     !left.iter().any(Operation::is_ok)
         || (0..left.len()).any(|at| {
             let (next, rest) = (left[at], [&left[..at], &left[at + 1..]].concat());
+            let goes_on = |view| {
+                let (committed, views) = ([committed, &[next]].concat(), [views, &[view]].concat());
+                extends(&committed, &views, &rest, model)
+            };
             !rest.iter().any(|it| must_precede(*it, next, model.order()))
-                && may_commit(next, committed, model)
-                && extends(&[committed, &[next]].concat(), &rest, model)
+                && match model.isolation() {
+                    Isolation::ConsistentView => causal_views(next, committed, views)
+                        .into_iter()
+                        .any(goes_on),
+                    _ => may_commit(next, committed, model) && goes_on(0),
+                }
         })
 }
 
 /// Tries every order of commits, with each transaction in doubt committed or not.
 pub(super) fn allows(history: &History, model: Consistency) -> bool {
     let possible = history.operations().filter(|it| it.outcome() != Kind::Fail);
-    extends(&[], &possible.collect::<Vec<_>>(), model)
+    extends(&[], &[], &possible.collect::<Vec<_>>(), model)
 }

@@ -1,10 +1,18 @@
 mod brute_force;
 mod cases;
+mod orders;
 mod random;
 
-use super::{Consistency, list_append, rw_register};
-use crate::{Finding, History};
+use super::{Consistency, check};
+use crate::{Finding, History, Model};
 
 fn judge(history: &History, has_lists: bool, model: Consistency) -> Finding {
-    (if has_lists { list_append } else { rw_register })(history, &[model])
+    let objects = if has_lists {
+        Model::ListAppend
+    } else {
+        Model::RwRegister
+    };
+    let verdict = check(history, objects, &[model]);
+    assert!(!verdict.is_order_open, "{model} was left open");
+    verdict.finding
 }

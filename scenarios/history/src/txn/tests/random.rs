@@ -174,16 +174,19 @@ fn assert_fits_its_name(witness: &Witness) {
     assert!(fits && members.len() == witness.cycle.len(), "{witness}");
 }
 
-/// The checker must find every violation of the `exact` models and nine in ten of the others,
-/// and invent none.
-fn compare(workload: Workload, exact: &[Consistency]) {
+/// The checker must find every violation, and invent none.
+fn compare(workload: Workload) {
     // Each model that brute force defines, and the weaker ones that have no definition there.
-    const MODELS: [(Consistency, &[Consistency]); 10] = [
+    const MODELS: [(Consistency, &[Consistency]); 11] = [
         (ReadCommitted, &[ReadUncommitted]),
         (StrongSessionReadCommitted, &[StrongSessionReadUncommitted]),
         (StrongReadCommitted, &[StrongReadUncommitted]),
         (ReadAtomic, &[MonotonicAtomicView]),
-        (SnapshotIsolation, &[ConsistentView, CursorStability]),
+        (
+            ParallelSnapshotIsolation,
+            &[ConsistentView, CursorStability],
+        ),
+        (SnapshotIsolation, &[]),
         (StrongSessionSnapshotIsolation, &[]),
         (StrongSnapshotIsolation, &[]),
         (Serializable, &[RepeatableRead]),
@@ -196,8 +199,8 @@ fn compare(workload: Workload, exact: &[Consistency]) {
         states: Vec::new(),
         written: 0,
     };
-    // For each model, how many histories are invalid, and how many of those were found so.
-    let mut tallies = [(0, 0); MODELS.len()];
+    // For each model, how many histories are invalid.
+    let mut tallies = [0; MODELS.len()];
     for _ in 0..HISTORIES {
         let history = database.history();
         let shown = || {
@@ -207,7 +210,7 @@ fn compare(workload: Workload, exact: &[Consistency]) {
                     .map(|it| format!("\n{}", crate::Span::from(it))),
             )
         };
-        for ((model, weaker), (invalid, found)) in MODELS.into_iter().zip(&mut tallies) {
+        for ((model, weaker), invalid) in MODELS.into_iter().zip(&mut tallies) {
             if allows(&history, model) {
                 for &model in weaker.iter().chain([&model]) {
                     let finding = judge(&history, workload.has_lists(), model);
@@ -216,57 +219,35 @@ fn compare(workload: Workload, exact: &[Consistency]) {
                 continue;
             }
             let finding = judge(&history, workload.has_lists(), model);
-            assert!(
-                finding.is_violated() || !exact.contains(&model),
-                "{model}{}",
-                shown()
-            );
+            assert!(finding.is_violated(), "{model}{}", shown());
             finding.witness().into_iter().for_each(assert_fits_its_name);
-            (*invalid, *found) = (*invalid + 1, *found + usize::from(finding.is_violated()));
+            *invalid += 1;
         }
     }
-    for ((model, _), (invalid, found)) in MODELS.into_iter().zip(tallies) {
-        println!("{model}: found {found} of {invalid}");
+    for ((model, _), invalid) in MODELS.into_iter().zip(tallies) {
         assert!(
             (HISTORIES / 100..HISTORIES * 9 / 10).contains(&invalid),
             "{model}: {invalid}"
         );
-        assert!(found * 10 >= invalid * 9, "{model}: {found} of {invalid}");
     }
 }
 
-const COMMITTED: [Consistency; 3] = [
-    ReadCommitted,
-    StrongSessionReadCommitted,
-    StrongReadCommitted,
-];
-const SNAPSHOT: [Consistency; 3] = [
-    SnapshotIsolation,
-    StrongSessionSnapshotIsolation,
-    StrongSnapshotIsolation,
-];
-const SERIALIZABLE: [Consistency; 3] =
-    [Serializable, StrongSessionSerializable, StrictSerializable];
-
 #[test]
 fn lists_agree_with_brute_force() {
-    compare(Workload::Lists, &[COMMITTED, SERIALIZABLE].concat());
+    compare(Workload::Lists);
 }
 
 #[test]
 fn lists_that_are_read_at_the_end_agree_with_brute_force() {
-    compare(
-        Workload::ListsReadAtTheEnd,
-        &[COMMITTED, SERIALIZABLE, SNAPSHOT].concat(),
-    );
+    compare(Workload::ListsReadAtTheEnd);
 }
 
 #[test]
 fn registers_agree_with_brute_force() {
-    compare(Workload::Registers, &COMMITTED);
+    compare(Workload::Registers);
 }
 
 #[test]
 fn registers_that_are_read_first_agree_with_brute_force() {
-    compare(Workload::RegistersReadFirst, &COMMITTED);
+    compare(Workload::RegistersReadFirst);
 }
