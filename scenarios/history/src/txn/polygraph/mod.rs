@@ -49,28 +49,30 @@ pub(super) fn search(
     mut graph: Graph,
     is_open: impl Fn(StepId) -> bool,
 ) -> Outcome {
-    let layouts: &[_] = match analysis.model.isolation() {
-        Isolation::Snapshot => &[Layout::Snapshot],
-        // Snapshot isolation is stronger, and quicker to confirm.
-        Isolation::ConsistentView => &[Layout::Snapshot, Layout::Layered],
-        _ => &[Layout::Serial],
-    };
     let (versions, known) = (Versions::new(analysis, is_open), graph.edges.len());
     let limit = STEPS.0 + STEPS.1 * analysis.table.steps.len();
-    let mut outcome = Outcome::Open;
-    for &layout in layouts {
-        let Some(dag) = layout.dag(&graph, known) else {
-            continue;
-        };
+    let mut attempt = |layout: Layout| {
+        let dag = layout.dag(&graph, known)?;
         let mut search = Search::new(&versions, &mut graph, (layout, dag), limit);
-        outcome = match search.run() {
-            Ok(()) => return Outcome::Ordered,
-            Err(Stop::OutOfSteps) => Outcome::Open,
-            Err(Stop::Refuted(proof)) => {
-                let witness = cases::witness(analysis, &search.proofs.all, proof);
-                Outcome::Refuted(search.proofs.all[proof].mildest.0, witness)
-            }
-        };
+        Some((search.run(), search.proofs.all))
+    };
+    // An order that suits a stronger model suits this one too, and may be easier to find.
+    let is_ordered = |attempt| matches!(attempt, Some((Ok(()), _)));
+    let layout = match analysis.model.isolation() {
+        Isolation::ConsistentView if is_ordered(attempt(Layout::Snapshot)) => {
+            return Outcome::Ordered;
+        }
+        Isolation::ConsistentView => Layout::Layered,
+        Isolation::Snapshot => Layout::Snapshot,
+        _ => Layout::Serial,
+    };
+    match attempt(layout) {
+        Some((Ok(()), _)) => Outcome::Ordered,
+        Some((Err(Stop::Refuted(root)), proofs)) => Outcome::Refuted(
+            proofs[root].mildest.0,
+            cases::witness(analysis, &proofs, root),
+        ),
+        _ if layout != Layout::Serial && is_ordered(attempt(Layout::Serial)) => Outcome::Ordered,
+        _ => Outcome::Open,
     }
-    outcome
 }
