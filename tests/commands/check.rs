@@ -244,7 +244,7 @@ fn pigeons(holes: usize) -> String {
 fn a_verdict_says_if_the_order_of_writes_was_left_open() {
     let folder = Folder::new();
     for (holes, status, is_open) in [(2, 1, Value::Null), (12, 0, json!(true))] {
-        folder.write("pigeons", &pigeons(holes));
+        folder.write("pigeons", pigeons(holes));
         let command = "check pigeons --model rw-register --consistency-models serializable";
         let printed = folder.caplab(command);
         let says_so = printed

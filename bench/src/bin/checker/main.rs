@@ -138,20 +138,22 @@ fn transactions_at_scale() -> Outcome<bool> {
         "\nmodel        judged as           shape  transactions  read s  check s  peak MB   growth (target {GROWTH_TARGET})"
     );
     let mut scales = true;
-    for (model, consistency, shape, verdict) in [
-        (ListAppend, StrictSerializable, Valid, "valid"),
-        (ListAppend, StrictSerializable, Stale, "invalid"),
-        (ListAppend, StrictSerializable, Ring, "invalid"),
-        (ListAppend, SnapshotIsolation, Mixed, "valid"),
-        (RwRegister, StrictSerializable, Valid, "valid"),
-        (RwRegister, StrictSerializable, Stale, "invalid"),
-        (RwRegister, StrictSerializable, Ring, "invalid"),
-        (RwRegister, StrictSerializable, Mixed, "valid"),
-        (RwRegister, Serializable, Mixed, "valid"),
-        (RwRegister, SnapshotIsolation, Mixed, "valid"),
-        (RwRegister, ReadAtomic, Mixed, "valid"),
-        (RwRegister, Serializable, Skewed, "invalid"),
-    ] {
+    let groups: [(_, _, &[_]); 6] = [
+        (ListAppend, StrictSerializable, &[Valid, Stale, Ring]),
+        (ListAppend, SnapshotIsolation, &[Mixed]),
+        (RwRegister, StrictSerializable, &[Valid, Stale, Ring, Mixed]),
+        (RwRegister, Serializable, &[Mixed, Skewed]),
+        (RwRegister, SnapshotIsolation, &[Mixed]),
+        (RwRegister, ReadAtomic, &[Mixed]),
+    ];
+    let rows = groups
+        .iter()
+        .flat_map(|it| it.2.iter().map(|shape| (it.0, it.1, *shape)));
+    for (model, consistency, shape) in rows {
+        let verdict = match shape {
+            Valid | Mixed => "valid",
+            Stale | Ring | Skewed => "invalid",
+        };
         let (standard, mut smaller) = ([model.name(), consistency.name()], None);
         for count in [10_000, 100_000] {
             let file = tempfile::NamedTempFile::new()?;

@@ -146,7 +146,8 @@ impl<'a> Analysis<'a> {
             false => Order::None,
         };
         if self.wants(anomaly, order) {
-            let witness = explain::cycle(self.table, self.model, anomaly, order, links);
+            let picture = explain::drawn(self, anomaly, order, links);
+            let witness = explain::cycle(self, picture, links);
             self.found.insert((order, anomaly), witness);
         }
     }

@@ -1,5 +1,6 @@
 //! Puts an anomaly into sentences.
 
+use super::analysis::Analysis;
 use super::anomaly::Anomaly;
 use super::consistency::{Consistency, Order};
 use super::graph::{Basis, Link};
@@ -52,16 +53,13 @@ pub(super) fn read(
         .with(steps.iter().map(|it| table.operation(*it)))
 }
 
-pub(super) fn cycle(
-    table: &Table,
-    model: Consistency,
-    anomaly: Anomaly,
-    order: Order,
-    links: &[Link],
-) -> Witness {
-    let mut witness = drawn(table, model, anomaly, order, links);
+/// Explains the picture that [`drawn`] made of `links`.
+pub(super) fn cycle(analysis: &Analysis, mut witness: Witness, links: &[Link]) -> Witness {
+    let table = analysis.table;
     let name = |id: TransactionId| witness.name(table.transactions[id].operation.start());
-    let text = sentences(table, model, links, |id| name(id).unwrap_or_default());
+    let text = sentences(table, analysis.model, links, |id| {
+        name(id).unwrap_or_default()
+    });
     witness.summary += &text;
     witness
 }
@@ -96,12 +94,12 @@ pub(super) fn evidence<'a, 'b>(
 
 /// A witness with the picture of a cycle, whose summary has yet to explain it.
 pub(super) fn drawn(
-    table: &Table,
-    model: Consistency,
+    analysis: &Analysis,
     anomaly: Anomaly,
     order: Order,
     links: &[Link],
 ) -> Witness {
+    let (table, model) = (analysis.table, analysis.model);
     let operation = |id: TransactionId| table.transactions[id].operation;
     let times = links.iter().map(|it| operation(it.from).last_event().time);
     let mut witness = witness(times.max().unwrap_or(0), model, anomaly, order, "")

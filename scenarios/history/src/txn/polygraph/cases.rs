@@ -55,7 +55,7 @@ pub(super) fn witness(analysis: &Analysis, proofs: &[Proof], root: ProofId) -> W
     };
     let (cases, is_all) = outline(proofs, root);
     let operation = |id: usize| table.transactions[id].operation;
-    let mut witness = explain::drawn(table, model, anomaly, order, links(&proofs[drawn]));
+    let mut witness = explain::drawn(analysis, anomaly, order, links(&proofs[drawn]));
     for case in &cases {
         witness = witness
             .with([case.choice.0, case.choice.1].map(operation))
