@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use caplab_core::{Catalog, Programs};
+use caplab_core::{Catalog, Programs, Verdict};
 use caplab_teach::{Failure, Grade, Lab, Language, Program};
 use clap::{ArgGroup, Args};
 use serde_json::{Value, json};
@@ -153,12 +153,40 @@ impl Arguments {
         bar.finish_and_clear();
         let mut result = summary(lab, &grade);
         let mut text = grade.to_string();
-        if let Some((fields, account)) = failure.transpose()? {
-            result["failure"] = fields;
-            text += &account;
+        match failure.transpose() {
+            Ok(Some((fields, account))) => {
+                result["failure"] = fields;
+                text += &account;
+            }
+            Ok(None) if grade.verdict() == Verdict::Pass => {
+                let harder = self.harder(lab);
+                text += &format!("\n{}", grade.conclusion(&harder));
+                result["harder"] = harder.into();
+            }
+            Ok(None) => {}
+            Err(error) => {
+                // The stages that passed still stand.
+                eprintln!("{text}");
+                return Err(error);
+            }
         }
         self.output.deliver(&result, &text)?;
         Ok(exit_status(grade.verdict()))
+    }
+
+    /// The command that grades the same program with more seeds.
+    fn harder(&self, lab: &Lab) -> String {
+        let end = (self.seeds.as_ref()).map_or(0, |it| it.end.saturating_mul(10));
+        let mut words = vec![lab.command()];
+        for (option, path) in [("--grade", &self.grade), ("--bin", &self.bin)] {
+            words.extend(path.iter().map(|it| format!("{option} {}", quote(it))));
+        }
+        words.push(format!("--seeds 0..{}", end.clamp(100, i64::MAX as u64)));
+        if !self.arguments.is_empty() {
+            words.push("--".to_owned());
+            words.extend(self.arguments.iter().map(|it| quote(it.as_ref())));
+        }
+        words.join(" ")
     }
 
     /// Shrinks `failure`, writes its files, and tells of it as JSON and as text.
@@ -181,7 +209,8 @@ impl Arguments {
             save(&folder.join(format!("{node}.log")), log)?;
         }
         if let Some(refusal) = &run.result().refusal {
-            return Err(format!("{refusal}\nReplay: caplab run {}", quote(&file)).into());
+            let (account, file) = (failure.refusal(refusal), quote(&file));
+            return Err(format!("{account}Replay: caplab run {file}").into());
         }
         write_file(&folder.join("history.jsonl"), |it| run.write_history(it))?;
         save(&report, run.report().html().as_bytes())?;
@@ -223,6 +252,7 @@ fn summary(lab: &Lab, grade: &Grade<'_>) -> Value {
         "format": FORMAT,
         "lab": lab.name(),
         "verdict": grade.verdict(),
+        "runs": grade.runs(),
         "stages": Vec::from_iter(stages),
     })
 }

@@ -80,6 +80,11 @@ impl Grade<'_> {
         (self.lab.stages.iter()).zip(self.sweeps.iter().map(|(_, it)| it))
     }
 
+    /// How many runs it rests on.
+    pub fn runs(&self) -> u64 {
+        self.sweeps.iter().map(|(_, it)| it.runs).sum()
+    }
+
     /// `None` if every stage passed.
     pub fn failure(&self) -> Option<Failure<'_>> {
         let (stage, (scenario, sweep)) = self.lab.stages.iter().zip(&self.sweeps).next_back()?;

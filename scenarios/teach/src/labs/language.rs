@@ -1,7 +1,7 @@
 //! The languages of the starters, and the files of each.
 
 use std::{
-    fmt,
+    env, fmt,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
@@ -56,6 +56,9 @@ impl Language {
         let flaw = match found[..] {
             [language] => return Ok(language),
             [] if folder.is_file() => "this is a file; name its folder, or use --bin".to_owned(),
+            [] if !folder.is_dir() && is_current(folder) => {
+                "you are in that folder already; use `--grade .`".to_owned()
+            }
             [] if !folder.is_dir() => "there is no such folder; --start makes one".to_owned(),
             [] => format!(
                 "it has none of {}; --start writes one, and --bin grades any program",
@@ -65,6 +68,12 @@ impl Language {
         };
         Err(format!("{}: {flaw}", folder.display()).into())
     }
+}
+
+/// Whether `folder` names the current one, as seen from further up.
+fn is_current(folder: &Path) -> bool {
+    let name = folder.strip_prefix(".").unwrap_or(folder);
+    env::current_dir().is_ok_and(|it| it.ends_with(name))
 }
 
 impl fmt::Display for Language {

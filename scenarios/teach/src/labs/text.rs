@@ -52,6 +52,9 @@ impl fmt::Display for Grade<'_> {
         for (position, stage) in lab.stages.iter().enumerate() {
             let outcome = match self.sweeps.get(position) {
                 None => "not run".to_owned(),
+                Some((_, sweep)) if sweep.refusal.is_some() && sweep.failed.is_empty() => {
+                    "STOPPED".to_owned()
+                }
                 Some((_, sweep)) => match sweep.verdict() {
                     Verdict::Pass => format!("passed {}", counted(sweep.runs, "seed")),
                     Verdict::Unknown => "UNDECIDED".to_owned(),
@@ -61,17 +64,23 @@ impl fmt::Display for Grade<'_> {
             let (name, description) = (&stage.name, &stage.description);
             writeln!(out, "  {name:<12}{outcome:<16} {description}")?;
         }
-        if self.verdict() != Verdict::Pass {
-            return Ok(());
-        }
-        writeln!(out, "\n{}: every stage held.", Verdict::Pass)?;
-        match Lab::all().get(lab.number) {
-            Some(next) => writeln!(out, "Next: {}", next.command()),
-            None => writeln!(
-                out,
-                "That was the last lab. `caplab test` has more workloads."
-            ),
-        }
+        Ok(())
+    }
+}
+
+impl Grade<'_> {
+    /// What to say after a pass. `harder` is a command that grades with more seeds.
+    pub fn conclusion(&self, harder: &str) -> String {
+        let next = match Lab::all().get(self.lab.number) {
+            Some(next) => format!("Next: {}", next.command()),
+            None => "That was the last lab. `caplab test` has more workloads.".to_owned(),
+        };
+        format!(
+            "{}: every stage held, in {}. A rare bug can take more. To look harder:\n\n  \
+             {harder}\n\n{next}\n",
+            Verdict::Pass,
+            counted(self.runs(), "run"),
+        )
     }
 }
 
@@ -83,6 +92,16 @@ impl Failure<'_> {
             .hint()
             .map(|it| format!("\n{}", wrapped("Hint: ", &it)));
         format!("{run}\nWhat happened\n{story}{}", hint.unwrap_or_default())
+    }
+
+    /// Where grading stopped because the node could not be run for `reason`, and what to try.
+    pub fn refusal(&self, reason: &str) -> String {
+        let (stage, seed) = (&self.stage.name, self.seed);
+        // The other reasons say all that there is to say.
+        let is_mixed_up = reason.contains("whose `type` must be");
+        let hint = self.stage.hint("reply-type").filter(|_| is_mixed_up);
+        let hint = hint.map(|it| wrapped("Hint: ", &it)).unwrap_or_default();
+        format!("grading stopped in the stage `{stage}`, at seed {seed}: {reason}\n{hint}")
     }
 
     /// What to try next.
