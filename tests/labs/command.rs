@@ -82,6 +82,9 @@ fn bad_usage_is_refused_with_advice() {
         assert_has(&desk.caplab(2, &Vec::from_iter(line.split(' '))), advice);
     }
     let mut grade = desk.command(&["lab", "counter", "--grade", WORK]);
+    let refusal = finish(2, grade.current_dir(desk.path(WORK)));
+    assert_has(&refusal, "use `--grade .`");
+    let mut grade = desk.command(&["lab", "counter", "--grade", WORK]);
     let refusal = finish(2, grade.env("PATH", desk.path(WORK)));
     assert_has(&refusal, "needs `go`, which is not on your PATH");
 }
@@ -130,6 +133,37 @@ fn a_program_that_does_not_build_or_start_gets_no_grade() {
     ];
     assert_has(&desk.caplab(2, &words), "a  $b");
     assert!(desk.path("out/failure.toml").is_file());
+}
+
+#[test]
+fn a_pass_counts_its_runs_and_tells_how_to_look_harder() {
+    let Some(desk) = Desk::for_grading("unique-ids", Rust) else {
+        return;
+    };
+    desk.write(include_str!("solutions/unique-ids.rs"));
+    let stages = Lab::find("unique-ids").unwrap().stages().len();
+    let text = desk.caplab(0, &["lab", "1", "--grade", WORK, "--seeds", "19..20"]);
+    assert_has(&text, &format!("every stage held, in {stages} runs"));
+    let harder = r"caplab lab unique-ids --grade 'my $work'\''s' --seeds 0..200";
+    assert_has(&text, harder);
+}
+
+#[test]
+fn a_reply_of_the_wrong_type_stops_the_grading_and_says_where() {
+    let Some(desk) = Desk::for_grading("counter", Rust) else {
+        return;
+    };
+    // Only a partition makes it give this error.
+    desk.edit(r#""type": "error""#, r#""type": "sorry""#);
+    let text = desk.caplab(2, &["lab", "counter", "--grade", WORK]);
+    for part in [
+        "calm        passed 1 seed",
+        "partitions  STOPPED",
+        "in the stage `partitions`, at seed 0",
+        "Hint: A reply must fit",
+    ] {
+        assert_has(&text, part);
+    }
 }
 
 #[test]

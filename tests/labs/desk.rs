@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use caplab_teach::Language;
+use caplab_teach::{Lab, Language, Program};
 use serde_json::Value;
 
 /// Every command must keep this as text.
@@ -36,8 +36,7 @@ impl Desk {
         // The tests share cargo's folder, so each needs a name of its own for its program.
         let manifest = desk.path(WORK).join("Cargo.toml");
         if let Ok(text) = fs::read_to_string(&manifest) {
-            let test = thread::current().name().unwrap().replace("::", "-");
-            fs::write(manifest, text.replace(lab, &test)).unwrap();
+            fs::write(manifest, text.replace(lab, &program_name())).unwrap();
         }
         desk
     }
@@ -85,13 +84,16 @@ impl Desk {
     }
 
     pub(crate) fn command(&self, words: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_caplab"));
+        self.tool(env!("CARGO_BIN_EXE_caplab"), words)
+    }
+
+    fn tool(&self, name: &str, words: &[&str]) -> Command {
+        let mut command = Command::new(name);
         command.args(words).current_dir(self.folder.path());
         // caplab's own build has fetched serde_json, and the starters share one build of it.
-        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("labs");
         command
             .env("CARGO_NET_OFFLINE", "true")
-            .env("CARGO_TARGET_DIR", target);
+            .env("CARGO_TARGET_DIR", target());
         command.env_remove("RUST_LOG");
         command
     }
@@ -126,6 +128,33 @@ impl Desk {
         assert_eq!(failure["result"]["verdict"], "fail", "{grade:#}");
         assert!(failure["hint"].is_string(), "{grade:#}");
     }
+
+    /// The node in Rust fails `stage` with its usual seeds. The stages before it are not run.
+    #[track_caller]
+    pub(crate) fn assert_fails_alone(&self, stage: &str) {
+        finish(
+            0,
+            self.tool("cargo", &["build"]).current_dir(self.path(WORK)),
+        );
+        let command = format!(r#"exec "$CAPLAB_FILES"/debug/{}"#, program_name());
+        let program = Program::of_command(&target(), command).unwrap();
+        let lab = Lab::find(self.lab).unwrap();
+        let stage = lab.stages().iter().find(|it| it.name() == stage).unwrap();
+        fs::write(self.path("stage.toml"), stage.file(&program)).unwrap();
+        let seeds = format!("0..{}", serde_json::to_value(stage).unwrap()["seeds"]);
+        self.caplab(
+            1,
+            &["sweep", "stage.toml", "--seeds", &seeds, "--fail-fast"],
+        );
+    }
+}
+
+fn target() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("labs")
+}
+
+fn program_name() -> String {
+    thread::current().name().unwrap().replace("::", "-")
 }
 
 #[track_caller]

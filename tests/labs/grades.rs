@@ -131,6 +131,40 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
         ["restarts", "unique-ids"],
     ),
     ("unique-ids", [SYNC_DIRECTORY, ""], ["power", "unique-ids"]),
+    // The time of the start, in seconds.
+    (
+        "unique-ids",
+        [
+            "count_start()?;",
+            "std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();",
+        ],
+        ["blinks", "unique-ids"],
+    ),
+    // The time in milliseconds stands for the count.
+    (
+        "unique-ids",
+        [
+            "count += 1;",
+            "count = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;",
+        ],
+        ["bursts", "unique-ids"],
+    ),
+    // It tells only of the latest hundred.
+    (
+        "broadcast",
+        [
+            r#""messages": node.state.messages}));
+        }"#,
+            LATEST,
+        ],
+        ["backlog", "no-loss"],
+    ),
+    // It tells all that it knows, but only when it is written to.
+    (
+        "broadcast",
+        [GOSSIP, TELLING_ON_WRITES],
+        ["partitions", "no-loss"],
+    ),
     // It stops sending after 30 s.
     ("broadcast", [GOSSIP, GIVING_UP], ["apart", "no-loss"]),
     // Each node keeps its own count.
@@ -147,6 +181,15 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
             "*added += delta;",
         ],
         ["calm", "final-sum"],
+    ),
+    // It tells its counts only when it is written to.
+    (
+        "counter",
+        [
+            "node.every(Duration::from_secs(1), |node| {",
+            r#"node.on("add", |node, it| { add(node, it);"#,
+        ],
+        ["partitions", "final-sum"],
     ),
     // It refuses everything.
     (
@@ -193,7 +236,31 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
         ["error(0)", "error(11)"],
         ["loss", "linearizable"],
     ),
+    // To accept a value is no promise.
+    (
+        "register",
+        [PROMISE, PROMISE_IN_THE_FIRST_ROUND],
+        ["duels", "linearizable"],
+    ),
     ("durability", [SYNC_DIRECTORY, ""], ["power", "no-loss"]),
+    // It takes every line for a whole record.
+    (
+        "durability",
+        [
+            RECORDS,
+            "Ok(content.lines().map(|it| parse(&it[1..]).unwrap()).collect())",
+        ],
+        ["torn", "no-panic"],
+    ),
+    // It reads up to a torn record, and appends after that.
+    (
+        "durability",
+        [
+            RECORDS,
+            "Ok(content.lines().map_while(|it| parse(it.strip_prefix('[')?)).collect())",
+        ],
+        ["torn", "no-loss"],
+    ),
     // It empties the file, and writes it anew.
     (
         "durability",
@@ -207,6 +274,51 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
         ["power", "no-loss"],
     ),
 ];
+
+/// An edit of the solution with Raft, and the stage that the result must fail.
+const RAFT_SHORTCUTS: &[([&str; 2], &str)] = &[
+    // It votes twice in a term.
+    ([" && state.vote.is_none()", ""], "elections"),
+    // It votes for the longer log.
+    (
+        ["last >= state.last()", "last.1 >= state.last().1"],
+        "turns",
+    ),
+    // It does not look at the term before the new entries.
+    (
+        [r#" && body["before"] == state.term_before(from)"#, ""],
+        "turns",
+    ),
+    // A late message cuts off what newer ones brought.
+    (
+        [
+            "let end = from +",
+            "state.log.truncate(from); let end = from +",
+        ],
+        "turns",
+    ),
+];
+
+const RECORDS: &str = "Ok(content.split('[').skip(1).filter_map(parse).collect())";
+
+const PROMISE: &str = "register.promised = register.promised.max(ballot);";
+
+const PROMISE_IN_THE_FIRST_ROUND: &str = r#"if body["type"] == "prepare" {
+    register.promised = register.promised.max(ballot);
+} else if register.promised <= ballot {
+    (register.accepted, register.value) = (ballot, body["value"].clone());
+    return node.reply(&request, json!({"type": "vote", "promised": ballot}));
+}"#;
+
+const LATEST: &str =
+    r#""messages": Vec::from_iter(node.state.messages.iter().rev().take(100))})); }"#;
+
+const TELLING_ON_WRITES: &str = r#"node.on("broadcast", |node, request| {
+    broadcast(node, request);
+    let news = json!({"type": "gossip", "messages": node.state.messages});
+    node.peers.iter().for_each(|it| node.send(it, news.clone()));
+});
+node.run();"#;
 
 const GIVING_UP: &str = r#"for second in 0..30 {
     node.after(std::time::Duration::from_secs(second), |node| {
@@ -256,5 +368,21 @@ fn no_shortcut_passes() {
             desk.edit(old, new);
             desk.assert_fails(stage, check);
         }
+    }
+}
+
+#[test]
+#[ignore = "slow; tests/labs/run runs it"]
+fn raft_passes_and_no_shortcut_of_it_does() {
+    let Some(desk) = Desk::for_grading("register", Rust) else {
+        return;
+    };
+    let raft = include_str!("solutions/register.raft.rs");
+    desk.write(raft);
+    desk.assert_passes();
+    for &([old, new], stage) in RAFT_SHORTCUTS {
+        desk.write(raft);
+        desk.edit(old, new);
+        desk.assert_fails_alone(stage);
     }
 }
