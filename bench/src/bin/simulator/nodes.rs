@@ -29,7 +29,7 @@ pub(crate) fn measure(nodes: &[String]) -> Result<(), Box<dyn Error>> {
         let [wall, cpu] = [started.elapsed().as_secs_f64(), busy_seconds()? - before];
         let [wall, cpu] = [wall, cpu].map(|it| it / SEEDS as f64);
         let speed = SECONDS as f64 / wall;
-        println!("{node}: {wall:.2} s and {cpu:.2} CPU-seconds a run, {speed:.0} times real time");
+        println!("{node}: {wall:.2} s and {cpu:.2} CPU-seconds a run, {speed:.1} times real time");
     }
     Ok(())
 }
