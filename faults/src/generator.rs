@@ -44,6 +44,8 @@ pub struct Cluster {
     pub services: Vec<String>,
     /// Those of them that elect a leader.
     pub led_services: Vec<String>,
+    /// Whether some host may lead without saying so.
+    pub may_hide_a_leader: bool,
     /// The events that a fault may wait for: those that these services ever have.
     pub cues: Vec<Cue>,
     /// How long the load lasts.
@@ -79,6 +81,7 @@ impl Cluster {
             spare_hosts: minority,
             expendable_hosts: minority,
             interval: None,
+            may_hide_a_leader: false,
         }
     }
 

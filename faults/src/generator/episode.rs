@@ -137,6 +137,10 @@ impl Weather<'_> {
                 };
                 return vec![ranked(service.into(), rank)];
             }
+            // The largest minority is the likeliest to have it.
+            0..6 if kind == Kind::Partition && self.cluster.may_hide_a_leader => {
+                (self.cluster.hosts / 2).max(1)
+            }
             9 if kind != Kind::Partition && whole_host => return vec![Target::All],
             8 | 9 => self.random.random_range(1..=self.cluster.hosts),
             _ => 1,

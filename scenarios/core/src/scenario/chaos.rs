@@ -30,6 +30,7 @@ impl Scenario {
         let names: Vec<_> = services.iter().map(|it| it.name()).collect();
         let mut cluster = Cluster::new(self.hosts, &names, self.duration);
         cluster.led_services = self.led_services();
+        cluster.may_hide_a_leader = self.topology().has_nodes() && cluster.led_services.is_empty();
         cluster.kinds = self.chaos.clone().unwrap_or(tolerance.kinds);
         cluster.interval = self.chaos_interval;
         cluster.spare_hosts = tolerance.spare_hosts;
