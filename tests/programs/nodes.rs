@@ -59,7 +59,7 @@ fn a_flood_needs_no_retry_until_there_is_a_partition() {
 
 fn a_test_replays_from_its_folder_and_from_its_line() {
     let folder = Folder::with(&[]);
-    let options = "-w broadcast --node-count 3 --concurrency 2n --time-limit 5 --latency 7 \
+    let options = "-w broadcast --node-count 9 --node-count 3 --concurrency 2n --time-limit 5 --latency 7 \
         --latency-dist exponential –-nemesis kill,pause,packet-loss --nemesis-interval 0.5 --key-count 3";
     let (line, careful) = (test(options), node(&["gossip", "log"]));
     let (text, _) = folder.caplab(0, &format!("{line} --seed 7 --out one"), &careful);

@@ -26,7 +26,7 @@ With --out, `caplab run DIR/scenario.toml` replays the run.
 Exit status: 0 every promise held, 1 one was violated, 2 bad usage or a bad message, 3 undecided.";
 
 #[derive(Args)]
-#[command(after_help = AFTER_HELP)]
+#[command(after_help = AFTER_HELP, args_override_self = true)]
 pub(crate) struct Arguments {
     #[command(flatten)]
     options: Options,
