@@ -26,4 +26,4 @@ pub use seeds::{Random, stream};
 pub use strategy::plans;
 pub use strike::{Lookup, Strike};
 pub use target::{Rank, Target};
-pub use topology::{Place, Topology};
+pub use topology::{Place, Topology, node_name};

@@ -1,5 +1,12 @@
 //! The places of a cluster: what faults hit, and what links join.
 
+use crate::Target;
+
+/// The name of the Maelstrom node on `host`.
+pub fn node_name(host: usize) -> String {
+    format!("n{}", host - 1)
+}
+
 /// A process, or the clients beside one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place(usize);
@@ -48,8 +55,16 @@ impl Topology {
     /// Such as `host-2`, or `n1` if that is a node.
     pub fn host_name(&self, host: usize) -> String {
         match self.has_nodes {
-            true => format!("n{}", host - 1),
+            true => node_name(host),
             false => format!("host-{host}"),
+        }
+    }
+
+    /// `target` as text, with a host called as [`host_name`](Self::host_name) calls it.
+    pub fn target_name(&self, target: &Target) -> String {
+        match target {
+            Target::Host(host) => self.host_name(*host),
+            _ => target.to_string(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
-use caplab_faults::{Fault, Target, Topology};
+use caplab_faults::{Fault, Topology};
 use caplab_history::{Check, Finding, Witness};
 use caplab_sim::Episode;
 use serde::{Deserialize, Serialize};
@@ -290,10 +290,7 @@ impl FaultResult {
     pub fn new(episode: &Episode, topology: &Topology) -> Self {
         let strike = episode.strike.as_ref();
         let named_other_end = strike.filter(|_| !episode.fault.from.is_empty());
-        let name = |target: &Target| match target {
-            Target::Host(host) => topology.host_name(*host),
-            _ => target.to_string(),
-        };
+        let name = |target| topology.target_name(target);
         Self {
             aimed_at: episode.fault.targets.iter().map(name).collect(),
             fault: episode.fault.clone(),

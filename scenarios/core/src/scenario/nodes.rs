@@ -52,12 +52,9 @@ pub(super) fn on_hosts(mut fault: Fault) -> Fault {
 /// The keys of the `[[fault]]` table of `fault`, with its hosts called as `topology` calls them.
 pub(super) fn written(fault: &Fault, topology: &Topology) -> String {
     let text = toml::to_string(fault).expect("a fault is a plain table");
-    let rename = |text: String, target: &Target| match target {
-        Target::Host(host) => {
-            let name = topology.host_name(*host);
-            text.replace(&format!("\"{target}\""), &format!("\"{name}\""))
-        }
-        _ => text,
+    let rename = |text: String, target: &Target| {
+        let name = topology.target_name(target);
+        text.replace(&format!("\"{target}\""), &format!("\"{name}\""))
     };
     fault.targets.iter().chain(&fault.from).fold(text, rename)
 }

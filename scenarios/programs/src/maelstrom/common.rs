@@ -3,11 +3,11 @@
 use std::{rc::Rc, time::Duration};
 
 use caplab_core::{Evidence, Invariant, ScenarioError, Table};
-use caplab_faults::Kind;
+use caplab_faults::{Kind, node_name};
 use caplab_history::{Check, Operation, availability};
 use serde_json::{Value, json};
 
-use super::{Audience, Load, Rules, finals::node_name, kafka};
+use super::{Audience, Load, Rules, kafka};
 
 const AVAILABILITY: &str = "availability";
 

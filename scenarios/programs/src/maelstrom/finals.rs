@@ -6,16 +6,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use caplab_core::{Evidence, ScenarioError, Table};
+use caplab_faults::node_name;
 use caplab_history::{Finding, Operation, Value};
 
 use super::{Audience, Caller, Request};
 
 /// The pause between two final reads of one client.
 pub(super) const PAUSE: Duration = Duration::from_secs(1);
-
-pub(super) fn node_name(host: usize) -> String {
-    format!("n{}", host - 1)
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Finals {

@@ -11,12 +11,12 @@ use caplab_core::{
     Catalog, Client, Evidence, Invariant, Run, Scenario, Seat, Service, Site, Verdict, Workload,
 };
 use caplab_env::{Env, Role};
-use caplab_faults::Kind;
+use caplab_faults::{Kind, node_name};
 use caplab_sim::Mail;
 use futures::{StreamExt, future::LocalBoxFuture};
 use serde_json::{Value, json};
 
-use super::{Audience, Jobs, Reply, Rules, Services, WORKLOADS, clients, finals::node_name};
+use super::{Audience, Jobs, Reply, Rules, Services, WORKLOADS, clients};
 
 /// A whole cluster. It takes a host and a request, and gives the fields of the reply. With a `code`
 /// that is an error, and `null` is no reply.
