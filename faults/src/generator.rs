@@ -50,6 +50,8 @@ pub struct Cluster {
     pub cues: Vec<Cue>,
     /// How long the load lasts.
     pub duration: Duration,
+    /// No storm begins before this. It lets some operation succeed, or a run would prove nothing.
+    pub calm: Duration,
     /// The kinds of fault to draw from.
     pub kinds: Vec<Kind>,
     /// How many hosts may stay broken while the rest must make progress.
@@ -77,6 +79,7 @@ impl Cluster {
             led_services: services.clone(),
             services,
             duration,
+            calm: duration / 20,
             kinds: Kind::ALL.to_vec(),
             spare_hosts: minority,
             expendable_hosts: minority,
@@ -165,9 +168,7 @@ impl<'a> Weather<'a> {
     }
 
     fn storm(&mut self, plan: &mut Vec<Fault>) {
-        // The calm at the start lets some operation succeed, without which a run proves nothing.
-        let millis = self.cluster.duration.as_millis() as u64;
-        let mut time = Duration::from_millis(self.random.random_range(millis / 20..=millis));
+        let mut time = self.moment();
         let service = self.service();
         for step in 0..self.random.random_range(1..=6) {
             let cued_share = if step == 0 { 0.15 } else { self.cued_share };
@@ -215,6 +216,13 @@ impl<'a> Weather<'a> {
             }
             plan.push(fault);
         }
+    }
+
+    /// Any time of the load after the calm.
+    fn moment(&mut self) -> Duration {
+        let Cluster { calm, duration, .. } = *self.cluster;
+        let [first, last] = [calm.min(duration), duration].map(|it| it.as_millis() as u64);
+        Duration::from_millis(self.random.random_range(first..=last))
     }
 
     fn service(&mut self) -> &'a str {

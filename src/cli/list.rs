@@ -35,9 +35,12 @@ impl Listing {
     }
 
     pub(crate) fn bugs(&self, catalog: &Catalog) -> Result<ExitCode, Error> {
-        let describe = |bug: &crate::env::Bug| json!({"name": bug.name, "source": bug.source, "scenario": bug.scenario, "description": bug.description});
+        let describe = |bug: &crate::env::Bug| json!({"name": bug.name, "source": bug.source, "scenario": bug.scenario, "check": bug.check, "description": bug.description});
         let rows: Vec<_> = catalog.bugs().into_iter().map(describe).collect();
-        self.print(&rows, &["name", "scenario", "source", "description"])
+        self.print(
+            &rows,
+            &["name", "scenario", "check", "source", "description"],
+        )
     }
 
     fn print(&self, rows: &[Value], columns: &[&str]) -> Result<ExitCode, Error> {

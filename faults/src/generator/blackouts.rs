@@ -41,8 +41,7 @@ impl Weather<'_> {
         let count = self.random.random_range(2..=5);
         let rounds = self.rounds(service, count);
 
-        let millis_in_all = self.cluster.duration.as_millis() as u64;
-        let mut time = millis(self.random.random_range(millis_in_all / 20..=millis_in_all));
+        let mut time = self.moment();
         let mut wait_from = time;
         for (number, round) in rounds.iter().enumerate() {
             let until_next = rounds

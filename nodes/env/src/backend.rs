@@ -14,7 +14,8 @@ use bytes::{Bytes, BytesMut};
 use futures::future::LocalBoxFuture;
 
 use crate::{
-    Address, Bug, File, FileStatus, Instant, Io, Listener, Probe, Role, Stream, UdpSocket,
+    Address, Bug, File, FileStatus, Generation, Instant, Io, Listener, Probe, Role, Stream,
+    UdpSocket,
 };
 
 /// One process's view of a world. Each method is documented on [`Env`](crate::Env).
@@ -133,6 +134,16 @@ pub trait OpenFile {
     fn reserve(&self, size: u64) -> Io<()>;
     fn sync(&self) -> Io<()>;
     fn append_and_sync(&self, bytes: Bytes) -> Io<()>;
+}
+
+/// The back end of a [`DiskView`](crate::DiskView).
+#[expect(missing_docs, reason = "documented on the handle")]
+pub trait DiskInspector {
+    fn list(&self, directory: &Path, has_unsynced: bool) -> Vec<String>;
+    fn read(&self, path: &Path, offset: usize, has_unsynced: bool) -> Option<Vec<u8>>;
+    fn generation(&self, directory: &Path, has_unsynced: bool) -> Generation;
+    fn harms(&self) -> u32;
+    fn is_foreign(&self) -> bool;
 }
 
 /// Whatever a process reports with [`Instruments::state`](crate::Instruments::state).

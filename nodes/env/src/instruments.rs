@@ -68,6 +68,8 @@ pub struct Bug {
     pub scenario: &'static str,
     /// The mistake, in one sentence.
     pub description: &'static str,
+    /// The check that must catch it, if one is named.
+    pub check: Option<&'static str>,
 }
 
 impl Bug {
@@ -83,7 +85,15 @@ impl Bug {
             source,
             scenario,
             description,
+            check: None,
         }
+    }
+
+    /// Names the check that must catch it. To fail another alone is to be found by luck.
+    #[must_use]
+    pub const fn caught_by(self, check: &'static str) -> Self {
+        let check = Some(check);
+        Self { check, ..self }
     }
 }
 

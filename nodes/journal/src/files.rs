@@ -3,7 +3,7 @@
 use std::{io, path::Path};
 
 use bytes::Bytes;
-use caplab_env::Env;
+use caplab_env::{DiskView, Env};
 
 use crate::{Error, instruments::SKIP_DIRECTORY_SYNC};
 
@@ -80,14 +80,23 @@ pub(crate) async fn load(env: &Env, path: &Path) -> Result<Stored, Error> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Stored::Missing),
         outcome => outcome.map_err(Error::at(path))?,
     };
-    Ok(match bytes.split_at_checked(HEADER) {
+    Ok(decode(bytes))
+}
+
+/// What [`read`] would find on `disk`. It is for invariants.
+pub fn kept(disk: &DiskView, path: impl AsRef<Path>) -> Stored {
+    (disk.read(path)).map_or(Stored::Missing, |it| decode(it.into()))
+}
+
+fn decode(bytes: Bytes) -> Stored {
+    match bytes.split_at_checked(HEADER) {
         Some((header, content))
             if header[..4] == *MAGIC && header[4..] == crc32fast::hash(content).to_le_bytes() =>
         {
             Stored::Intact(bytes.slice(HEADER..))
         }
         _ => Stored::Damaged,
-    })
+    }
 }
 
 fn parent(path: &Path) -> &Path {

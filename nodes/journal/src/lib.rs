@@ -28,6 +28,7 @@ mod group;
 pub mod identity;
 mod instruments;
 mod journal;
+mod kept;
 mod manifest;
 mod padding;
 mod reader;
@@ -43,6 +44,7 @@ pub use error::{Damage, Error};
 pub use files::claim_directory;
 pub use instruments::{BUGS, PROBES};
 pub use journal::{Event, Journal, Ticket};
+pub use kept::KeptLog;
 pub use recovery::{Recovery, inspect};
 
 /// One entry of a journal.

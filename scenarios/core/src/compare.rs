@@ -63,7 +63,11 @@ impl Comparison {
             };
             combinations = combinations.iter().flat_map(extend).collect();
         }
-        let variant = |settings: Settings| Ok((settings.clone(), scenario.set_all(settings)?));
+        // Figures are compared, and those of several shapes would be a blur.
+        let variant = |settings: Settings| {
+            let variant = scenario.set_all(settings.clone())?;
+            Ok((settings, variant.with_usual_shape()?))
+        };
         let mut variants = combinations
             .into_iter()
             .map(variant)

@@ -7,12 +7,12 @@ use std::{
 };
 
 use caplab_env::{Address, Bug, Env, Probe, Role};
-use caplab_faults::Happening;
+use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
 use caplab_sim::Stage;
 use futures::future::LocalBoxFuture;
 
-use crate::{Console, Damage, Timeout};
+use crate::{Console, Damage, Invariant, Timeout};
 
 /// A server, with its settings.
 pub trait Service: Send + Sync + 'static {
@@ -28,6 +28,12 @@ pub trait Service: Send + Sync + 'static {
     /// The invariants that its processes report enough for: [`Check::SingleLeader`] if they report
     /// their roles and one leads, and [`Check::ReplicasAgree`] if they report what they apply.
     fn checks(&self) -> Vec<Check> {
+        Vec::new()
+    }
+
+    /// Further invariants among its processes, in a run with these kinds of fault. They go with it
+    /// into every workload.
+    fn invariants(&self, _faults: &[Kind]) -> Vec<Invariant> {
         Vec::new()
     }
 

@@ -48,6 +48,12 @@ pub struct RunResult {
     pub scenario: String,
     /// The seed.
     pub seed: u64,
+    /// How many hosts there were.
+    pub hosts: usize,
+    /// How many clients.
+    pub clients: usize,
+    /// How long the load was to last.
+    pub duration_s: f64,
     /// The verdict.
     pub verdict: Verdict,
     /// Why it is [`Verdict::Unknown`].

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use caplab_core::{Damage, ScenarioError, Site, Table, Timeout, Tolerance};
+use caplab_core::{Damage, Invariant, ScenarioError, Site, Table, Timeout, Tolerance};
 use caplab_env::{Bug, Probe};
 use caplab_faults::Kind;
 use caplab_store::{Config, Sizes, SyncMode};
@@ -63,6 +63,11 @@ impl Store {
         config.session_timeout = self.session_timeout;
         config.sizes = self.sizes;
         config
+    }
+
+    /// Those among the replicas of `_service`.
+    pub(crate) fn invariants(&self, _service: &'static str, _faults: &[Kind]) -> Vec<Invariant> {
+        Vec::new()
     }
 
     pub(crate) fn timeouts(&self) -> Vec<Timeout> {

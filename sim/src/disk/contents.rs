@@ -97,6 +97,22 @@ impl Contents {
         self.synced
     }
 
+    /// What is left from `offset` on if all unsynced changes are kept, or none.
+    pub(super) fn kept(&self, offset: usize, has_unsynced: bool) -> Vec<u8> {
+        let (head, tail) = match has_unsynced {
+            true => (&self.bytes[..], &[][..]),
+            false => (&self.bytes[..self.synced], &self.cut_off[..]),
+        };
+        let mut bytes = head.get(offset..).unwrap_or_default().to_vec();
+        let undone = self.overwrites.undoing().filter(|_| !has_unsynced);
+        for patch in self.unwritten.iter().chain(undone) {
+            patch.apply_to_part(&mut bytes, offset);
+        }
+        let tail = tail.get(offset.saturating_sub(head.len())..);
+        bytes.extend_from_slice(tail.unwrap_or_default());
+        bytes
+    }
+
     /// Writes at `offset`, beyond which nothing is written yet. A gap before it reads as zeros.
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.bytes.resize(offset.max(self.bytes.len()), 0);

@@ -23,7 +23,7 @@ pub enum Loss {
     },
 }
 
-type Names = BTreeMap<String, Inode>;
+pub(super) type Names = BTreeMap<String, Inode>;
 
 /// A creation, a removal or, with both names, a rename. It is atomic.
 struct Change {
@@ -89,6 +89,18 @@ impl Directory {
 
     pub(super) fn changes(&self) -> usize {
         self.changes
+    }
+
+    pub(super) fn synced_changes(&self) -> usize {
+        self.changes - self.unsynced.len()
+    }
+
+    /// The names that are left if all unsynced changes are kept, or none.
+    pub(super) fn kept(&self, has_unsynced: bool) -> &Names {
+        match has_unsynced {
+            true => &self.visible,
+            false => &self.durable,
+        }
     }
 
     /// Makes durable the first `changes` changes that were ever made.

@@ -8,6 +8,7 @@ mod contents;
 mod damage;
 mod directory;
 mod image;
+mod inspector;
 mod mount;
 mod overwrites;
 mod volume;
@@ -25,12 +26,12 @@ use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use self::directory::Directory;
-pub(crate) use self::mount::Mount;
 pub use self::{
     directory::Loss,
     image::DiskImage,
     volume::{Entry, StoredFile, Volume},
 };
+pub(crate) use self::{inspector::Inspector, mount::Mount};
 use crate::{Monitor, clock::Clock, hardware::Hardware};
 
 pub(crate) struct Drive {
@@ -48,6 +49,8 @@ pub(crate) struct Drive {
     boots: Cell<u64>,
     /// How often a fault has taken or changed synced data.
     harms: Cell<u32>,
+    /// How many directories have been removed.
+    removals: Cell<u64>,
     /// What power losses did to each file, until a guest's log has told it.
     losses: RefCell<BTreeMap<PathBuf, Loss>>,
     /// How many `disk-full` faults are in force.
@@ -74,6 +77,7 @@ impl Drive {
             added_delay: Cell::new(0),
             boots: Cell::new(0),
             harms: Cell::new(0),
+            removals: Cell::new(0),
             losses: RefCell::default(),
             full: Cell::new(0),
             failing: Cell::new(0),

@@ -252,6 +252,7 @@ impl FileSystem for Mount {
                 return Err(io::ErrorKind::DirectoryNotEmpty.into());
             }
             directories.remove(&owned);
+            mount.drive.removals.update(|it| it + 1);
             Ok(())
         })
     }

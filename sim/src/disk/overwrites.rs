@@ -27,6 +27,18 @@ impl Patch {
         file[self.range()].copy_from_slice(&self.bytes);
     }
 
+    /// Applies what overlaps `part`, which lies at `offset` of its file.
+    pub(super) fn apply_to_part(&self, part: &mut [u8], offset: usize) {
+        let (start, end) = (
+            self.offset.max(offset),
+            self.range().end.min(offset + part.len()),
+        );
+        if start < end {
+            part[start - offset..end - offset]
+                .copy_from_slice(&self.bytes[start - self.offset..end - self.offset]);
+        }
+    }
+
     /// Leaves what lies before `offset`, and gives the rest.
     pub(super) fn split_off(&mut self, offset: usize) -> Self {
         let kept = offset.saturating_sub(self.offset).min(self.bytes.len());
@@ -103,6 +115,11 @@ impl Overwrites {
 
     pub(super) fn take_all(&mut self) -> Self {
         self.take_first(self.count)
+    }
+
+    /// The patches that, applied in order, undo them all.
+    pub(super) fn undoing(&self) -> impl Iterator<Item = &Patch> {
+        self.sectors.values().flatten().rev().map(|it| &it.old)
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<usize>> {

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::{Disk, Env, Instruments};
+use caplab_env::{Disk, DiskView, Env, Instruments};
 use caplab_faults::{Place, Topology, stream};
 use futures::future::LocalBoxFuture;
 use madsim::{runtime::Handle, task::NodeId};
@@ -21,7 +21,7 @@ use crate::{
     DiskImage, Monitor, Options,
     clock::{Clock, HostClock, nanos},
     descriptors::{Limit, Table},
-    disk::{Drive, Mount},
+    disk::{Drive, Inspector, Mount},
     network::{Crowd, Network},
     process::Process,
     tasks::Scheduler,
@@ -148,6 +148,12 @@ impl World {
     /// A copy of each host's disk.
     pub fn disks(&self) -> Vec<DiskImage> {
         self.0.hosts.iter().map(|it| it.drive.image()).collect()
+    }
+
+    /// What each host's disk would keep, for as long as this world lasts.
+    pub fn disk_views(&self) -> Vec<DiskView> {
+        let view = |host: &Host| DiskView::new(Rc::new(Inspector(Rc::downgrade(&host.drive))));
+        self.0.hosts.iter().map(view).collect()
     }
 
     pub(crate) fn scheduler(&self) -> &Scheduler {

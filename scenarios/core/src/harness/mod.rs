@@ -46,6 +46,8 @@ struct Parts {
     kinds: Option<Vec<Kind>>,
     spare_hosts: usize,
     keys: u64,
+    /// Whether each seed draws the shape that `settings` leave open.
+    is_varied: bool,
     /// Dotted keys of its scenario file.
     settings: Vec<(&'static str, toml::Value)>,
 }
@@ -92,12 +94,11 @@ impl Test {
             kinds: None,
             spare_hosts: 0,
             keys: 1,
+            is_varied: false,
             settings: Vec::new(),
         };
         let client = PhantomData;
         Self { parts, client }
-            .duration(Duration::from_secs(20))
-            .rate(20.0)
     }
 
     /// Gives each client a state of its own, such as a connection or the leader that it last saw.
@@ -213,6 +214,14 @@ impl<C: 'static> Test<C> {
     #[must_use]
     pub fn hosts(self, hosts: u32) -> Self {
         self.with("hosts", hosts)
+    }
+
+    /// Lets each seed draw the hosts, from 1 to 7, and the clients, rate, duration and timeout,
+    /// as far as this test does not set them.
+    #[must_use]
+    pub fn varied(mut self) -> Self {
+        self.parts.is_varied = true;
+        self
     }
 
     /// How many clients there are. They sit beside the hosts in turn.

@@ -56,6 +56,13 @@ impl<C: 'static> Test<C> {
     fn file(&self) -> String {
         let mut source = Source::default();
         source.insert("workload.kind", self.parts.name.into());
+        if !self.parts.is_varied {
+            source.insert("hosts", 3.into());
+            source.insert("duration", "20s".into());
+            source.insert("workload.clients", 6.into());
+            source.insert("workload.rate", 20.0.into());
+            source.insert("workload.timeout", "5s".into());
+        }
         for (key, value) in &self.parts.settings {
             source.insert(key, value.clone());
         }

@@ -3,12 +3,13 @@
 use std::{
     any::{Any, type_name},
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fmt::{Debug, Write},
     rc::Rc,
+    time::Duration,
 };
 
-use caplab_env::backend::State;
+use caplab_env::{DiskView, Role, backend::State};
 use caplab_faults::{Place, Topology};
 use caplab_history::{Check, Finding, Witness};
 use caplab_report::{clip, seconds};
@@ -34,6 +35,7 @@ pub struct Change<'a, S> {
     /// Whether it has restarted since `before`.
     pub restarted: bool,
     peers: &'a BTreeMap<usize, Latest<S>>,
+    report: &'a Report<'a>,
     /// Whether the judge has looked at the others, so that the witness should show them.
     has_compared: Cell<bool>,
 }
@@ -45,6 +47,36 @@ impl<S> Change<'_, S> {
         let others = self.peers.iter().filter(|(host, _)| **host != self.host);
         others.map(|(host, latest)| (*host, &*latest.state))
     }
+
+    /// The true time since the load began. It is zero until then.
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.report.time)
+    }
+
+    /// The hosts and the services.
+    pub fn topology(&self) -> &Topology {
+        self.report.monitor.topology()
+    }
+
+    /// The process that has reported, or the clients beside its host.
+    pub fn place(&self) -> Place {
+        self.report.place
+    }
+
+    /// The role that the process at `place` has now.
+    pub fn role(&self, place: Place) -> Role {
+        self.report.monitor.role(place)
+    }
+
+    /// What the disk of `host` would keep. A service's files are in `/` and its name.
+    pub fn disk(&self, host: usize) -> &DiskView {
+        &self.report.disks[host - 1]
+    }
+
+    /// The faults that have struck so far, in that order. Those in force have no `end`.
+    pub fn faults(&self) -> &[Episode] {
+        self.report.faults
+    }
 }
 
 struct Latest<S> {
@@ -55,12 +87,11 @@ struct Latest<S> {
 
 /// One report, of any type.
 pub(super) struct Report<'a> {
-    topology: &'a Topology,
+    monitor: &'a Monitor,
+    disks: &'a [DiskView],
+    faults: &'a [Episode],
     time: u64,
     place: Place,
-    deaths: u32,
-    /// Whether a fault has ever taken synced data from its host.
-    may_forget: bool,
     state: Rc<dyn Any>,
 }
 
@@ -89,13 +120,14 @@ impl<S, F> Watching<S, F> {
 
 impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Watching<S, F> {
     fn see(&mut self, report: &Report<'_>) {
-        let Ok(state) = report.state.clone().downcast::<S>() else {
-            return;
-        };
-        if self.finding.is_violated() {
+        if !report.state.is::<S>() || self.finding.is_violated() {
             return;
         }
-        let (topology, deaths) = (report.topology, report.deaths);
+        let state = (report.state.clone().downcast::<S>()).expect("it has this type");
+        let (topology, deaths) = (
+            report.monitor.topology(),
+            report.monitor.deaths(report.place),
+        );
         let peers = self
             .latest
             .entry(topology.service(report.place))
@@ -104,13 +136,14 @@ impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Wa
         let restarted = peers.get(&host).is_some_and(|it| it.deaths != deaths);
         let before = peers
             .get(&host)
-            .filter(|_| !(restarted && report.may_forget));
+            .filter(|_| !(restarted && report.disks[host - 1].harms() > 0));
         let change = Change {
             host,
             now: &*state,
             before: before.map(|it| &*it.state),
             restarted,
             peers,
+            report,
             has_compared: Cell::new(false),
         };
         let witness = |why| Witness::new(report.time, describe(&change, report, why));
@@ -135,7 +168,7 @@ impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Wa
 /// The judge's own sentence, if it has one, and then the states that it saw.
 fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<String>) -> String {
     let show = |state: &S| clip(&format!("{state:?}"), LONGEST_STATE);
-    let topology = report.topology;
+    let topology = change.topology();
     let mut text = why.map_or(String::new(), |it| {
         format!("{}. ", it.trim_end_matches('.'))
     });
@@ -171,20 +204,25 @@ pub(crate) struct Watchers(Rc<RefCell<Inner>>);
 
 struct Inner {
     watchers: Vec<(Check, Box<dyn Watcher>)>,
-    /// The hosts that a fault has taken synced data from.
-    damaged: BTreeSet<usize>,
+    disks: Vec<DiskView>,
+    faults: Vec<Episode>,
 }
 
 impl Watchers {
     /// Shows each of `invariants` that judges states all that `monitor` hears from now on.
-    pub(crate) fn start(invariants: &[Invariant], monitor: &Rc<Monitor>) -> Self {
+    pub(crate) fn start(
+        invariants: &[Invariant],
+        monitor: &Rc<Monitor>,
+        disks: Vec<DiskView>,
+    ) -> Self {
         let watchers = invariants.iter().filter_map(|it| match &it.judge {
             Judge::State(watcher) => Some((it.check, watcher())),
             Judge::History(_) | Judge::Runner(_) => None,
         });
         let this = Self(Rc::new(RefCell::new(Inner {
             watchers: watchers.collect(),
-            damaged: BTreeSet::new(),
+            disks,
+            faults: Vec::new(),
         })));
         if !this.0.borrow().watchers.is_empty() {
             // The monitor holds this closure, so the closure must not hold the monitor.
@@ -199,13 +237,13 @@ impl Watchers {
     }
 
     fn see(&self, monitor: &Monitor, time: u64, place: Place, state: Rc<dyn State>) {
-        let (inner, topology) = (&mut *self.0.borrow_mut(), monitor.topology());
+        let inner = &mut *self.0.borrow_mut();
         let report = Report {
-            topology,
+            monitor,
+            disks: &inner.disks,
+            faults: &inner.faults,
             time,
             place,
-            deaths: monitor.deaths(place),
-            may_forget: inner.damaged.contains(&topology.host(place)),
             state,
         };
         for (_, watcher) in &mut inner.watchers {
@@ -213,11 +251,16 @@ impl Watchers {
         }
     }
 
-    pub(crate) fn note_fault(&self, episode: &Episode, topology: &Topology) {
-        if episode.fault.kind().is_destructive() {
-            let places = episode.strike.iter().flat_map(|it| &it.places);
-            let damaged = &mut self.0.borrow_mut().damaged;
-            damaged.extend(places.map(|it| topology.host(*it)));
+    /// Hears of a fault as it strikes, and as it heals.
+    pub(crate) fn note_fault(&self, episode: &Episode) {
+        let faults = &mut self.0.borrow_mut().faults;
+        let mut episode = episode.clone();
+        if episode.fault.kind().is_instant() {
+            episode.end = episode.start;
+        }
+        match faults.iter_mut().rfind(|it| it.number == episode.number) {
+            Some(known) => *known = episode,
+            None => faults.push(episode),
         }
     }
 

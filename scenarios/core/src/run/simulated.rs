@@ -125,6 +125,7 @@ fn venue(scenario: &Scenario, world: World) -> Venue {
         monitor,
         post,
         consoles,
+        disks: world.disk_views(),
         clients: (0..scenario.clients).map(client).collect(),
         stage: Rc::new(world.clone()),
     }

@@ -10,6 +10,8 @@ use caplab_faults::{Cluster, Cue, Fault, Kind, Rank, Start, Target, generate};
 
 use super::{Scenario, nodes};
 
+/// About how many operations come before the first storm.
+const CALM_OPERATIONS: f64 = 8.0;
 const SURVEY_RUNS: u64 = 3;
 const LONGEST_SURVEY: Duration = Duration::from_secs(30);
 
@@ -20,7 +22,7 @@ pub(super) struct Survey {
 }
 
 impl Scenario {
-    /// What fault plans for this scenario are drawn for.
+    /// What fault plans for this scenario are drawn for, unless a seed draws another shape.
     pub fn cluster(&self) -> Cluster {
         if let Some(cluster) = &self.shared_cluster {
             return cluster.clone();
@@ -32,19 +34,19 @@ impl Scenario {
         cluster.led_services = self.led_services();
         cluster.may_hide_a_leader = self.topology().has_nodes() && cluster.led_services.is_empty();
         cluster.kinds = self.chaos.clone().unwrap_or(tolerance.kinds);
+        let share = (CALM_OPERATIONS / self.operations as f64).min(0.25);
+        cluster.calm = cluster.calm.max(self.duration.mul_f64(share));
         cluster.interval = self.chaos_interval;
         cluster.spare_hosts = tolerance.spare_hosts;
         cluster.expendable_hosts = tolerance.expendable_hosts;
-        let survey = || self.survey.get_or_init(|| self.take_survey());
         cluster.cues.retain(|cue| {
             let service = services.iter().find(|it| it.name() == cue.service);
             match service.and_then(|it| it.happenings()) {
                 Some(declared) => declared.contains(&cue.happening),
-                None => survey().cues.contains(cue),
+                None => self.survey().cues.contains(cue),
             }
         });
-        let is_surveyed = services.iter().any(|it| it.happenings().is_none());
-        if is_surveyed && !survey().uses_disks {
+        if self.is_surveyed() && !self.survey().uses_disks {
             cluster.kinds.retain(|it| !it.acts_on_disks_alone());
         }
         cluster
@@ -52,6 +54,10 @@ impl Scenario {
 
     /// The faults of the run with `seed`: those of the file, and then those that chaos adds.
     pub fn plan(&self, seed: u64) -> Vec<Fault> {
+        self.with_shape_of(seed).plan_for_its_shape(seed)
+    }
+
+    pub(crate) fn plan_for_its_shape(&self, seed: u64) -> Vec<Fault> {
         let drawn = (self.chaos.iter()).flat_map(|_| generate(seed, &self.cluster()));
         let plan = self.faults.iter().cloned().chain(drawn);
         match self.topology().has_nodes() {
@@ -64,6 +70,15 @@ impl Scenario {
         let services = self.system.services.iter();
         let led = services.filter(|it| it.has_leader());
         led.map(|it| it.name().to_owned()).collect()
+    }
+
+    /// Take it before a shape is drawn: all seeds share it, so it must not depend on the first.
+    pub(super) fn survey(&self) -> &Survey {
+        self.survey.get_or_init(|| self.take_survey())
+    }
+
+    pub(super) fn is_surveyed(&self) -> bool {
+        (self.system.services.iter()).any(|it| it.happenings().is_none())
     }
 
     fn take_survey(&self) -> Survey {

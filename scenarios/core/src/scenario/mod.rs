@@ -7,6 +7,7 @@ mod hardware;
 mod nodes;
 mod read;
 mod replay;
+mod shape;
 mod swarm;
 mod system;
 mod table;
@@ -49,6 +50,8 @@ pub struct Scenario {
     pub(crate) operations: u64,
     pub(crate) timeout: Duration,
     pub(crate) promises: Vec<Check>,
+    /// Each check, and whether the settings promise it, whatever the file lists.
+    standings: Arc<[(Check, bool)]>,
     pub(crate) demonstrates: Vec<Check>,
     pub(crate) plants: Vec<String>,
     pub(crate) faults: Vec<Fault>,
@@ -233,7 +236,7 @@ impl Scenario {
         &self.workload_keys
     }
 
-    /// How many operations a run schedules.
+    /// How many operations a run schedules, unless its seed draws the load.
     pub fn operations(&self) -> u64 {
         self.operations
     }
@@ -252,36 +255,14 @@ impl Scenario {
         seed == self.seed && self.source.changes.is_empty()
     }
 
-    /// This scenario with nothing left to draw: the faults, speeds and sizes are those of `seed`.
+    /// This scenario with nothing left to draw: the shape, faults, speeds and sizes are `seed`'s.
     pub(crate) fn drawn(&self, seed: u64) -> Self {
+        let shaped = self.with_shape_of(seed);
         Self {
-            faults: self.plan(seed),
+            faults: shaped.plan_for_its_shape(seed),
             chaos: None,
-            ..self.with_sizes_of(seed)
+            ..shaped.with_sizes_of(seed)
         }
-    }
-
-    /// This scenario with the speeds and sizes that `seed` draws, as keys of its file.
-    pub(crate) fn with_sizes_of(&self, seed: u64) -> Self {
-        let mut scenario = Self {
-            seed,
-            swarm: Swarm::Off,
-            ..self.clone()
-        };
-        if let Some(swarm) = self.swarm.seed(seed) {
-            let source = Arc::make_mut(&mut scenario.source);
-            source.document.insert("swarm".into(), false.into());
-            for knob in &self.system.knobs {
-                if let Some(value) = knob.draw(swarm) {
-                    source.insert(&knob.key, value.clone());
-                }
-            }
-            let system = System::read(&Table::top(source.clone()), &self.catalog);
-            scenario.system = Arc::new(system.unwrap_or_else(|error| {
-                panic!("the workload refuses values that it gave to `Table::vary`: {error}")
-            }));
-        }
-        scenario
     }
 
     /// This scenario with the dotted `keys` taken out of its file.
@@ -294,6 +275,7 @@ impl Scenario {
 
 impl fmt::Debug for Scenario {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.to_toml(self.seed, &self.plan(self.seed), false))
+        let shaped = self.with_shape_of(self.seed);
+        out.write_str(&shaped.to_toml(self.seed, &self.plan(self.seed), false))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use caplab_faults::Kind;
+use caplab_faults::{Fault, Kind};
 use caplab_history::Check;
 use caplab_report::FORMAT;
 use caplab_settings::{Source, canonical, find_name};
@@ -11,7 +11,7 @@ use super::{
     LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, nodes, system,
     table::Read, waits::USUAL_RECOVERY,
 };
-use crate::{Catalog, Damage, Service};
+use crate::{Catalog, Service};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const MOST_FAULTS: usize = 20_000;
@@ -60,28 +60,12 @@ pub(super) fn scenario(
     if topology.has_nodes() && !services.iter().any(|it| it.has_leader()) {
         nodes::refuse_ranks(&tables, &faults)?;
     }
-    let chaos = top.table("chaos")?.list("kinds", str::parse::<Kind>)?;
-    let chaos = top
-        .has("chaos")
-        .then(|| chaos.unwrap_or_else(|| workload.tolerance(hosts).kinds));
-
-    let kinds: Vec<_> = faults
-        .iter()
-        .map(|it| it.kind())
-        .chain(chaos.iter().flatten().copied())
-        .collect();
-    let tolerance = workload.tolerance(hosts);
-    let recovers = services.iter().enumerate().all(|(number, service)| {
-        let drawn = chaos.as_deref().unwrap_or_default();
-        service.recovers_from(&Damage::to_service(
-            number, &topology, &tolerance, &faults, drawn,
-        ))
-    });
-    let invariants = system.invariants(&kinds);
+    let chaos = chaos_kinds(&top, &system, hosts)?;
+    let standings = system.standings(hosts, &faults, chaos.as_deref().unwrap_or_default());
+    let invariants = system.invariants(&Vec::from_iter(faults.iter().map(Fault::kind)));
     system::check_names(&top, &invariants)?;
-    let checks: Vec<_> = invariants.iter().map(|it| it.check).collect();
-    let promised = invariants.iter().filter(|it| it.is_promised);
-    let promised = (promised.map(|it| it.check)).filter(|it| recovers || *it != Check::Recovers);
+    let checks = Vec::from_iter(standings.iter().map(|it| it.0));
+    let promised = standings.iter().filter(|it| it.1).map(|it| it.0);
     let promises = check_list(&top, "promises", &checks)?;
     let mut promises = promises.unwrap_or_else(|| promised.collect());
     for invariant in invariants.iter().filter(|it| it.needs_simulation()) {
@@ -133,11 +117,12 @@ pub(super) fn scenario(
         timeout: top.timeout()?,
         demonstrates: check_list(&top, "demonstrates", &checks)?.unwrap_or_default(),
         promises,
+        standings: standings.into(),
         plants,
-        faults,
         swarm: Swarm::read(&top, chaos.is_some())?,
         shared_cluster: None,
-        is_about_faults: chaos.is_some() || !kinds.is_empty(),
+        is_about_faults: chaos.is_some() || !faults.is_empty(),
+        faults,
         survey: Arc::default(),
         chaos,
         chaos_interval: chaos_interval(&top, duration)?,
@@ -158,7 +143,13 @@ pub(super) fn scenario(
     Ok(scenario)
 }
 
-fn chaos_interval(top: &Table, duration: Duration) -> Read<Option<Duration>> {
+pub(super) fn chaos_kinds(top: &Table, system: &System, hosts: usize) -> Read<Option<Vec<Kind>>> {
+    let listed = top.table("chaos")?.list("kinds", str::parse::<Kind>)?;
+    let tolerated = || system.workload.tolerance(hosts).kinds;
+    Ok(top.has("chaos").then(|| listed.unwrap_or_else(tolerated)))
+}
+
+pub(super) fn chaos_interval(top: &Table, duration: Duration) -> Read<Option<Duration>> {
     let table = top.table("chaos")?;
     // A shorter one would draw too many faults.
     let shortest = Duration::from_millis(duration.as_millis().div_ceil(1_000) as u64);

@@ -3,14 +3,14 @@
 //! Whatever is drawn is an ordinary key of the scenario file. A draw only fills in keys that the
 //! file leaves out, so a run can be written out in full, and shrunk one key at a time.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use caplab_faults::stream;
 use caplab_report::Varied;
 use rand::{Rng, seq::IndexedRandom};
 use toml::Value;
 
-use super::{Scenario, Table, table::Read};
+use super::{Scenario, System, Table, table::Read};
 
 /// The share of seeds that draw one of a key's alternatives.
 const DRAWN_SHARE: f64 = 0.75;
@@ -43,6 +43,48 @@ impl Swarm {
             Self::Off => None,
             Self::On => Some(seed_of_run),
             Self::Pinned(seed) => Some(seed),
+        }
+    }
+}
+
+impl Scenario {
+    /// This scenario with the speeds and sizes that `seed` draws, as keys of its file.
+    pub(crate) fn with_sizes_of(&self, seed: u64) -> Self {
+        let settled = Self {
+            seed,
+            swarm: Swarm::Off,
+            ..self.clone()
+        };
+        let Some(swarm) = self.swarm.seed(seed) else {
+            return settled;
+        };
+        let draw = |with_settings: bool| {
+            let mut source = (*self.source).clone();
+            source.document.insert("swarm".into(), false.into());
+            let knobs = self.system.knobs.iter();
+            for knob in knobs.filter(|it| with_settings || !it.is_listed) {
+                if let Some(value) = knob.draw(swarm) {
+                    source.insert(&knob.key, value.clone());
+                }
+            }
+            source
+        };
+        // A setting in its own right, such as a timeout, may not suit one that the file gives.
+        if let Ok(Some(Self { system, source, .. })) = settled.redrawn(draw(true)) {
+            return Self {
+                system,
+                source,
+                ..settled
+            };
+        }
+        let source = draw(false);
+        let system = System::read(&Table::top(source.clone()), &self.catalog);
+        Self {
+            system: Arc::new(system.unwrap_or_else(|error| {
+                panic!("the workload refuses values that it gave to `Table::vary`: {error}")
+            })),
+            source: Arc::new(source),
+            ..settled
         }
     }
 }
@@ -149,6 +191,7 @@ impl Table {
     }
 
     /// The same for a setting in its own right, which a file may give any value within `range`.
+    /// If the workload refuses what a seed draws for such settings, they all stay usual.
     pub fn vary_within<T: Tunable>(
         &self,
         key: &str,

@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use caplab_faults::{Kind, Topology};
+use caplab_faults::{Fault, Kind, Topology};
 use caplab_history::Check;
 use caplab_report::Varied;
 use caplab_settings::{canonical, find_name};
 use caplab_sim::Hardware;
 
 use super::{Table, hardware, swarm::Knob, table::Read};
-use crate::{Catalog, Invariant, Programs, Service, Workload};
+use crate::{Catalog, Damage, Invariant, Programs, Service, Workload};
 
 /// All that can depend on what swarm testing draws.
 pub(crate) struct System {
@@ -70,6 +70,26 @@ impl System {
         varied
     }
 
+    /// Each check, and whether the settings promise it under `faults` and the kinds of `chaos`.
+    pub(super) fn standings(
+        &self,
+        hosts: usize,
+        faults: &[Fault],
+        chaos: &[Kind],
+    ) -> Vec<(Check, bool)> {
+        let (topology, tolerance) = (self.topology(hosts), self.workload.tolerance(hosts));
+        let recovers = self.services.iter().enumerate().all(|(number, service)| {
+            let damage = Damage::to_service(number, &topology, &tolerance, faults, chaos);
+            service.recovers_from(&damage)
+        });
+        let kinds = Vec::from_iter(faults.iter().map(Fault::kind).chain(chaos.iter().copied()));
+        let standing = |it: Invariant| {
+            let is_promised = it.is_promised && (recovers || it.check != Check::Recovers);
+            (it.check, is_promised)
+        };
+        self.invariants(&kinds).into_iter().map(standing).collect()
+    }
+
     /// Every check of a run with these kinds of fault, in the order of reports.
     pub(crate) fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
         let workload = &self.workload;
@@ -85,6 +105,7 @@ impl System {
             })
         };
         let mut all = workload.invariants(faults);
+        all.extend(self.services.iter().flat_map(|it| it.invariants(faults)));
         all.extend(names.into_iter().map(by_name));
         for invariant in &mut all {
             invariant.is_promised &= workload.promises(invariant.check, faults);

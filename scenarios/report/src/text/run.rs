@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use caplab_faults::Effect;
 
-use super::{capitalised, count, printable};
+use super::{capitalised, count, counted, printable};
 use crate::{CheckResult, FaultResult, Recording, RunResult, Varied, Verdict};
 
 /// How many faults are listed before the rest are only counted.
@@ -17,6 +17,14 @@ impl fmt::Display for Recording {
         if !setup.description.is_empty() {
             writeln!(out, "{}", printable(&setup.description))?;
         }
+        writeln!(
+            out,
+            "{}, {}, {} over {}",
+            counted(result.hosts as u64, "host"),
+            counted(result.clients as u64, "client"),
+            counted(setup.operations, "operation"),
+            humantime::format_duration(setup.duration),
+        )?;
         if let (Verdict::Pass, Some(harm)) = (result.verdict, result.tolerated_harm()) {
             writeln!(out, "\n{}.", capitalised(&harm))?;
         }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use caplab_broker::{Access, Config, Connector, Console, Limits, Protocol};
-use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout};
+use caplab_core::{Damage, Invariant, ScenarioError, Service, Site, Table, Timeout};
 use caplab_env::{Bug, Env, Probe};
-use caplab_faults::Happening;
+use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
 use caplab_servers::ActiveMqXml;
 use futures::future::LocalBoxFuture;
@@ -127,6 +127,10 @@ impl Service for Broker {
 
     fn checks(&self) -> Vec<Check> {
         vec![Check::SingleLeader, Check::ReplicasAgree]
+    }
+
+    fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
+        self.store.invariants(self.name(), faults)
     }
 
     fn happenings(&self) -> Option<Vec<Happening>> {

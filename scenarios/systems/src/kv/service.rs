@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
+use caplab_core::{Damage, Invariant, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 use caplab_env::{Address, Bug, Env, Probe};
 use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
@@ -259,6 +259,13 @@ impl Service for Kv {
     fn checks(&self) -> Vec<Check> {
         match self {
             Self::Primary { .. } => vec![Check::SingleLeader, Check::ReplicasAgree],
+            Self::Leaderless(_) => Vec::new(),
+        }
+    }
+
+    fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
+        match self {
+            Self::Primary { store, .. } => store.invariants(self.name(), faults),
             Self::Leaderless(_) => Vec::new(),
         }
     }

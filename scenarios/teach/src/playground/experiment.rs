@@ -100,8 +100,11 @@ impl Experiment {
     }
 
     fn scenario(&self, text: &str, catalog: Catalog) -> Result<Scenario, Error> {
-        let read =
-            |text: &str| Scenario::parse_with(&self.scenario, text, catalog)?.set_all(&self.set);
+        // The page shows the settings, so a seed must not draw others.
+        let read = |text: &str| {
+            let scenario = Scenario::parse_with(&self.scenario, text, catalog)?;
+            scenario.set_all(&self.set)?.with_usual_shape()
+        };
         let Some(faults) = &self.faults else {
             return Ok(read(text)?);
         };

@@ -19,7 +19,7 @@ use std::{
     time::Duration,
 };
 
-use caplab_env::Env;
+use caplab_env::{DiskView, Env};
 use caplab_faults::Start;
 use caplab_history::Witness;
 use caplab_report::Record;
@@ -47,6 +47,8 @@ pub(crate) struct Venue {
     pub(crate) post: Option<Rc<Post>>,
     /// One for each place, unless the servers are real.
     pub(crate) consoles: Vec<Console>,
+    /// One for each host, unless the servers are real.
+    pub(crate) disks: Vec<DiskView>,
     /// The world of each client, and where it sits.
     pub(crate) clients: Vec<(Env, Site)>,
 }
@@ -73,6 +75,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         stage,
         post,
         consoles,
+        disks,
         clients,
     } = venue;
     let recorder = Recorder::new(monitor.clone());
@@ -91,11 +94,11 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         ),
     };
     let seats: Vec<_> = clients.into_iter().enumerate().map(seat).collect();
-    let watchers = Watchers::start(&scenario.invariants(), &monitor);
-    let (pen, states, topology) = (recorder.clone(), watchers.clone(), scenario.topology());
+    let watchers = Watchers::start(&scenario.invariants(), &monitor, disks);
+    let (pen, states) = (recorder.clone(), watchers.clone());
     let note_fault = move |episode: &Episode| {
         pen.note_fault(episode);
-        states.note_fault(episode, &topology);
+        states.note_fault(episode);
         if let (Some(post), Some(strike)) = (&post, &episode.strike) {
             post.switch(episode.fault.effect, strike, episode.end.is_none());
         }

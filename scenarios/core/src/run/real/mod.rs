@@ -139,8 +139,9 @@ impl Scenario {
             servers.commands.insert(name.clone(), command);
         }
 
-        let mut scenario = self.clone();
-        (scenario.seed, scenario.faults, scenario.chaos) = (seed, self.plan(seed), None);
+        let mut scenario = self.with_shape_of(seed);
+        scenario.faults = scenario.plan_for_its_shape(seed);
+        (scenario.seed, scenario.chaos) = (seed, None);
         let mut skipped: Vec<_> = scenario.faults.iter().filter_map(beyond_reach).collect();
         skipped.sort();
         skipped.dedup();
@@ -202,6 +203,7 @@ async fn perform(
         env: env.clone(),
         monitor: monitor.clone(),
         post: None,
+        disks: Vec::new(),
         consoles: Vec::new(),
         stage: Rc::new(Cluster {
             servers: servers.clone(),

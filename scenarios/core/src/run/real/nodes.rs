@@ -39,6 +39,7 @@ pub(super) async fn perform(
         stage: stage.ok_or(RealError::Unsupported(advice))?,
         clients: (0..scenario.clients).map(client).collect(),
         post: Some(post),
+        disks: Vec::new(),
         env: env.clone(),
         monitor: monitor.clone(),
         consoles,
