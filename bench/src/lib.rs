@@ -14,6 +14,24 @@ pub fn cpu_time<T>(work: impl FnOnce() -> T) -> (T, Duration) {
     (output, now() - before)
 }
 
+/// Runs `work`, and gives the CPU time of the child processes that it has waited for. Linux only.
+pub fn cpu_time_of_children<T>(work: impl FnOnce() -> T) -> io::Result<(T, Duration)> {
+    let ticks = || {
+        let stat = Process::myself().and_then(|it| it.stat());
+        stat.map(|it| it.cutime + it.cstime)
+            .map_err(io::Error::other)
+    };
+    let before = ticks()?;
+    let output = work();
+    let seconds = (ticks()? - before) as f64 / procfs::ticks_per_second() as f64;
+    Ok((output, Duration::from_secs_f64(seconds)))
+}
+
+/// The mean that suits ratios.
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|it| it.ln()).sum::<f64>() / values.len() as f64).exp()
+}
+
 /// The most memory that this process has had resident, in megabytes. Linux only.
 pub fn peak_megabytes() -> io::Result<f64> {
     peak_megabytes_of(std::process::id())

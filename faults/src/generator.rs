@@ -10,14 +10,16 @@
 mod alternation;
 mod blackouts;
 mod episode;
+mod mutation;
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use rand::{
     Rng,
     seq::{IndexedRandom, SliceRandom},
 };
 
+pub use self::mutation::{Lineage, Moment};
 use crate::{
     Cue, Effect, Fault, Happening, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream,
 };
@@ -107,20 +109,9 @@ pub fn generate(seed: u64, cluster: &Cluster) -> Vec<Fault> {
         plan.sort_by_key(|fault| fault.at);
         return plan;
     }
-    let most_storms = (cluster.duration.as_secs() / 5).clamp(2, 2_000);
-    for _ in 0..weather.random.random_range(1..=most_storms) {
-        weather.storm(&mut plan);
-    }
-    if weather.random.random_bool(0.5) {
-        for _ in 0..weather.random.random_range(1..=most_storms.div_ceil(3)) {
-            weather.blackouts(&mut plan);
-        }
-    }
-    plan.retain(|fault| fault.at < Start::At(cluster.duration));
-    if weather.random.random_bool(0.5) {
-        weather.lasting_damage(&mut plan);
-    }
-    plan.sort_by_key(|fault| fault.at);
+    weather.storm(cluster.calm, &mut plan);
+    weather.season(cluster.calm, &mut plan);
+    weather.conclude(&mut plan);
     plan
 }
 
@@ -167,15 +158,42 @@ impl<'a> Weather<'a> {
         })
     }
 
-    fn storm(&mut self, plan: &mut Vec<Fault>) {
-        let mut time = self.moment();
-        let service = self.service();
-        for step in 0..self.random.random_range(1..=6) {
-            let cued_share = if step == 0 { 0.15 } else { self.cued_share };
-            let cued = self.random.random_bool(cued_share);
-            let fault = self.episode(service, time, cued);
-            let length = fault.length.unwrap_or_default();
-            plan.push(fault);
+    /// Storms and blackouts from `start` to the end of the load, if any.
+    fn season(&mut self, start: Duration, plan: &mut Vec<Fault>) {
+        let length = self.cluster.duration.saturating_sub(start);
+        let most_storms = (length.as_secs() / 5).clamp(1, 2_000);
+        for _ in 0..self.random.random_range(0..=most_storms) {
+            self.storm(start, plan);
+        }
+        if self.random.random_bool(0.5) {
+            for _ in 0..self.random.random_range(1..=most_storms.div_ceil(3)) {
+                self.blackouts(start, plan);
+            }
+        }
+    }
+
+    /// Drops what would come after the load, and may keep hosts broken through recovery.
+    fn conclude(&mut self, plan: &mut Vec<Fault>) {
+        plan.retain(|fault| fault.at < Start::At(self.cluster.duration));
+        if self.random.random_bool(0.5) {
+            self.lasting_damage(plan);
+        }
+        plan.sort_by_key(|fault| fault.at);
+    }
+
+    /// One storm, at any time from `start` on.
+    fn storm(&mut self, start: Duration, plan: &mut Vec<Fault>) {
+        let (time, service) = (self.moment(start), self.service());
+        let is_cued = self.random.random_bool(0.15);
+        let first = self.episode(service, time, is_cued);
+        self.storm_from(first, service, plan);
+    }
+
+    fn storm_from(&mut self, mut fault: Fault, service: &str, plan: &mut Vec<Fault>) {
+        for _ in 1..self.random.random_range(1..=6) {
+            let (Start::At(mut time), length) = (fault.at, fault.length.unwrap_or_default()) else {
+                break;
+            };
             let gap = self.between(Duration::from_millis(1), Duration::from_secs(2));
             time += match self.random.random_range(0..5) {
                 0 => Duration::ZERO,
@@ -184,7 +202,13 @@ impl<'a> Weather<'a> {
                 3 => length,
                 _ => length + gap,
             };
+            let is_cued = self.random.random_bool(self.cued_share);
+            plan.push(mem::replace(
+                &mut fault,
+                self.episode(service, time, is_cued),
+            ));
         }
+        plan.push(fault);
     }
 
     /// Keeps the spare hosts broken through recovery. Healing everything hides livelocks.
@@ -218,10 +242,10 @@ impl<'a> Weather<'a> {
         }
     }
 
-    /// Any time of the load after the calm.
-    fn moment(&mut self) -> Duration {
-        let Cluster { calm, duration, .. } = *self.cluster;
-        let [first, last] = [calm.min(duration), duration].map(|it| it.as_millis() as u64);
+    /// Any time of the load from `start` on.
+    fn moment(&mut self, start: Duration) -> Duration {
+        let first = start.as_micros().div_ceil(1_000) as u64;
+        let last = first.max(self.cluster.duration.as_millis() as u64);
         Duration::from_millis(self.random.random_range(first..=last))
     }
 

@@ -20,7 +20,7 @@ use caplab_settings::find_name;
 pub use cue::{Cue, Happening};
 pub use effect::{Effect, Offset};
 pub use fault::{Fault, Start};
-pub use generator::{Cluster, LASTING_KINDS, generate};
+pub use generator::{Cluster, LASTING_KINDS, Lineage, Moment, generate};
 pub use kind::Kind;
 pub use seeds::{Random, stream};
 pub use strategy::plans;

@@ -12,6 +12,7 @@ compile_error!(
 );
 
 mod clock;
+mod coverage;
 mod descriptors;
 mod disk;
 mod hardware;
@@ -27,6 +28,7 @@ mod tasks;
 mod trace;
 mod world;
 
+pub use coverage::Visit;
 pub use disk::DiskImage;
 pub use hardware::{Delay, Hardware};
 pub use monitor::Monitor;

@@ -8,11 +8,15 @@ use std::{
 };
 
 use caplab_env::{Probe, Role, backend};
-use caplab_faults::{Happening, Lookup, Place, Rank, Topology};
+use caplab_faults::{Happening, Kind, Lookup, Place, Rank, Topology};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Incident, Mail, Message, Note, Position, RoleChange, Trace, summary::Summaries};
+use crate::{
+    Incident, Mail, Message, Note, Position, RoleChange, Trace,
+    coverage::{Coverage, Event, Glance},
+    summary::Summaries,
+};
 
 /// The observer of one run, simulated or real.
 pub struct Monitor {
@@ -23,6 +27,7 @@ pub struct Monitor {
     origin: Cell<u64>,
     digest: Cell<u64>,
     message_count: Cell<u64>,
+    is_covering: Cell<bool>,
     summaries: Summaries,
     state: RefCell<State>,
     state_watcher: OnceCell<Box<StateWatcher>>,
@@ -45,6 +50,17 @@ struct State {
     on_halt: Option<Waker>,
     /// How often a process has claimed to lead without an epoch.
     claims: u64,
+    coverage: Option<Coverage>,
+}
+
+impl State {
+    fn see(&mut self, time: impl FnOnce() -> u64, place: Place, event: Event) {
+        if let Some(coverage) = &mut self.coverage {
+            coverage.see(time(), place, event, |it| {
+                self.processes[it.index()].glance()
+            });
+        }
+    }
 }
 
 /// The digest at each of some consecutive indexes, and who reported it first. Indexes come in
@@ -64,6 +80,16 @@ struct Standing {
     deaths: u32,
     /// The number of its last claim to lead without an epoch, or 0.
     claim: u64,
+}
+
+impl Standing {
+    fn glance(&self) -> Glance {
+        Glance {
+            role: self.role,
+            epoch: self.epoch,
+            applied: self.applied.map(|it| it.0),
+        }
+    }
 }
 
 /// A fault that waits for an event.
@@ -97,8 +123,23 @@ impl Monitor {
             origin: Cell::new(u64::MAX),
             digest: Cell::new(0),
             message_count: Cell::new(0),
+            is_covering: Cell::new(false),
             summaries: Summaries::new(),
             state_watcher: OnceCell::new(),
+        }
+    }
+
+    /// Keeps the abstract states from now on.
+    pub(crate) fn cover(&self) {
+        self.is_covering.set(true);
+        self.state.borrow_mut().coverage = Some(Coverage::new(&self.topology));
+    }
+
+    /// Hears that a fault of `kind` strikes `places`, or heals.
+    pub(crate) fn report_fault(&self, kind: Kind, places: &[Place], strikes: bool) {
+        let state = &mut *self.state.borrow_mut();
+        for place in places {
+            state.see(|| self.now(), *place, Event::Fault { kind, strikes });
         }
     }
 
@@ -200,6 +241,7 @@ impl Monitor {
             epoch,
         };
         state.trace.roles.push(change);
+        state.see(|| time, place, Event::Role(role));
         if role == Role::Leader && known_epoch.is_some() {
             let first = *state.leaders.entry((service, epoch)).or_insert(place);
             if first != place {
@@ -294,13 +336,10 @@ impl Monitor {
     }
 
     pub(crate) fn report_probe(&self, place: Place, probe: &'static Probe) {
-        *self
-            .state
-            .borrow_mut()
-            .trace
-            .probes
-            .entry(probe.name)
-            .or_default() += 1;
+        let mut state = self.state.borrow_mut();
+        *state.trace.probes.entry(probe.name).or_default() += 1;
+        state.see(|| self.now(), place, Event::Probe(probe.name));
+        drop(state);
         self.note(place, || probe.description.to_owned());
     }
 
@@ -342,11 +381,13 @@ impl Monitor {
 
     /// Takes the trace so far.
     pub fn take_trace(&self) -> Trace {
+        let state = &mut *self.state.borrow_mut();
         Trace {
+            visits: (state.coverage.take()).map_or(Vec::new(), |it| it.visits),
             digest: self.digest.get(),
             message_count: self.message_count.get(),
             end: self.now(),
-            ..std::mem::take(&mut self.state.borrow_mut().trace)
+            ..std::mem::take(&mut state.trace)
         }
     }
 
@@ -375,6 +416,11 @@ impl Monitor {
         to: Place,
     ) -> Option<usize> {
         self.message_count.update(|it| it + 1);
+        if self.is_covering.get() {
+            let state = &mut *self.state.borrow_mut();
+            let ends = [from, to].map(|it| (it, state.processes[it.index()].glance()));
+            (state.coverage.iter_mut()).for_each(|it| it.see_message(self.now(), name, ends));
+        }
         if !self.detail {
             return None;
         }
@@ -430,6 +476,10 @@ impl Monitor {
         if let Some(service) = self.topology.service(place) {
             let seen = &mut state.trace.happenings;
             seen.insert((service, happening), self.now());
+        }
+        // Syncs are too many to tell anything.
+        if happening.is_of_files() && happening != Happening::Sync {
+            state.see(|| self.now(), place, Event::Files(happening));
         }
         state.watches.retain_mut(|watch| {
             if watch.happening != happening || Some(watch.service) != self.topology.service(place) {

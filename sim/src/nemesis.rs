@@ -171,6 +171,7 @@ impl Nemesis {
                     fault.kind(),
                     topology.names(&strike.places).join(", ")
                 );
+                (self.monitor).report_fault(fault.kind(), &strike.places, true);
                 self.stage.strike(fault, strike);
                 (self.on_change)(episode);
                 episode.end = fault.kind().is_instant().then_some(now);
@@ -183,6 +184,7 @@ impl Nemesis {
                     fault.kind(),
                     topology.names(&strike.places).join(", ")
                 );
+                (self.monitor).report_fault(fault.kind(), &strike.places, false);
                 self.stage.heal(fault, strike);
                 episode.end = Some(now);
                 (self.on_change)(episode);

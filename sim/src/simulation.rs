@@ -38,6 +38,8 @@ pub struct Options {
     pub foreign_disks: Vec<DiskImage>,
     /// Whether the trace keeps what reports draw. It does not change the run.
     pub detail: bool,
+    /// Whether it keeps the abstract states that guide a hunt. That does not change the run either.
+    pub coverage: bool,
 }
 
 impl Options {
@@ -50,6 +52,7 @@ impl Options {
             plants: Vec::new(),
             foreign_disks: Vec::new(),
             detail: false,
+            coverage: false,
         }
     }
 }

@@ -6,6 +6,8 @@ use caplab_env::Role;
 use caplab_faults::{Happening, Place};
 use rustc_hash::FxHashMap;
 
+use crate::Visit;
+
 /// What the servers did. The last three lists are filled only when detail is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
@@ -23,6 +25,8 @@ pub struct Trace {
     pub probes: BTreeMap<&'static str, u64>,
     /// When each event that a fault can wait for last came in each service, by its number.
     pub happenings: FxHashMap<(usize, Happening), u64>,
+    /// The abstract states that it reached, if [coverage](crate::Options::coverage) was asked for.
+    pub visits: Vec<Visit>,
     /// The panic or endless loop that ended the run.
     pub halt: Option<Incident>,
     /// Whether what ended it was a program that could not be run, which says nothing of the system.

@@ -122,6 +122,12 @@ pub(crate) fn seed(text: &str) -> Result<u64, String> {
         })
 }
 
+pub(crate) fn runs(text: &str) -> Result<u64, String> {
+    let runs = text.trim().replace('_', "").parse().ok();
+    (runs.filter(|it| *it > 0))
+        .ok_or_else(|| "write a whole number from 1, such as 5000".to_owned())
+}
+
 pub(crate) fn seeds(text: &str) -> Result<Range<u64>, String> {
     let (first, end) = text
         .split_once("..")

@@ -15,6 +15,7 @@ pub(super) fn for_own_program(command: Command, catalog: &Catalog) -> Command {
     let examples = format!(
         "Examples:
   {program} sweep {scenario} --seeds 0..1000
+  {program} hunt {scenario} --budget 5m
   {program} shrink {scenario} --seed 17 -o small.toml
   {program} run small.toml --out results
 

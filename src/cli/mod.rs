@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod completions;
 mod help;
+mod hunt;
 #[cfg(all(feature = "teach", feature = "programs"))]
 mod lab;
 #[cfg(feature = "teach")]
@@ -19,6 +20,7 @@ mod play;
 mod program;
 mod real;
 mod run;
+mod scenario_file;
 mod shrink;
 mod sweep;
 #[cfg(feature = "programs")]
@@ -42,6 +44,7 @@ Examples:
   caplab run activemq-failover
   caplab run activemq-failover --set store.sync=local_mem --out results
   caplab sweep activemq-chaos --seeds 0..1000
+  caplab hunt zookeeper-chaos --plant orphan-kept
   caplab test -w broadcast --bin ./node.py --nemesis partition
 
 Exit status: 0 every promise held, 1 one was violated, 2 bad usage or input, 3 undecided.";
@@ -72,6 +75,8 @@ enum Command {
     Serve,
     /// Run many seeds, on all cores
     Sweep(sweep::Arguments),
+    /// Search for a run that breaks a promise, and shrink it
+    Hunt(hunt::Arguments),
     /// Join the --out folders of a sharded sweep
     Merge(merge::Arguments),
     /// Run the same seeds and faults under several settings
@@ -144,6 +149,7 @@ pub fn main(catalog: impl Into<Catalog>) -> ExitCode {
             "a report needs no server; add `--out DIR` to a test, and open DIR/report.html".into(),
         ),
         Command::Sweep(sweep) => sweep.execute(&catalog),
+        Command::Hunt(hunt) => hunt.execute(&catalog),
         Command::Merge(merge) => merge.execute(),
         Command::Compare(compare) => compare.execute(&catalog),
         Command::Shrink(shrink) => shrink.execute(&catalog),

@@ -5,7 +5,7 @@ use std::{
     process::ExitCode,
 };
 
-use caplab_core::{Catalog, Scenario};
+use caplab_core::{Catalog, Run, Scenario};
 use clap::Args;
 
 use super::{
@@ -63,15 +63,26 @@ pub(super) fn perform(
         None => scenario.run(seed),
         Some(servers) => real::run(scenario, seed, servers)?,
     };
+    // The verdict is shown even if the folder takes no more.
+    if run.result().refusal.is_none() {
+        output.deliver(run.result(), &run)?;
+    }
+    save_run(output, scenario, &run)?;
+    unless_refused(run.result().refusal.as_ref())?;
+    Ok(exit_status(run.result().verdict))
+}
+
+/// Writes the logs and the replay file of `run` and, if it was judged, its history and report.
+pub(super) fn save_run(output: &Output, scenario: &Scenario, run: &Run) -> Result<(), Error> {
     for (server, log) in run.server_logs() {
         output.save(&format!("{server}.log"), |file| file.write_all(log))?;
     }
     save_scenario(output, scenario, &run.replay_file())?;
-    unless_refused(run.result().refusal.as_ref())?;
-    output.deliver(run.result(), &run)?;
-    output.save("history.jsonl", |file| run.write_history(file))?;
-    output.report(|| run.report())?;
-    Ok(exit_status(run.result().verdict))
+    if run.result().refusal.is_none() {
+        output.save("history.jsonl", |file| run.write_history(file))?;
+        output.report(|| run.report())?;
+    }
+    Ok(())
 }
 
 pub(super) fn save_scenario(output: &Output, scenario: &Scenario, text: &str) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! `caplab shrink`.
 
-use std::{fs, path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use caplab_core::{Catalog, Scenario, Shrinker};
 use clap::Args;
@@ -8,7 +8,8 @@ use clap::Args;
 use super::{
     Error,
     arguments::{self, Changes},
-    output::{Output, about, exit_status, prepare_file, progress_bar, unless_refused, write_file},
+    output::{Output, exit_status, unless_refused},
+    scenario_file::ScenarioFile,
 };
 
 const AFTER_HELP: &str = "\
@@ -75,8 +76,7 @@ impl Search {
         output: &Output,
     ) -> Result<ExitCode, Error> {
         output.prepare()?;
-        prepare_file(&self.file)?;
-        self.spare_other_files()?;
+        let file = ScenarioFile::prepare(&self.file, scenario)?;
         let mut shrinker = Shrinker::new(scenario, seed);
         if let Some(budget) = self.budget {
             shrinker = shrinker.budget(budget);
@@ -84,22 +84,7 @@ impl Search {
         if let Some(name) = &self.check {
             shrinker = shrinker.check(scenario.check(name)?);
         }
-        // A device or a link, such as /dev/stdout, must not be replaced, and is written once.
-        let is_plain = !fs::symlink_metadata(&self.file).is_ok_and(|it| !it.is_file());
-        let placed = |text: &str| match self.file.parent().filter(|_| is_plain) {
-            Some(folder) => scenario.file_for(text, folder),
-            None => text.to_owned(),
-        };
-        let (bar, mut is_kept) = (progress_bar(1_000), false);
-        let shrunk = shrinker.run(|so_far| {
-            bar.set_position(so_far.runs);
-            bar.set_message(format!("at most ({} faults)", so_far.faults));
-            if let Some(text) = so_far.file.as_ref().filter(|_| is_plain) {
-                is_kept = self.keep(&placed(text)).is_ok();
-            }
-        });
-        bar.finish_and_clear();
-        let Some(shrunk) = shrunk else {
+        let Some(shrunk) = file.follow(&shrinker) else {
             let run = scenario.run(seed);
             unless_refused(run.result().refusal.as_ref())?;
             output.deliver(run.result(), &run)?;
@@ -112,49 +97,11 @@ impl Search {
             eprintln!("Seed {seed} {what}, so there is nothing to shrink.");
             return Ok(exit_status(run.result().verdict));
         };
-        if !is_kept {
-            write_file(&self.file, |file| {
-                file.write_all(placed(shrunk.file()).as_bytes())
-            })?;
-        }
+        file.finish(shrunk.file())?;
         unless_refused(shrunk.refusal.as_ref())?;
-        let words = [
-            catalog.program().unwrap_or_default().into(),
-            self.file.to_string_lossy(),
-        ];
-        let [program, path] = words.map(shell_escape::unix::escape);
-        output.deliver(
-            &shrunk,
-            &format_args!("{shrunk}\nReplay: {program} run {path}\n"),
-        )?;
+        let replay = file.replay_line(catalog);
+        output.deliver(&shrunk, &format_args!("{shrunk}\n{replay}"))?;
         output.report(|| shrunk.run().report())?;
         Ok(exit_status(shrunk.result.verdict))
-    }
-
-    /// The option is easily taken to name what is to be shrunk, such as a program.
-    fn spare_other_files(&self) -> Result<(), Error> {
-        let is_toml = self
-            .file
-            .extension()
-            .is_some_and(|it| it.eq_ignore_ascii_case("toml"));
-        if is_toml || !fs::symlink_metadata(&self.file).is_ok_and(|it| it.is_file() && it.len() > 0)
-        {
-            return Ok(());
-        }
-        match fs::read_to_string(&self.file) {
-            Ok(text) if text.lines().any(|it| it == "[workload]") => Ok(()),
-            _ => Err(about(
-                &self.file,
-                "the small scenario would replace this file; name a new one",
-            )),
-        }
-    }
-
-    /// Replaces the file in one step, so that it is whole whenever the command is killed.
-    fn keep(&self, text: &str) -> Result<(), Error> {
-        let mut draft = self.file.clone().into_os_string();
-        draft.push(".new");
-        write_file(draft.as_ref(), |file| file.write_all(text.as_bytes()))?;
-        fs::rename(draft, &self.file).map_err(|error| about(&self.file, error))
     }
 }

@@ -21,7 +21,7 @@ struct Round {
 
 impl Weather<'_> {
     /// Adds nothing unless this seed has crashes, stops or power losses.
-    pub(super) fn blackouts(&mut self, plan: &mut Vec<Fault>) {
+    pub(super) fn blackouts(&mut self, start: Duration, plan: &mut Vec<Fault>) {
         let outages = self
             .kinds
             .iter()
@@ -41,14 +41,14 @@ impl Weather<'_> {
         let count = self.random.random_range(2..=5);
         let rounds = self.rounds(service, count);
 
-        let mut time = self.moment();
+        let mut time = self.moment(start);
         let mut wait_from = time;
         for (number, round) in rounds.iter().enumerate() {
             let until_next = rounds
                 .get(number + 1)
                 .map_or(round.dark, |next| next.dark / 2);
             // Those that go first miss what the others still log.
-            let head_start = self.between(millis(1), millis(500)).min(time / 2);
+            let head_start = self.between(millis(1), millis(500)).min(time - start);
             for (position, &host) in hosts.iter().enumerate() {
                 let target = match whole_host {
                     true => Target::Host(host),

@@ -95,7 +95,7 @@ impl Weather<'_> {
     }
 
     /// A blip that no timeout notices, an outage near the timeouts, or one well past them.
-    fn length(&mut self) -> Duration {
+    pub(super) fn length(&mut self) -> Duration {
         match self.random.random_range(0..10) {
             0..2 => self.between(millis(1), millis(200)),
             2..6 => self.between(millis(200), millis(3_000)),

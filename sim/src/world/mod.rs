@@ -81,6 +81,9 @@ impl World {
         let monitor = Rc::new(Monitor::new(topology.clone(), options.detail, move || {
             time.now()
         }));
+        if options.coverage {
+            monitor.cover();
+        }
         let host = |number| {
             let mut random = stream(*seed, &format!("disk of host-{number}"));
             let uptime = nanos(Duration::from_secs(random.random_range(100..100_000)));

@@ -8,8 +8,8 @@ use caplab_settings::Source;
 
 use super::{Test, client};
 use crate::{
-    Catalog, Client, Evidence, Invariant, Run, Scenario, ScenarioError, Seat, Service, Shrunk,
-    SweepResult, Tolerance, Workload, scenario::Origin,
+    Catalog, Client, Evidence, HuntResult, Invariant, Run, Scenario, ScenarioError, Seat, Service,
+    Shrunk, SweepResult, Tolerance, Workload, scenario::Origin,
 };
 
 impl<C: 'static> Test<C> {
@@ -18,6 +18,12 @@ impl<C: 'static> Test<C> {
     #[track_caller]
     pub fn sweep(&self, seeds: Range<u64>) -> SweepResult {
         self.checked().sweep(seeds)
+    }
+
+    /// Searches for a failure in at most so many `runs`, as a [`Hunt`](crate::Hunt) does.
+    #[track_caller]
+    pub fn hunt(&self, runs: u64) -> HuntResult {
+        self.checked().hunt(runs)
     }
 
     /// Runs one seed, and keeps all that a report needs.

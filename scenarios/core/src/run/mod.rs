@@ -10,13 +10,13 @@ mod simulated;
 
 use std::{fmt, io};
 
-use caplab_history::History;
+use caplab_history::{Check, History};
 use caplab_report::{Metrics, Record, Recording, Setup};
 use caplab_sim::Trace;
 
 #[cfg(feature = "real")]
 pub use self::real::{RealError, RealServers};
-pub(crate) use self::simulated::simulate;
+pub(crate) use self::simulated::{Keep, simulate};
 use crate::{Report, RunResult, Scenario, Verdict};
 
 /// A finished run. Its `Display` is what `caplab run` prints.
@@ -33,15 +33,27 @@ impl Scenario {
     /// run within one version of caplab.
     pub fn run(&self, seed: u64) -> Run {
         let drawn = self.drawn(seed);
-        let (record, trace) = simulate(&drawn, true);
+        let (record, trace) = simulate(&drawn, Keep::Detail);
         Run::new(drawn, record, trace, self.is_unchanged(seed))
     }
 
     /// The same run as one of many: without detail, and with nothing to demonstrate.
     pub(crate) fn run_briefly(&self, seed: u64) -> Run {
         let drawn = self.drawn(seed);
-        let (record, trace) = simulate(&drawn, false);
+        let (record, trace) = simulate(&drawn, Keep::Verdict);
         Run::new(drawn, record, trace, false)
+    }
+
+    /// Runs a scenario that has been [drawn](Self::drawn), and keeps the abstract states.
+    pub(crate) fn explore(self) -> Run {
+        let (record, trace) = simulate(&self, Keep::States);
+        Run::new(self, record, trace, false)
+    }
+
+    /// The same run again, with detail.
+    pub(crate) fn replay(&self) -> Run {
+        let (record, trace) = simulate(self, Keep::Detail);
+        Run::new(self.clone(), record, trace, false)
     }
 }
 
@@ -76,6 +88,13 @@ impl Run {
     /// The verdict, the checks and the figures.
     pub fn result(&self) -> &RunResult {
         &self.recording.result
+    }
+
+    /// The broken promise that says most about the cause: a panic, else an invariant among the
+    /// servers, else what clients saw. `recovers` comes last.
+    pub(crate) fn first_broken_promise(&self) -> Option<Check> {
+        let broken = self.result().broken_promises().map(|it| it.name);
+        broken.min_by_key(|it| *it != Check::NoPanic)
     }
 
     /// Everything that the clients saw.

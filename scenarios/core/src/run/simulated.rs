@@ -15,8 +15,18 @@ const MOST_RESTARTS: u32 = 12;
 /// About how long the twin cluster runs between two restarts.
 const TWIN_LIFE: Duration = Duration::from_millis(500);
 
+/// What a run records besides its verdict. None of it changes the run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keep {
+    Verdict,
+    /// What a report draws.
+    Detail,
+    /// What guides a hunt.
+    States,
+}
+
 /// Simulates a scenario that has been [drawn](Scenario::drawn).
-pub(crate) fn simulate(scenario: &Scenario, detail: bool) -> (Record, Trace) {
+pub(crate) fn simulate(scenario: &Scenario, keep: Keep) -> (Record, Trace) {
     let programs = Programs::linked().filter(|_| scenario.system.has_programs());
     if let Some(Err(summary)) = programs.map(|it| (it.check)()) {
         let summary = match scenario.topology().has_nodes() {
@@ -33,7 +43,8 @@ pub(crate) fn simulate(scenario: &Scenario, detail: bool) -> (Record, Trace) {
     let mut options = Options::new(scenario.seed, scenario.topology());
     options.hardware = scenario.system.hardware;
     options.plants.clone_from(&scenario.plants);
-    options.detail = detail;
+    options.detail = keep == Keep::Detail;
+    options.coverage = keep == Keep::States;
     if (scenario.faults.iter()).any(|it| it.kind() == Kind::ForeignDisk) {
         options.foreign_disks = twin_disks(scenario);
     }

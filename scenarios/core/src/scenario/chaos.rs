@@ -9,6 +9,7 @@ use std::time::Duration;
 use caplab_faults::{Cluster, Cue, Fault, Kind, Rank, Start, Target, generate};
 
 use super::{Scenario, nodes};
+use crate::run::{Keep, simulate};
 
 /// About how many operations come before the first storm.
 const CALM_OPERATIONS: f64 = 8.0;
@@ -59,6 +60,19 @@ impl Scenario {
 
     pub(crate) fn plan_for_its_shape(&self, seed: u64) -> Vec<Fault> {
         let drawn = (self.chaos.iter()).flat_map(|_| generate(seed, &self.cluster()));
+        self.faults_with(drawn)
+    }
+
+    /// This scenario with `drawn` in the place of chaos.
+    pub(crate) fn with_drawn(&self, drawn: &[Fault]) -> Self {
+        Self {
+            faults: self.faults_with(drawn.iter().cloned()),
+            chaos: None,
+            ..self.clone()
+        }
+    }
+
+    fn faults_with(&self, drawn: impl Iterator<Item = Fault>) -> Vec<Fault> {
         let plan = self.faults.iter().cloned().chain(drawn);
         match self.topology().has_nodes() {
             true => plan.map(nodes::on_hosts).collect(),
@@ -89,7 +103,7 @@ impl Scenario {
         (brief.chaos, brief.faults) = (None, self.survey_faults(brief.duration));
         let (topology, mut cues, mut uses_disks) = (self.topology(), Vec::new(), false);
         for seed in 0..SURVEY_RUNS {
-            let (_, trace) = crate::run::simulate(&brief.drawn(seed), false);
+            let (_, trace) = simulate(&brief.drawn(seed), Keep::Verdict);
             for (&(service, happening), &last) in &trace.happenings {
                 uses_disks |= happening.is_of_files();
                 // No fault can wait for what comes only before the load.

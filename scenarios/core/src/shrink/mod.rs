@@ -4,6 +4,7 @@ mod search;
 
 use std::{
     fmt,
+    num::NonZeroUsize,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -13,7 +14,7 @@ use caplab_report::{FORMAT, counted};
 use serde::Serialize;
 
 use self::search::Search;
-use crate::{Run, RunResult, Scenario};
+use crate::{Run, RunResult, Scenario, sweep::pool};
 
 /// A search for a smaller failure, ready to run.
 #[derive(Clone, Debug)]
@@ -22,6 +23,9 @@ pub struct Shrinker {
     seed: u64,
     check: Option<Check>,
     budget: Option<Duration>,
+    jobs: NonZeroUsize,
+    /// Where the failure comes from, for the description of the file.
+    origin: String,
 }
 
 /// How far a [`Shrinker`] has come.
@@ -117,6 +121,9 @@ impl Scenario {
 }
 
 impl Shrinker {
+    /// The most runs that a search takes.
+    pub const MOST_RUNS: u64 = 1_000;
+
     /// Shrinks the run of `seed`: its faults, its speeds and sizes, its clients, load and duration.
     pub fn new(scenario: &Scenario, seed: u64) -> Self {
         Self {
@@ -124,7 +131,19 @@ impl Shrinker {
             seed,
             check: None,
             budget: None,
+            jobs: pool::all_cores(),
+            origin: format!("seed {seed} of {}", scenario.name),
         }
+    }
+
+    pub(crate) fn of(self, origin: String) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// Sets how many runs may go on at once. The result does not depend on it.
+    #[must_use]
+    pub fn jobs(self, jobs: NonZeroUsize) -> Self {
+        Self { jobs, ..self }
     }
 
     /// Keeps the violation of this check, promised or not, instead of the first that matters.
@@ -145,15 +164,13 @@ impl Shrinker {
     pub fn run(&self, mut progress: impl FnMut(&ShrinkProgress)) -> Option<Shrunk> {
         let deadline = self.budget.and_then(|it| Instant::now().checked_add(it));
         let (scenario, first) = (&self.scenario, self.scenario.run_briefly(self.seed));
-        // Safety comes before `recovers` in this order, and makes the better lesson.
-        let usual = [
-            &[Check::NoPanic],
-            scenario.promises(),
-            scenario.demonstrates(),
-        ]
-        .concat();
-        let checks = self.check.map_or(usual, |it| vec![it]);
-        let check = checks.into_iter().find(|it| first.result().violated(*it))?;
+        let check = match self.check {
+            Some(check) => Some(check).filter(|it| first.result().violated(*it)),
+            None => (first.first_broken_promise()).or_else(|| {
+                let mut demonstrated = scenario.demonstrates().iter().copied();
+                demonstrated.find(|it| first.result().violated(*it))
+            }),
+        }?;
         let (faults_before, varied_before) =
             (first.result().faults.len(), first.result().varied.len());
 
@@ -165,7 +182,7 @@ impl Shrinker {
             });
         };
         tell(1, &first, true);
-        let mut search = Search::new(first, check, deadline, &mut tell);
+        let mut search = Search::new(first, check, deadline, self.jobs, &mut tell);
         search.run();
         let small = scenario.reread(&self.file(check, &search.run)).ok()?;
         let run = small.run(small.seed);
@@ -185,12 +202,11 @@ impl Shrinker {
 
     /// A file that replays `run`, and fails on `check`.
     fn file(&self, check: Check, run: &Run) -> String {
-        let Self { scenario, seed, .. } = self;
+        let Self {
+            scenario, origin, ..
+        } = self;
         let mut small = run.scenario.clone();
-        let description = format!(
-            "A violation of {check}, shrunk from seed {seed} of {}",
-            scenario.name
-        );
+        let description = format!("A violation of {check}, shrunk from {origin}");
         let source = Arc::make_mut(&mut small.source);
         source.insert("description", description.into());
         small.promises = [&[check], scenario.promises()].concat();

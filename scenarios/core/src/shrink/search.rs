@@ -5,6 +5,7 @@
 //! sizes are written out by then: other seeds change the timing, but not what the failure needs.
 
 use std::{
+    num::NonZeroUsize,
     ops::ControlFlow,
     time::{Duration, Instant},
 };
@@ -15,7 +16,7 @@ use caplab_history::Check;
 use crate::{Run, Scenario, sweep::pool};
 
 /// Two more are spent on the first and the last run.
-const MOST_TRIALS: u64 = 998;
+const MOST_TRIALS: u64 = super::Shrinker::MOST_RUNS - 2;
 /// What removing faults must leave for the later steps, unless the plan is still long.
 const RESERVED_TRIALS: u64 = 250;
 /// Trials run this many at once on any machine, so that the outcome never depends on its cores.
@@ -46,6 +47,7 @@ pub(super) struct Search<'a> {
     pub(super) trials: u64,
     limit: u64,
     deadline: Option<Instant>,
+    jobs: NonZeroUsize,
     pub(super) is_out_of_time: bool,
     /// Why a trial's program could not be run, which ends the search.
     pub(super) refusal: Option<String>,
@@ -57,6 +59,7 @@ impl<'a> Search<'a> {
         first: Run,
         check: Check,
         deadline: Option<Instant>,
+        jobs: NonZeroUsize,
         progress: Progress<'a>,
     ) -> Self {
         let original = first.scenario.clone();
@@ -74,6 +77,7 @@ impl<'a> Search<'a> {
             trials: 0,
             limit: MOST_TRIALS - RESERVED_TRIALS,
             deadline,
+            jobs,
             is_out_of_time: false,
             refusal: None,
             progress,
@@ -297,22 +301,17 @@ impl<'a> Search<'a> {
                 let ((candidate, scenario), seed) = batch[number as usize];
                 ((*candidate).clone(), scenario.run_briefly(seed))
             };
-            pool::in_order(
-                batch.len() as u64,
-                pool::all_cores(),
-                work,
-                |(candidate, run)| {
-                    if let Some(refusal) = &run.result().refusal {
-                        self.refusal = Some(refusal.clone());
-                        return ControlFlow::Break(());
-                    }
-                    if !run.recording.result.violated(self.check) {
-                        return ControlFlow::Continue(());
-                    }
-                    found = Some((candidate, run));
-                    ControlFlow::Break(())
-                },
-            );
+            pool::in_order(batch.len() as u64, self.jobs, work, |(candidate, run)| {
+                if let Some(refusal) = &run.result().refusal {
+                    self.refusal = Some(refusal.clone());
+                    return ControlFlow::Break(());
+                }
+                if !run.recording.result.violated(self.check) {
+                    return ControlFlow::Continue(());
+                }
+                found = Some((candidate, run));
+                ControlFlow::Break(())
+            });
             let is_found = found.map(|it| (self.best, self.run) = it).is_some();
             (self.progress)(self.trials + 1, &self.run, is_found);
             if is_found {

@@ -1,0 +1,135 @@
+//! New plans from one that has proved interesting.
+
+use std::time::Duration;
+
+use rand::Rng;
+
+use super::{Cluster, Weather, episode::millis};
+use crate::{Fault, Start, Target};
+
+/// A plan, and what its descendants must keep of it.
+#[derive(Clone, Debug)]
+pub struct Lineage {
+    /// The seed of the first ancestor. It chose the hosts that may lose data or stay broken, and
+    /// a plan that added others would go beyond what the system promises to survive.
+    origin: u64,
+    plan: Vec<Fault>,
+}
+
+/// Something that happened in the run of a plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment<'a> {
+    /// When, from the start of the load.
+    pub time: Duration,
+    /// In which service, unless it was a client's doing.
+    pub service: Option<&'a str>,
+    /// On which host.
+    pub host: usize,
+}
+
+impl Lineage {
+    /// The plan that [`generate`](crate::generate) gives for `seed`.
+    pub fn new(seed: u64, cluster: &Cluster) -> Self {
+        Self {
+            origin: seed,
+            plan: super::generate(seed, cluster),
+        }
+    }
+
+    /// Its faults, in order of start.
+    pub fn plan(&self) -> &[Fault] {
+        &self.plan
+    }
+
+    /// The same plan up to `moment`, so that the same run gets there again. What follows is drawn
+    /// from `seed`, and begins with a storm on the heels of the moment.
+    #[must_use]
+    pub fn continued(&self, seed: u64, cluster: &Cluster, moment: Moment<'_>) -> Self {
+        self.descendant(seed, cluster, |weather, plan| {
+            // One that only waits for its event must stay too: it has had a turn of the scheduler.
+            plan.retain(|it| it.at <= Start::At(moment.time));
+            let longest_gap = weather.pick(&[millis(2), millis(50), millis(2_000)]);
+            let gap = weather.between(Duration::from_micros(20), longest_gap);
+            let time = Duration::from_micros((moment.time + gap).as_micros() as u64);
+            if weather.random.random_bool(0.5) {
+                weather.heal_early(plan, time);
+            }
+            weather.storm_after(moment, time, plan);
+            weather.season(time, plan);
+        })
+    }
+
+    /// The same plan with a few faults changed, added or dropped, as `seed` decides.
+    #[must_use]
+    pub fn mutated(&self, seed: u64, cluster: &Cluster) -> Self {
+        self.descendant(seed, cluster, |weather, plan| {
+            plan.retain(|it| it.at != Start::Recovery);
+            for _ in 0..weather.random.random_range(1..=4) {
+                weather.edit(plan);
+            }
+        })
+    }
+
+    fn descendant(
+        &self,
+        seed: u64,
+        cluster: &Cluster,
+        change: impl FnOnce(&mut Weather<'_>, &mut Vec<Fault>),
+    ) -> Self {
+        let mut heir = self.clone();
+        if let [Some(first), Some(mut weather)] =
+            [self.origin, seed].map(|it| Weather::draw(it, cluster))
+        {
+            weather.unlucky_hosts = first.unlucky_hosts;
+            change(&mut weather, &mut heir.plan);
+            weather.conclude(&mut heir.plan);
+        }
+        heir
+    }
+}
+
+impl Weather<'_> {
+    /// Ends the timed faults that are in force at `time` soon after it.
+    fn heal_early(&mut self, plan: &mut [Fault], time: Duration) {
+        for fault in plan.iter_mut().filter(|it| it.on.is_none()) {
+            if let (Start::At(start), Some(length)) = (fault.at, &mut fault.length) {
+                let soon = time - start + self.between(millis(1), millis(1_000));
+                *length = soon.min(*length);
+            }
+        }
+    }
+
+    fn storm_after(&mut self, moment: Moment<'_>, time: Duration, plan: &mut Vec<Fault>) {
+        let service = moment.service.unwrap_or_else(|| self.service());
+        let mut first = self.episode(service, time, false);
+        if !first.kind().is_destructive() && self.random.random_bool(0.5) {
+            let target = match first.kind().is_host_wide() || self.random.random() {
+                true => Target::Host(moment.host),
+                false => Target::Process(service.into(), moment.host),
+            };
+            first.targets = vec![target];
+        }
+        self.storm_from(first, service, plan);
+    }
+
+    fn edit(&mut self, plan: &mut Vec<Fault>) {
+        if plan.is_empty() {
+            return self.storm(self.cluster.calm, plan);
+        }
+        let (position, service) = (self.random.random_range(0..plan.len()), self.service());
+        let Start::At(time) = plan[position].at else {
+            return;
+        };
+        let (is_cued, gap) = (self.random.random(), self.between(millis(1), millis(2_000)));
+        match self.random.random_range(0..5) {
+            0 => drop(plan.remove(position)),
+            1 => plan[position] = self.episode(service, time, is_cued),
+            2 => plan[position].at = Start::At(time + gap),
+            3 => plan[position].length = plan[position].length.map(|_| self.length()),
+            _ => {
+                let first = self.episode(service, time + gap, is_cued);
+                self.storm_from(first, service, plan);
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The plans that a hunt keeps, and its choice of what to run next.
+
+use std::{collections::hash_map::Entry, sync::Arc, time::Duration};
+
+use caplab_faults::{Cluster, Lineage, Moment, Random, stream};
+use caplab_sim::Visit;
+use rand::{
+    Rng,
+    distr::{Distribution, weighted::WeightedIndex},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{Run, Scenario};
+
+/// Seeds stay short enough to read out.
+const SEEDS: u64 = 1_000_000_000;
+/// Later states are not kept, so that a long hunt takes bounded memory.
+const MOST_STATES: usize = 100_000;
+/// A moment this near the end of the load leaves no room to go on from it.
+const LEAST_ROOM: Duration = Duration::from_secs(2);
+
+/// The share of runs that each way of deriving a plan gets. The rest are fresh seeds.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Techniques {
+    pub continuing: f64,
+    pub mutating: f64,
+}
+
+impl Techniques {
+    pub const USUAL: Self = Self {
+        continuing: 0.5,
+        mutating: 0.1,
+    };
+}
+
+/// All that decides one run.
+struct Case {
+    /// Drawn, with the file's own faults alone.
+    scenario: Scenario,
+    cluster: Cluster,
+    lineage: Lineage,
+}
+
+/// What to run. Deriving the plan is left to the thread that runs it.
+pub(super) struct Order {
+    seed: u64,
+    descent: Descent,
+}
+
+enum Descent {
+    Fresh,
+    Continued(Arc<Case>, Visit),
+    Mutated(Arc<Case>),
+}
+
+/// An order that has been carried out.
+pub(super) struct Trial {
+    pub(super) run: Run,
+    /// `None` without chaos, where there is nothing to derive.
+    case: Option<Arc<Case>>,
+    /// Until this time the run only repeated its parent's.
+    new_from: u64,
+}
+
+impl Trial {
+    pub(super) fn run(Order { seed, descent }: &Order, scenario: &Scenario) -> Self {
+        if !scenario.is_chaos() {
+            let (run, case, new_from) = (scenario.drawn(*seed).explore(), None, 0);
+            return Self {
+                run,
+                case,
+                new_from,
+            };
+        }
+        let (case, new_from) = match descent {
+            Descent::Fresh => (Case::fresh(scenario, *seed), 0),
+            Descent::Continued(parent, visit) => (parent.continued(*seed, visit), visit.time),
+            Descent::Mutated(parent) => (parent.mutated(*seed), 0),
+        };
+        Self {
+            run: case.scenario.with_drawn(case.lineage.plan()).explore(),
+            case: Some(Arc::new(case)),
+            new_from,
+        }
+    }
+}
+
+impl Case {
+    fn fresh(scenario: &Scenario, seed: u64) -> Self {
+        let shaped = scenario.with_shape_of(seed);
+        let cluster = shaped.cluster();
+        Self {
+            scenario: shaped.with_sizes_of(seed),
+            lineage: Lineage::new(seed, &cluster),
+            cluster,
+        }
+    }
+
+    fn continued(&self, seed: u64, visit: &Visit) -> Self {
+        let topology = self.scenario.topology();
+        let service = topology.service(visit.place);
+        let moment = Moment {
+            time: Duration::from_nanos(visit.time),
+            service: service.map(|it| &*topology.services()[it]),
+            host: topology.host(visit.place),
+        };
+        Self {
+            scenario: self.scenario.clone(),
+            cluster: self.cluster.clone(),
+            lineage: self.lineage.continued(seed, &self.cluster, moment),
+        }
+    }
+
+    fn mutated(&self, seed: u64) -> Self {
+        let mut scenario = self.scenario.clone();
+        scenario.seed = seed;
+        Self {
+            scenario,
+            cluster: self.cluster.clone(),
+            lineage: self.lineage.mutated(seed, &self.cluster),
+        }
+    }
+}
+
+/// An abstract state, and the cheapest known way to it.
+struct Lead {
+    case: Arc<Case>,
+    visit: Visit,
+    /// How many messages that run took, which stands for its CPU time on every machine alike.
+    cost: u64,
+    /// How many runs have reached it on their own.
+    hits: u32,
+    /// How many have been derived from it.
+    picks: u32,
+}
+
+impl Lead {
+    fn weight(&self) -> f64 {
+        let familiarity = f64::from(self.hits + self.picks);
+        1.0 / (familiarity * familiarity * (self.cost + 1_000) as f64)
+    }
+}
+
+pub(super) struct Corpus {
+    random: Random,
+    techniques: Techniques,
+    /// The position in `leads` of each state that has one.
+    states: FxHashMap<u64, Option<usize>>,
+    leads: Vec<Lead>,
+}
+
+impl Corpus {
+    pub(super) fn new(seed: u64, techniques: Techniques) -> Self {
+        Self {
+            random: stream(seed, "hunt"),
+            techniques,
+            states: FxHashMap::default(),
+            leads: Vec::new(),
+        }
+    }
+
+    /// How many abstract states the runs have reached.
+    pub(super) fn states(&self) -> usize {
+        self.states.len()
+    }
+
+    pub(super) fn plan_round(&mut self, size: u64) -> Vec<Order> {
+        let by_rarity = WeightedIndex::new(self.leads.iter().map(Lead::weight)).ok();
+        let Techniques {
+            continuing,
+            mutating,
+        } = self.techniques;
+        let mut order = || {
+            let (seed, roll) = (
+                self.random.random_range(0..SEEDS),
+                self.random.random::<f64>(),
+            );
+            let Some(by_rarity) = by_rarity.as_ref().filter(|_| roll < continuing + mutating)
+            else {
+                return Order {
+                    seed,
+                    descent: Descent::Fresh,
+                };
+            };
+            let lead = &mut self.leads[by_rarity.sample(&mut self.random)];
+            lead.picks += 1;
+            let descent = match roll < continuing {
+                true => Descent::Continued(lead.case.clone(), lead.visit),
+                false => Descent::Mutated(lead.case.clone()),
+            };
+            Order { seed, descent }
+        };
+        (0..size).map(|_| order()).collect()
+    }
+
+    pub(super) fn learn(&mut self, trial: &Trial) {
+        let trace = &trial.run.recording.trace;
+        let last_useful = trial.run.scenario.duration.saturating_sub(LEAST_ROOM);
+        for &visit in trace.visits.iter().filter(|it| it.time > trial.new_from) {
+            let is_full = self.states.len() >= MOST_STATES;
+            let position = match self.states.entry(visit.state) {
+                Entry::Vacant(_) if is_full => continue,
+                entry => entry.or_default(),
+            };
+            let has_room = Duration::from_nanos(visit.time) < last_useful;
+            let way = trial.case.as_ref().filter(|_| has_room);
+            let cost = trace.message_count;
+            if let Some(lead) = position.map(|it| &mut self.leads[it]) {
+                lead.hits += 1;
+                if let Some(case) = way.filter(|_| cost < lead.cost) {
+                    (lead.case, lead.visit, lead.cost) = (case.clone(), visit, cost);
+                }
+            } else if let Some(case) = way.cloned() {
+                *position = Some(self.leads.len());
+                self.leads.push(Lead {
+                    case,
+                    visit,
+                    cost,
+                    hits: 1,
+                    picks: 0,
+                });
+            }
+        }
+    }
+}
