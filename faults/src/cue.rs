@@ -29,6 +29,8 @@ pub enum Happening {
     Truncate,
     /// It has removed a file.
     Remove,
+    /// A client beside it starts an operation of the load. Only the service that clients use has this.
+    Operation,
 }
 
 impl Happening {
@@ -44,14 +46,16 @@ impl Happening {
         Self::Rename,
         Self::Truncate,
         Self::Remove,
+        Self::Operation,
     ];
 
-    /// Whether it is something done to a file, and not a change of role.
+    /// Whether it is something done to a file.
     pub fn is_of_files(self) -> bool {
         match self {
             Self::Electing | Self::CatchingUp | Self::Following | Self::Elected | Self::Leading => {
                 false
             }
+            Self::Operation => false,
             Self::Sync | Self::Create | Self::Rename | Self::Truncate | Self::Remove => true,
         }
     }
@@ -68,6 +72,7 @@ impl Happening {
             Self::Rename => "rename",
             Self::Truncate => "truncate",
             Self::Remove => "remove",
+            Self::Operation => "operation",
         }
     }
 }
@@ -88,11 +93,19 @@ impl Cue {
         Self { service, happening }
     }
 
+    /// Every cue of a cluster that runs `services`, of which clients use the last.
+    pub fn all(services: &[&str]) -> Vec<Self> {
+        let of = |service| Happening::ALL.iter().map(move |it| Self::new(service, *it));
+        let mut all = Vec::from_iter(services.iter().copied().flat_map(of));
+        all.retain(|it| {
+            it.happening != Happening::Operation || services.last() == Some(&&*it.service)
+        });
+        all
+    }
+
     /// Reads a cue of a cluster that runs `services`.
     pub fn parse(text: &str, services: &[&str]) -> Result<Self, UnknownName> {
-        let valid = services
-            .iter()
-            .flat_map(|service| Happening::ALL.iter().map(|it| Self::new(service, *it)));
+        let valid = Self::all(services).into_iter();
         find_name("event", text, valid.map(|it| (it.to_string(), it)))
     }
 }

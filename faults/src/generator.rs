@@ -20,9 +20,7 @@ use rand::{
 };
 
 pub use self::mutation::{Lineage, Moment};
-use crate::{
-    Cue, Effect, Fault, Happening, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream,
-};
+use crate::{Cue, Effect, Fault, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream};
 
 /// The kinds with which a plan keeps hosts broken through recovery, each as often as its weight.
 pub const LASTING_KINDS: &[Kind] = &[
@@ -68,16 +66,12 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster that elects leaders and needs a majority, under every kind of fault.
     pub fn new(hosts: usize, services: &[&str], duration: Duration) -> Self {
+        let cues = Cue::all(services);
         let services: Vec<_> = services.iter().map(|it| (*it).to_owned()).collect();
         let minority = hosts.saturating_sub(1) / 2;
-        let cues_of = |service| Happening::ALL.iter().map(move |it| Cue::new(service, *it));
         Self {
             hosts,
-            cues: services
-                .iter()
-                .map(String::as_str)
-                .flat_map(cues_of)
-                .collect(),
+            cues,
             led_services: services.clone(),
             services,
             duration,
@@ -127,6 +121,8 @@ struct Weather<'a> {
     unlucky_hosts: Vec<usize>,
     /// The chance that a storm's later faults wait for an event.
     cued_share: f64,
+    /// The chance that its first waits for an operation to be in flight.
+    meeting_share: f64,
 }
 
 impl<'a> Weather<'a> {
@@ -150,6 +146,7 @@ impl<'a> Weather<'a> {
         unlucky_hosts.shuffle(&mut random);
         Some(Self {
             cued_share: *[0.2, 0.5, 0.8].choose(&mut random)?,
+            meeting_share: *[0.2, 0.8].choose(&mut random)?,
             cluster,
             random,
             kinds,
@@ -185,7 +182,10 @@ impl<'a> Weather<'a> {
     fn storm(&mut self, start: Duration, plan: &mut Vec<Fault>) {
         let (time, service) = (self.moment(start), self.service());
         let is_cued = self.random.random_bool(0.15);
-        let first = self.episode(service, time, is_cued);
+        let mut first = self.episode(service, time, is_cued);
+        if !is_cued {
+            self.maybe_meet_an_operation(&mut first);
+        }
         self.storm_from(first, service, plan);
     }
 

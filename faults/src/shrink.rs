@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Effect, Fault, Start};
+use crate::{Effect, Fault, Start, Target};
 
 /// The plan without one run of faults: first without each half, last without each single fault.
 pub fn removals(plan: &[Fault]) -> Vec<Vec<Fault>> {
@@ -19,6 +19,26 @@ pub fn removals(plan: &[Fault]) -> Vec<Vec<Fault>> {
 pub fn removals_of(plan: &[Fault], size: usize) -> Vec<Vec<Fault>> {
     let without = |start: usize| [&plan[..start], &plan[plan.len().min(start + size)..]].concat();
     (0..plan.len()).step_by(size).rev().map(without).collect()
+}
+
+/// The plan for a cluster without `host`. The hosts after it move down, and a fault that had no
+/// other target goes.
+pub fn without_host(plan: &[Fault], host: usize) -> Vec<Fault> {
+    let renumber = |targets: &mut Vec<Target>| {
+        let had_some = !targets.is_empty();
+        targets.retain_mut(|target| match target {
+            Target::Host(number) | Target::Process(_, number) => {
+                let stays = *number != host;
+                *number -= usize::from(*number > host);
+                stays
+            }
+            _ => true,
+        });
+        !(had_some && targets.is_empty())
+    };
+    let mut plan = plan.to_vec();
+    plan.retain_mut(|fault| renumber(&mut fault.targets) && renumber(&mut fault.from));
+    plan
 }
 
 /// The plan with two faults of one kind made into one, which has the targets of both and the times

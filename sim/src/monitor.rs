@@ -471,6 +471,14 @@ impl Monitor {
         state.fired.clear();
     }
 
+    /// Hears that a client beside `host` starts an operation of the load.
+    pub fn report_operation(&self, host: usize) {
+        if !self.state.borrow().watches.is_empty() {
+            let beside = self.topology.process(self.topology.front_service(), host);
+            self.happened(beside, Happening::Operation);
+        }
+    }
+
     pub(crate) fn happened(&self, place: Place, happening: Happening) {
         let state = &mut *self.state.borrow_mut();
         if let Some(service) = self.topology.service(place) {

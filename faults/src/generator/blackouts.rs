@@ -67,11 +67,16 @@ impl Weather<'_> {
                 let damage = self.damage_in(&fault, host).filter(|_| !is_late);
                 plan.extend([fault].into_iter().chain(damage));
             }
-            if round.cue.is_some() {
+            if (round.cue.as_ref()).is_some_and(|it| it.0.happening != Happening::Operation) {
                 plan.extend(self.cold_disk(service, hosts[hosts.len() - 1], wait_from));
             }
             hosts.rotate_left(late);
-            wait_from = time + round.dark * 3 / 4;
+            let next_cue = rounds.get(number + 1).and_then(|it| it.cue.as_ref());
+            wait_from = time
+                + match next_cue.map(|it| it.0.happening) {
+                    Some(Happening::Operation) => round.dark + round.lit,
+                    _ => round.dark * 3 / 4,
+                };
             time += round.dark + round.lit;
         }
     }
@@ -121,6 +126,8 @@ impl Weather<'_> {
                 // A guess at how long the event takes to come.
                 previous.lit = self.between(millis(50), millis(500));
                 cue = self.recovery_event(service);
+            } else if self.random.random_bool(0.5) {
+                cue = (self.operation_in_flight()).map(|(cue, after)| (cue, 0, after));
             }
             let (dark, lit) = (
                 self.between(millis(400), millis(1_200)),

@@ -123,6 +123,21 @@ impl Weather<'_> {
         }
     }
 
+    /// Under a light load, a fault at a random time would find nothing in flight.
+    pub(super) fn maybe_meet_an_operation(&mut self, fault: &mut Fault) {
+        if let Some((cue, after)) = self.operation_in_flight() {
+            (fault.on, fault.after) = (Some(cue), after);
+        }
+    }
+
+    /// The start of the next operation, and a time within which it is often still in flight.
+    pub(super) fn operation_in_flight(&mut self) -> Option<(Cue, Duration)> {
+        let mut cues = self.cluster.cues.iter();
+        let cue = cues.find(|it| it.happening == Happening::Operation)?;
+        let after = self.between(Duration::from_micros(100), millis(10));
+        (self.random.random_bool(self.meeting_share)).then(|| (cue.clone(), after))
+    }
+
     fn targets(&mut self, kind: Kind, service: &str, cued: bool) -> Vec<Target> {
         let whole_host = kind.is_host_wide() || self.random.random_bool(0.4);
         let hosts = match self.random.random_range(0..10) {

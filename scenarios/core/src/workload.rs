@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use caplab_env::{Env, Instant};
+use caplab_env::{Env, Instant, Probe};
 use caplab_faults::Kind;
 use caplab_history::{Check, Finding, History};
 use caplab_sim::Mail;
@@ -65,6 +65,11 @@ pub trait Workload: Send + Sync + 'static {
     /// How much one operation sends, where that is enough to keep a network busy.
     fn operation_bytes(&self) -> usize {
         0
+    }
+
+    /// The rare paths of its clients. Each service gives its own.
+    fn probes(&self) -> Vec<&'static Probe> {
+        Vec::new()
     }
 
     /// Further figures for the result, by field name. [`Evidence`] is all that they may use.

@@ -15,8 +15,8 @@ use crate::{Outcome, metrics::seconds};
 pub enum Verdict {
     /// Every promise held.
     Pass,
-    /// A promised check could not decide, no operation succeeded, no fault struck, or a program
-    /// could not be run.
+    /// A promised check could not decide, no operation succeeded, no fault struck, a probe was
+    /// missed, or a program could not be run.
     Unknown,
     /// A promise was violated, or what the scenario demonstrates did not happen.
     Fail,
@@ -34,6 +34,9 @@ pub enum Doubt {
     /// Faults were asked for, and none did anything.
     #[serde(rename = "no fault struck")]
     NoFaultStruck,
+    /// It missed a probe that its scenario must reach.
+    #[serde(rename = "a probe was not reached")]
+    Unreached,
     /// [`RunResult::refusal`] says why.
     #[serde(rename = "a program could not be run")]
     Refused,
@@ -69,6 +72,9 @@ pub struct RunResult {
     /// The checks that the scenario demonstrates, and that this run did not violate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub undemonstrated: Vec<Check>,
+    /// The probes that the scenario must reach, and that this run did not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreached: Vec<String>,
     /// Whether it ran on real processes.
     pub real: bool,
     /// The kinds of drawn fault, and the checks, that real processes or programs could not be given.

@@ -82,6 +82,9 @@ impl HuntResult {
             }
             _ if self.passed > 0 => self.reason = None,
             (Some(Doubt::NoFaultStruck), _) => self.reason = Some("no fault struck".to_owned()),
+            (Some(Doubt::Unreached), _) => {
+                self.reason = Some("no run reached all that it must".to_owned())
+            }
             _ => self.reason = Some("no operation succeeded".to_owned()),
         }
     }

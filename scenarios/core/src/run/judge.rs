@@ -44,12 +44,16 @@ pub(super) fn result(
         .collect();
     let promised = checks.iter().filter(|it| it.promised);
     let undecided = promised.clone().filter(|it| it.reason.is_some());
+    let mut unreached = scenario.reaches.clone();
+    unreached.retain(|it| !trace.probes.contains_key(it.as_str()));
     let doubt = if refusal.is_some() {
         Some(Doubt::Refused)
     } else if metrics.tally.ops.ok == 0 {
         Some(Doubt::NothingServed)
     } else if undecided.count() > 0 {
         Some(Doubt::UndecidedCheck)
+    } else if !unreached.is_empty() {
+        Some(Doubt::Unreached)
     } else {
         let none_struck = record.episodes.iter().all(|it| it.strike.is_none());
         (scenario.is_about_faults && none_struck).then_some(Doubt::NoFaultStruck)
@@ -78,6 +82,7 @@ pub(super) fn result(
         digest: format!("{:016x}", digest.finish()),
         checks,
         undemonstrated,
+        unreached,
         real: record.skipped.is_some(),
         skipped,
         ops: metrics.tally.ops,

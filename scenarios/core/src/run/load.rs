@@ -5,6 +5,7 @@ use std::{collections::VecDeque, future::poll_fn, task::Poll, time::Duration};
 use caplab_env::Instant;
 use caplab_faults::stream;
 use caplab_report::Sample;
+use caplab_sim::Monitor;
 use futures::{
     FutureExt, StreamExt,
     future::{AbortHandle, Abortable},
@@ -42,6 +43,7 @@ pub(super) fn schedule(
 pub(super) async fn apply(
     seat: &Seat,
     client: &dyn Client,
+    monitor: &Monitor,
     origin: Instant,
     schedule: impl Iterator<Item = (u64, Duration)>,
 ) {
@@ -54,6 +56,7 @@ pub(super) async fn apply(
         loop {
             let now = env.now();
             while let Some((number, time)) = schedule.next_if(|(_, time)| origin + *time <= now) {
+                monitor.report_operation(seat.site.host());
                 let deadline = origin + time + seat.timeout;
                 let (handle, registration) = AbortHandle::new_pair();
                 deadlines.push_back((deadline + GRACE, handle));

@@ -16,7 +16,10 @@ use caplab_sim::Trace;
 
 #[cfg(feature = "real")]
 pub use self::real::{RealError, RealServers};
-pub(crate) use self::simulated::{Keep, simulate};
+pub(crate) use self::{
+    conductor::PROBES,
+    simulated::{Keep, simulate},
+};
 use crate::{Report, RunResult, Scenario, Verdict};
 
 /// A finished run. Its `Display` is what `caplab run` prints.

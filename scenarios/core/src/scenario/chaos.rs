@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use caplab_faults::{Cluster, Cue, Fault, Kind, Rank, Start, Target, generate};
+use caplab_faults::{Cluster, Cue, Fault, Happening, Kind, Rank, Start, Target, generate};
 
 use super::{Scenario, nodes};
 use crate::run::{Keep, simulate};
@@ -41,6 +41,9 @@ impl Scenario {
         cluster.spare_hosts = tolerance.spare_hosts;
         cluster.expendable_hosts = tolerance.expendable_hosts;
         cluster.cues.retain(|cue| {
+            if cue.happening == Happening::Operation {
+                return true;
+            }
             let service = services.iter().find(|it| it.name() == cue.service);
             match service.and_then(|it| it.happenings()) {
                 Some(declared) => declared.contains(&cue.happening),

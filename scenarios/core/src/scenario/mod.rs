@@ -53,6 +53,10 @@ pub struct Scenario {
     /// Each check, and whether the settings promise it, whatever the file lists.
     standings: Arc<[(Check, bool)]>,
     pub(crate) demonstrates: Vec<Check>,
+    /// The probes without which a run shows nothing.
+    pub(crate) reaches: Vec<String>,
+    /// Whether a seed has drawn its hosts, so that any other number would do too.
+    pub(crate) has_drawn_hosts: bool,
     pub(crate) plants: Vec<String>,
     pub(crate) faults: Vec<Fault>,
     /// The kinds of fault that the seed adds.
@@ -217,6 +221,11 @@ impl Scenario {
     /// The checks that must be violated when it runs unchanged.
     pub fn demonstrates(&self) -> &[Check] {
         &self.demonstrates
+    }
+
+    /// The probes that a run must reach, or else be undecided.
+    pub fn reaches(&self) -> &[String] {
+        &self.reaches
     }
 
     /// Whether the seed adds faults.

@@ -11,7 +11,7 @@ use super::{
     LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, nodes, system,
     table::Read, waits::USUAL_RECOVERY,
 };
-use crate::{Catalog, Service};
+use crate::{Catalog, Service, run::PROBES};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const MOST_FAULTS: usize = 20_000;
@@ -118,6 +118,8 @@ pub(super) fn scenario(
         demonstrates: check_list(&top, "demonstrates", &checks)?.unwrap_or_default(),
         promises,
         standings: standings.into(),
+        reaches: probe_list(&top, &system)?,
+        has_drawn_hosts: false,
         plants,
         swarm: Swarm::read(&top, chaos.is_some())?,
         shared_cluster: None,
@@ -155,6 +157,17 @@ pub(super) fn chaos_interval(top: &Table, duration: Duration) -> Read<Option<Dur
     let shortest = Duration::from_millis(duration.as_millis().div_ceil(1_000) as u64);
     let parse = |text| table.parse_duration("interval", text, shortest..=LONGEST_RUN);
     table.duration_text("interval")?.map(parse).transpose()
+}
+
+fn probe_list(top: &Table, system: &System) -> Read<Vec<String>> {
+    let declared = system.probes();
+    let known = declared.iter().chain(PROBES).map(|it| (it.name, it.name));
+    let probe = |name: &str| match find_name("probe", name, known.clone()) {
+        // A `Test` reaches probes without declaring them.
+        Err(_) if declared.is_empty() => Ok(name.to_owned()),
+        found => found.map(str::to_owned),
+    };
+    Ok(top.list("reaches", probe)?.unwrap_or_default())
 }
 
 fn check_list(top: &Table, key: &str, fitting: &[Check]) -> Read<Option<Vec<Check>>> {

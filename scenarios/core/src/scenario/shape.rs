@@ -39,7 +39,13 @@ impl Scenario {
                 self.redrawn(source).ok()?
             })
         });
-        drawn.unwrap_or_else(|| self.clone())
+        drawn.map_or_else(
+            || self.clone(),
+            |it| Self {
+                has_drawn_hosts: self.is_open("hosts"),
+                ..it
+            },
+        )
     }
 
     /// This scenario with the usual hosts, clients, load, length and timeout on every seed.
@@ -60,13 +66,12 @@ impl Scenario {
     }
 
     fn draw_shape(&self, random: &mut Random) -> Vec<(&'static str, Value)> {
-        // The file's own faults were written for the usual hosts and length.
-        let is_open = |key| {
-            let is_scripted = !self.faults.is_empty() && matches!(key, "hosts" | "duration");
-            !self.gives(key) && !is_scripted
-        };
         let drawn = pick(random, HOSTS);
-        let hosts = if is_open("hosts") { drawn } else { self.hosts };
+        let hosts = if self.is_open("hosts") {
+            drawn
+        } else {
+            self.hosts
+        };
         let clients = match self.topology().has_nodes() {
             // A node that has no client is never asked anything.
             true => pick(random, &[hosts, 2 * hosts]),
@@ -81,8 +86,21 @@ impl Scenario {
             ("workload.rate", pick(random, RATES).written()),
             ("workload.timeout", timeout.written()),
         ];
-        shape.retain(|it| is_open(it.0));
+        shape.retain(|it| self.is_open(it.0));
         shape
+    }
+
+    fn is_open(&self, key: &str) -> bool {
+        // The file's own faults were written for the usual hosts and length.
+        let is_scripted = !self.faults.is_empty() && matches!(key, "hosts" | "duration");
+        !self.gives(key) && !is_scripted
+    }
+
+    /// Whether its settings promise all that those of `other` do.
+    pub(crate) fn promises_as_much_as(&self, other: &Self) -> bool {
+        other.standings.iter().all(|&(check, is_promised)| {
+            (self.standings.iter()).any(|it| it.0 == check && (it.1 || !is_promised))
+        })
     }
 
     /// Whether the file has the dotted `key`.
@@ -114,11 +132,8 @@ impl Scenario {
         };
         let chaos = scenario.chaos.as_deref().unwrap_or_default();
         let standings = (scenario.system).standings(hosts, &self.faults, chaos);
-        let keeps = |(check, is_promised): &(_, bool)| {
-            (standings.iter()).any(|it| it.0 == *check && (it.1 || !is_promised))
-        };
-        let fits = self.standings.iter().all(keeps) && scenario.check_timeouts(&top).is_ok();
         scenario.standings = standings.into();
+        let fits = scenario.promises_as_much_as(self) && scenario.check_timeouts(&top).is_ok();
         Ok(fits.then_some(scenario))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use caplab_env::Probe;
 use caplab_faults::{Fault, Kind, Topology};
 use caplab_history::Check;
 use caplab_report::Varied;
@@ -61,6 +62,12 @@ impl System {
             true => topology.of_nodes(),
             false => topology,
         }
+    }
+
+    /// The rare paths that its services and its clients declare.
+    pub(crate) fn probes(&self) -> Vec<&'static Probe> {
+        let of_services = self.services.iter().flat_map(|it| it.probes());
+        of_services.chain(self.workload.probes()).collect()
     }
 
     /// The speeds and sizes that are not usual.

@@ -209,6 +209,7 @@ impl Shrinker {
         let description = format!("A violation of {check}, shrunk from {origin}");
         let source = Arc::make_mut(&mut small.source);
         source.insert("description", description.into());
+        source.remove("reaches");
         small.promises = [&[check], scenario.promises()].concat();
         small.promises.sort_unstable();
         small.promises.dedup();

@@ -5,6 +5,7 @@
 //! sizes are written out by then: other seeds change the timing, but not what the failure needs.
 
 use std::{
+    collections::BTreeSet,
     num::NonZeroUsize,
     ops::ControlFlow,
     time::{Duration, Instant},
@@ -29,6 +30,7 @@ struct Candidate {
     faults: Vec<Fault>,
     /// The dotted keys that are taken out of the file.
     made_usual: Vec<String>,
+    hosts: usize,
     clients: usize,
     rate: f64,
     duration: Duration,
@@ -67,6 +69,7 @@ impl<'a> Search<'a> {
             best: Candidate {
                 faults: original.faults.clone(),
                 made_usual: Vec::new(),
+                hosts: original.hosts,
                 clients: original.clients,
                 rate: original.operations as f64 / original.duration.as_secs_f64(),
                 duration: original.duration,
@@ -87,6 +90,7 @@ impl<'a> Search<'a> {
     pub(super) fn run(&mut self) {
         self.remove_faults();
         self.limit = MOST_TRIALS;
+        self.remove_hosts(3);
         self.make_sizes_usual();
         self.reduce_the_rest();
     }
@@ -115,6 +119,7 @@ impl<'a> Search<'a> {
         self.drop_idle_faults();
         self.name_targets_by_rank();
         self.delta_debug(1);
+        self.remove_hosts(2);
         for seeds in [3, 8, 20, 40, 80] {
             if seeds > 8 && self.best.faults.len() <= FEW_FAULTS {
                 return;
@@ -122,7 +127,12 @@ impl<'a> Search<'a> {
             self.drop_idle_faults();
             self.name_targets_by_rank();
             self.delta_debug(seeds);
+            self.remove_hosts(seeds.min(8));
         }
+    }
+
+    fn remove_hosts(&mut self, seeds: u64) {
+        while self.original.has_drawn_hosts && self.try_each(fewer_hosts(&self.best), seeds) {}
     }
 
     /// Removes ever shorter runs of faults.
@@ -181,7 +191,7 @@ impl<'a> Search<'a> {
 
     /// A fault that hit the leader by its number misses it once an earlier failover is removed.
     fn name_targets_by_rank(&mut self) {
-        let topology = self.original.topology();
+        let topology = self.run.scenario.topology();
         let Some(service) = topology.services().last() else {
             return;
         };
@@ -323,6 +333,7 @@ impl<'a> Search<'a> {
 
     fn scenario(&self, candidate: &Candidate) -> Option<Scenario> {
         let settings = [
+            ("hosts", candidate.hosts.to_string()),
             ("workload.clients", candidate.clients.to_string()),
             ("workload.rate", candidate.rate.to_string()),
             (
@@ -334,7 +345,45 @@ impl<'a> Search<'a> {
             .and_then(|it| it.set_all(settings))
             .and_then(|it| it.with_faults(&candidate.faults))
             .ok()
+            .filter(|it| it.hosts == self.original.hosts || self.survives_with_fewer_hosts(it))
     }
+
+    /// Otherwise the smaller cluster would fail by rights, and not for the first failure's cause.
+    fn survives_with_fewer_hosts(&self, smaller: &Scenario) -> bool {
+        let tolerance = smaller.system.workload.tolerance(smaller.hosts);
+        let hosts_hit = |is_counted: fn(&Fault) -> bool| {
+            let faults = smaller.faults.iter().filter(|it| is_counted(it));
+            let hosts = faults.flat_map(|it| &it.targets).map(|it| match it {
+                Target::Host(host) | Target::Process(_, host) => Some(*host),
+                _ => None,
+            });
+            BTreeSet::from_iter(hosts).len()
+        };
+        hosts_hit(|it| it.kind().is_destructive()) <= tolerance.expendable_hosts
+            && hosts_hit(|it| it.at == Start::Recovery) <= tolerance.spare_hosts
+            && smaller.promises_as_much_as(&self.original)
+    }
+}
+
+/// The candidate without two hosts, which keeps an odd cluster odd, or without one.
+fn fewer_hosts(candidate: &Candidate) -> Vec<Candidate> {
+    let without = |candidate: &Candidate, host| Candidate {
+        faults: shrink::without_host(&candidate.faults, host),
+        hosts: candidate.hosts - 1,
+        ..candidate.clone()
+    };
+    let but_one = |it: &Candidate| {
+        Vec::from_iter(
+            (1..=it.hosts)
+                .filter(|_| it.hosts > 1)
+                .map(|host| without(it, host)),
+        )
+    };
+    let mut candidates = but_one(candidate);
+    let but_two = candidates.iter().flat_map(but_one).step_by(candidate.hosts);
+    candidates.splice(..0, but_two.collect::<Vec<_>>());
+    candidates.dedup();
+    candidates
 }
 
 /// The candidate without the calm before its first fault, or with an earlier end.

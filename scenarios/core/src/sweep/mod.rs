@@ -160,8 +160,7 @@ impl Sweep {
 
     fn nothing_yet(&self) -> SweepResult {
         let scenarios = self.scenarios.iter();
-        let services = scenarios.clone().flat_map(|it| &it.system.services);
-        let probes = services.flat_map(|it| it.probes()).map(|it| it.name);
+        let probes = (scenarios.clone().flat_map(|it| it.system.probes())).map(|it| it.name);
         SweepResult::new(scenarios.map(Scenario::name), probes, self.shard)
     }
 

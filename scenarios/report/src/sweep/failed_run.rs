@@ -100,6 +100,7 @@ impl FailedRun {
         match (self.checks.is_empty(), self.doubt) {
             (false, _) => self.checks.join(", "),
             (true, Some(Doubt::NoFaultStruck)) => "no fault struck".to_owned(),
+            (true, Some(Doubt::Unreached)) => "a probe was not reached".to_owned(),
             (true, Some(Doubt::Refused)) => "a program could not be run".to_owned(),
             (true, _) => "no operation served".to_owned(),
         }

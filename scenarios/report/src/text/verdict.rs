@@ -46,6 +46,10 @@ impl RunResult {
             (Doubt::NothingServed, _) => {
                 "no operation succeeded, so the run shows nothing".to_owned()
             }
+            (Doubt::Unreached, _) => format!(
+                "the scenario must reach {}, and this run did not",
+                listed(&self.unreached)
+            ),
             (Doubt::Refused, _) => self.refusal.clone().unwrap_or_default(),
             (Doubt::UndecidedCheck, _) => {
                 let undecided =

@@ -29,6 +29,7 @@ use futures::{
     future::{join_all, select},
 };
 
+pub(crate) use self::probes::PROBES;
 use super::load;
 use crate::{
     Client, Console, Recorder, Scenario, Seat, Service, Site, invariant::Watchers, scenario::Waits,
@@ -223,11 +224,11 @@ impl Conductor<'_> {
     fn start_load(&self, number: usize) -> impl Future<Output = ()> + use<> {
         let (seat, client) = (self.seats[number].clone(), self.clients[number].clone());
         let schedule = load::schedule(self.scenario, &seat);
-        let env = seat.env.clone();
+        let (env, monitor) = (seat.env.clone(), self.monitor.clone());
         let origin = env.now();
         let (done, end) = futures::channel::oneshot::channel::<()>();
         env.spawn(async move {
-            load::apply(&seat, &*client, origin, schedule).await;
+            load::apply(&seat, &*client, &monitor, origin, schedule).await;
             drop(done);
         });
         end.map(drop)

@@ -2,6 +2,7 @@
 
 use std::{cell::RefCell, pin::pin, time::Duration};
 
+use caplab_env::Probe;
 use futures::future::{join_all, select};
 
 use super::Conductor;
@@ -14,6 +15,18 @@ const FEWEST_PROBES: u32 = 8;
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
 /// More clients than this could keep a slow system busy with probes that they have given up.
 const CROWD: usize = 10;
+
+static WRITE_GIVEN_UP: Probe = Probe::new(
+    "runner.write-given-up",
+    "gave up a write after the faults, unanswered",
+);
+static SLOW_WRITE: Probe = Probe::new(
+    "runner.slow-write",
+    "was served after the faults, but later than the load's timeout allows",
+);
+
+/// The runner's own rare paths.
+pub(crate) static PROBES: &[&Probe] = &[&WRITE_GIVEN_UP, &SLOW_WRITE];
 
 impl Conductor<'_> {
     /// Waits until a write succeeds for each client that is not beside a `broken` host.
@@ -94,14 +107,19 @@ impl Conductor<'_> {
 
     async fn probe(&self, seat: &Seat, timeout: Duration) -> Outcome {
         self.last_number.update(|it| it + 1);
+        let start = seat.env.now();
         let operation = self.clients[seat.number].operation(Operation {
             number: self.last_number.get(),
-            deadline: seat.env.now() + timeout,
+            deadline: start + timeout,
             is_probe: true,
         });
-        self.env
-            .timeout(timeout + GRACE, operation)
-            .await
-            .unwrap_or(Outcome::Unknown)
+        let outcome = self.env.timeout(timeout + GRACE, operation).await;
+        let (outcome, taken) = (outcome.unwrap_or(Outcome::Unknown), seat.env.now() - start);
+        match outcome {
+            Outcome::Ok if taken > seat.timeout => seat.env.instruments().probe(&SLOW_WRITE),
+            Outcome::Unknown if taken >= timeout => seat.env.instruments().probe(&WRITE_GIVEN_UP),
+            _ => {}
+        }
+        outcome
     }
 }
