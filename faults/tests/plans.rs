@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use caplab_faults::{Cluster, Fault, Kind, Start, Target, generate, plans, shrink::mergers};
+use caplab_faults::{
+    Cluster, Fault, Kind, Lineage, Moment, Start, Target, generate, plans,
+    shrink::{mergers, without_host},
+};
 use proptest::{
     prelude::*,
     test_runner::{RngSeed, TestError, TestRunner},
@@ -27,6 +30,26 @@ fn clusters() -> impl Strategy<Value = Cluster> {
     })
 }
 
+/// The plan of the first seed, and what the others make of it in turn.
+fn descendant(seeds: &[u64], cluster: &Cluster) -> Vec<Fault> {
+    let descend =
+        |parent: Lineage, seed: &u64| parent.continued(*seed, cluster, moment(cluster, *seed));
+    let first = Lineage::new(seeds[0], cluster);
+    seeds[1..].iter().fold(first, descend).plan().to_vec()
+}
+
+fn moment(cluster: &Cluster, seed: u64) -> Moment<'static> {
+    Moment {
+        time: cluster.duration.mul_f64((seed % 100) as f64 / 100.0),
+        service: SERVICES.get(seed as usize % 3).copied(),
+        host: 1 + seed as usize % cluster.hosts,
+    }
+}
+
+fn lines() -> impl Strategy<Value = Vec<u64>> {
+    proptest::collection::vec(any::<u64>(), 1..5)
+}
+
 fn hosts_of<'a>(faults: impl Iterator<Item = &'a Fault>) -> BTreeSet<usize> {
     let host = |target: &Target| match target {
         Target::Host(host) | Target::Process(_, host) => *host,
@@ -39,9 +62,35 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_plan_fits_its_cluster(seed: u64, cluster in clusters()) {
-        let plan = generate(seed, &cluster);
-        prop_assert_eq!(&plan, &generate(seed, &cluster));
+    fn a_continued_plan_is_the_same_up_to_its_moment(first: u64, seed: u64, cluster in clusters()) {
+        let (parent, moment) = (Lineage::new(first, &cluster), moment(&cluster, seed));
+        let so_far = |lineage: &Lineage| {
+            let due = lineage.plan().iter().filter(|it| it.at <= Start::At(moment.time));
+            let until_then = |fault: &Fault| {
+                let Start::At(start) = fault.at else { unreachable!() };
+                let mut fault = fault.clone();
+                fault.length = fault.length.map(|it| it.min(moment.time - start));
+                fault
+            };
+            Vec::from_iter(due.map(until_then))
+        };
+        prop_assert_eq!(so_far(&parent.continued(seed, &cluster, moment)), so_far(&parent));
+    }
+
+    #[test]
+    fn a_plan_without_a_host_names_only_the_rest(seed: u64, cluster in clusters()) {
+        for fault in without_host(&generate(seed, &cluster), 1 + seed as usize % cluster.hosts) {
+            prop_assert!(!fault.targets.is_empty());
+            for target in fault.targets.iter().chain(&fault.from) {
+                prop_assert!(Target::parse(&target.to_string(), cluster.hosts - 1, &SERVICES).is_ok());
+            }
+        }
+    }
+
+    #[test]
+    fn a_plan_fits_its_cluster(seeds in lines(), cluster in clusters()) {
+        let plan = descendant(&seeds, &cluster);
+        prop_assert_eq!(&plan, &descendant(&seeds, &cluster));
         prop_assert!(plan.is_sorted_by_key(|it| it.at));
         for fault in &plan {
             prop_assert!(cluster.kinds.contains(&fault.kind()));
@@ -56,8 +105,8 @@ proptest! {
     }
 
     #[test]
-    fn a_majority_keeps_its_data_and_is_healed(seed: u64, cluster in clusters()) {
-        let plan = generate(seed, &cluster);
+    fn a_majority_keeps_its_data_and_is_healed(seeds in lines(), cluster in clusters()) {
+        let plan = descendant(&seeds, &cluster);
         let harmed = plan.iter().filter(|it| it.kind().is_destructive() || it.at == Start::Recovery);
         prop_assert!(2 * hosts_of(harmed).len() < cluster.hosts);
     }

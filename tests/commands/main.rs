@@ -4,6 +4,7 @@ mod bad_input;
 mod check;
 mod cluster;
 mod help;
+mod hunt;
 mod plants;
 mod real;
 mod results;

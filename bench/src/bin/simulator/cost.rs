@@ -78,7 +78,7 @@ fn ping_pong() -> Result<(), Box<dyn Error>> {
 }
 
 pub(crate) fn measure(seeds: u64) -> Result<(), Box<dyn Error>> {
-    let scenario = Scenario::named("activemq-chaos")?;
+    let scenario = Scenario::named("activemq-chaos")?.with_usual_shape()?;
     let [mut bare, mut turmoil, mut full] = [Duration::ZERO; 3];
     let (mut operations, mut messages, mut simulated, mut not_passed) = (0, 0, 0.0, 0);
     let mut probes = BTreeMap::<_, u64>::new();

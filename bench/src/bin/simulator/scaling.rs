@@ -19,7 +19,7 @@ fn sweep(scenario: &Scenario, seeds: u64, jobs: usize) -> (SweepResult, f64) {
 }
 
 pub(crate) fn measure(seeds: u64) -> Result<(), Box<dyn Error>> {
-    let base = Scenario::named("activemq-chaos")?;
+    let base = Scenario::named("activemq-chaos")?.with_usual_shape()?;
     let (one, usual) = sweep(&base, seeds, 1);
     let (two, _) = sweep(&base, seeds, 2);
     println!("two jobs: {:.2} times the speed", one.wall_s / two.wall_s);

@@ -224,3 +224,38 @@ impl Corpus {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use caplab_env::rpc;
+
+    use super::*;
+    use crate::Test;
+
+    #[test]
+    fn a_continued_run_gets_to_its_moment_again_and_then_differs() {
+        let test = Test::new("echo")
+            .server(async |env, site| {
+                rpc::serve(&env, &site.listen(7), async |it: u64| Ok(it)).await
+            })
+            .operation("echo", async |client, number| {
+                rpc::call::<_, u64>(&client.env, &client.site.address(1, 7), &number).await
+            });
+        let scenario = test.scenario().unwrap();
+        let run = |seed, descent| Trial::run(&Order { seed, descent }, &scenario);
+        for seed in 0..20 {
+            let parent = run(seed, Descent::Fresh);
+            let visits = &parent.run.recording.trace.visits;
+            let (before, _) = visits.split_at(visits.len() / 2 + 1);
+            let moment = before[before.len() - 1];
+            if Duration::from_nanos(moment.time) + LEAST_ROOM < scenario.duration {
+                let child = run(seed + 100, Descent::Continued(parent.case.unwrap(), moment));
+                assert!(
+                    child.run.recording.trace.visits.starts_with(before),
+                    "{seed}"
+                );
+                assert_ne!(child.run.result().digest, parent.run.result().digest);
+            }
+        }
+    }
+}

@@ -60,7 +60,10 @@ pub(crate) fn simulate(scenario: &Scenario, keep: Keep) -> (Record, Trace) {
 fn twin_disks(scenario: &Scenario) -> Vec<DiskImage> {
     let mut twin = scenario.clone();
     let services = scenario.topology().services().to_vec();
-    let restarts = (scenario.faults.len() as u32 + 2).min(MOST_RESTARTS);
+    let is_swap = |it: &&Fault| it.kind() == Kind::ForeignDisk;
+    let last_swap = scenario.faults.iter().filter(is_swap).map(|it| it.at).max();
+    let earlier = scenario.faults.iter().filter(|it| Some(it.at) <= last_swap);
+    let restarts = (earlier.count() as u32 + 2).min(MOST_RESTARTS);
     let everyone = services
         .iter()
         .map(|it| Target::Ranked(it.clone(), Rank::All));

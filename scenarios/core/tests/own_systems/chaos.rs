@@ -15,7 +15,7 @@ fn faults_wait_only_for_events_that_the_system_has() {
     let awaited = Vec::from_iter(plans.iter().flat_map(|it| &it.on).map(|it| it.happening));
     assert!(awaited.len() > 50);
     assert!(
-        awaited.iter().all(|it| *it == Happening::Sync),
+        (awaited.iter()).all(|it| matches!(it, Happening::Sync | Happening::Operation)),
         "{awaited:?}"
     );
     assert!(plans.iter().any(|it| it.kind() == Kind::SlowDisk));
@@ -31,11 +31,9 @@ fn a_system_without_files_gets_no_disk_faults_and_every_fault_strikes() {
             ask::<u64>(client, 1, number).await
         });
     let plans = plans(&test);
-    assert!(
-        plans
-            .iter()
-            .all(|it| it.on.is_none() && !it.kind().acts_on_disks_alone())
-    );
+    assert!(plans.iter().all(|it| !it.kind().acts_on_disks_alone()));
+    let mut awaited = plans.iter().flat_map(|it| &it.on);
+    assert!(awaited.all(|it| it.happening == Happening::Operation));
     let faults = test.sweep(0..20).faults.unwrap();
     assert!(
         faults.planned > 100 && faults.struck * 100 >= faults.planned * 95,
