@@ -1,5 +1,7 @@
 //! Judges the states that processes report, while a run goes on.
 
+mod panel;
+
 use std::{
     any::{Any, type_name},
     cell::{Cell, RefCell},
@@ -98,7 +100,8 @@ pub(super) struct Report<'a> {
 /// One invariant in one run.
 pub(super) trait Watcher {
     fn see(&mut self, report: &Report<'_>);
-    fn finding(&self) -> Finding;
+    /// Its own check's finding, and those of any that it answers for.
+    fn findings(&self, own: Check) -> Vec<(Check, Finding)>;
 }
 
 pub(super) struct Watching<S, F> {
@@ -154,14 +157,15 @@ impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Wa
         peers.insert(host, Latest { state, deaths });
     }
 
-    fn finding(&self) -> Finding {
-        match self.latest.is_empty() {
+    fn findings(&self, own: Check) -> Vec<(Check, Finding)> {
+        let finding = match self.latest.is_empty() {
             true => Finding::Unknown(format!(
                 "no process reported a state of the type `{}`; call `env.instruments().state(…)`",
                 type_name::<S>()
             )),
             false => self.finding.clone(),
-        }
+        };
+        vec![(own, finding)]
     }
 }
 
@@ -266,6 +270,6 @@ impl Watchers {
 
     pub(crate) fn findings(&self) -> Vec<(Check, Finding)> {
         let watchers = &self.0.borrow().watchers;
-        (watchers.iter().map(|(check, it)| (*check, it.finding()))).collect()
+        (watchers.iter().flat_map(|(check, it)| it.findings(*check))).collect()
     }
 }

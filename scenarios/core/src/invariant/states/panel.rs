@@ -1,0 +1,110 @@
+//! Several checks that one judge makes together, so that they can share what it remembers.
+
+use std::{
+    any::{Any, type_name},
+    array,
+    cell::Cell,
+    collections::BTreeMap,
+    marker::PhantomData,
+    sync::Arc,
+};
+
+use caplab_history::{Check, Finding, Witness};
+
+use super::{Change, Invariant, Judge, Report, Watcher, unless_it_panics};
+
+impl Invariant {
+    /// Like [`of_state`](Self::of_state), for checks that need the same bookkeeping. `judge` sees
+    /// each report once, and answers for each of `names`. A witness is its sentence alone.
+    ///
+    /// The judge remembers what it needs: a [`Change`] has nothing `before`, and no `others`.
+    /// The invariants work only together, so keep them all.
+    pub fn panel<S: Any, const N: usize>(
+        names: [&str; N],
+        judge: impl FnMut(&Change<'_, S>) -> [Result<(), String>; N] + Clone + Send + Sync + 'static,
+    ) -> [Self; N] {
+        let checks = names.map(Check::named);
+        array::from_fn(|number| {
+            let judge = judge.clone();
+            let watcher = move || -> Box<dyn Watcher> {
+                match number {
+                    0 => Box::new(Panel {
+                        judge: judge.clone(),
+                        findings: checks.map(|it| (it, Finding::Held)),
+                        has_seen: false,
+                        has_panicked: false,
+                        state: PhantomData,
+                    }),
+                    _ => Box::new(Represented),
+                }
+            };
+            Self::new(checks[number], Judge::State(Arc::new(watcher)))
+        })
+    }
+}
+
+struct Panel<S, F, const N: usize> {
+    judge: F,
+    findings: [(Check, Finding); N],
+    has_seen: bool,
+    has_panicked: bool,
+    state: PhantomData<S>,
+}
+
+impl<S: Any, F, const N: usize> Watcher for Panel<S, F, N>
+where
+    F: FnMut(&Change<'_, S>) -> [Result<(), String>; N],
+{
+    fn see(&mut self, report: &Report<'_>) {
+        let Some(now) = report.state.downcast_ref().filter(|_| !self.has_panicked) else {
+            return;
+        };
+        self.has_seen = true;
+        let change = Change {
+            host: report.monitor.topology().host(report.place),
+            now,
+            before: None,
+            restarted: false,
+            peers: &BTreeMap::new(),
+            report,
+            has_compared: Cell::new(false),
+        };
+        let ending = unless_it_panics(|| {
+            for (answer, (_, finding)) in (self.judge)(&change).iter().zip(&mut self.findings) {
+                if let Err(why) = answer
+                    && !finding.is_violated()
+                {
+                    *finding = Finding::Violated(Witness::new(report.time, why));
+                }
+            }
+            Finding::Held
+        });
+        if let Finding::Unknown(_) = ending {
+            self.has_panicked = true;
+            let open = self.findings.iter_mut().filter(|it| !it.1.is_violated());
+            open.for_each(|it| it.1 = ending.clone());
+        }
+    }
+
+    fn findings(&self, _: Check) -> Vec<(Check, Finding)> {
+        let mut findings = self.findings.to_vec();
+        if !self.has_seen {
+            let reason = format!("no process reported a `{}`", type_name::<S>());
+            for (_, finding) in &mut findings {
+                *finding = Finding::Unknown(reason.clone());
+            }
+        }
+        findings
+    }
+}
+
+/// A check for which the first of its panel answers.
+struct Represented;
+
+impl Watcher for Represented {
+    fn see(&mut self, _: &Report<'_>) {}
+
+    fn findings(&self, _: Check) -> Vec<(Check, Finding)> {
+        Vec::new()
+    }
+}
