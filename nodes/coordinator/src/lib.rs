@@ -9,6 +9,8 @@ mod config;
 mod database;
 mod identity;
 mod instruments;
+#[doc(hidden)]
+pub mod report;
 mod server;
 mod storage;
 pub mod wire;

@@ -22,6 +22,7 @@ use crate::{
     Config, Error,
     identity::{Ancestry, Lineage},
     instruments::probes,
+    report::{Event, tell},
     zab::{Epochs, Log, Memory, Origin, Replica, Snapshot},
 };
 
@@ -37,7 +38,7 @@ pub(crate) fn encode_epochs(epochs: Epochs) -> Bytes {
 }
 
 /// A file from before identities ends where the naming would begin, and a zero there means none.
-fn decode_epochs(bytes: Bytes) -> Option<Epochs> {
+pub(crate) fn decode_epochs(bytes: Bytes) -> Option<Epochs> {
     postcard::from_bytes(&[&bytes[..], &[0]].concat()).ok()
 }
 
@@ -159,6 +160,11 @@ pub(crate) async fn open(
         spare: ClusterId::random(env),
         lineage,
     };
+    tell(env, || Event::Opened {
+        epochs,
+        snapshot: snapshot.database.zxid(),
+        last: log.last_zxid(),
+    });
     let instruments = env.instruments().clone();
     let replica = Replica::new(config.clone(), instruments, origin, epochs, snapshot, log);
     Ok((journal, replica))

@@ -13,7 +13,7 @@ pub(crate) const MAX_CALLER_BYTES: usize = 16 << 10;
 
 /// The identities behind a request. They stay encoded, because most lists are open to all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Caller(Bytes);
+pub struct Caller(Bytes);
 
 impl Jute for Caller {
     fn put(&self, output: &mut BytesMut) {

@@ -20,15 +20,16 @@ use bytes::{Bytes, BytesMut};
 use caplab_env::Instruments;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub use self::transaction::{Action, Transaction};
 pub(crate) use self::{
     access::{Caller, MAX_CALLER_BYTES},
-    transaction::{Action, Ticket, Transaction},
+    transaction::Ticket,
 };
 use self::{path::Path, tree::Tree, write::Writer};
 use crate::{
     instruments::{bugs, probes},
     wire::{
-        Acl, Change, ErrorCode, Jute, Request, Response, SessionId, WireError, Zxid, put, record,
+        Acl, Change, ErrorCode, Jute, Request, Response, SessionId, Stat, WireError, Zxid, put, record,
         take,
     },
 };
@@ -46,7 +47,7 @@ pub(crate) struct Session {
     pub(crate) timeout_ms: i32,
     pub(crate) password: Bytes,
     /// The transaction that put it on its present connection.
-    attachment: Zxid,
+    pub(crate) attachment: Zxid,
 }
 
 record!(Session {
@@ -56,8 +57,8 @@ record!(Session {
 });
 
 /// What a transaction came to.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
     /// The session was started or resumed.
     Attached(SessionId),
     /// The session was closed or expired.
@@ -118,6 +119,12 @@ impl Database {
         facts
             .filter(|it| it.created_zxid != 0)
             .map(|it| (it.created_zxid, it.created_ms))
+    }
+
+    /// Each node's path, data, access list and stat.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&str, &Option<Bytes>, &[Acl], Stat)> {
+        let nodes = self.tree.walk("/");
+        nodes.map(|(path, node)| (path, &node.data, &*node.acl, node.stat()))
     }
 
     /// Containers whose last child is gone.

@@ -9,7 +9,7 @@ use crate::wire::{Jute, Request, SessionId, WireError, Zxid, put, record, take};
 pub(crate) type Ticket = u64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
+pub enum Action {
     /// Starts a session, whose id is this transaction's zxid.
     Open { password: Bytes, timeout_ms: i32 },
     /// Moves a session to a new connection. Requests from its earlier ones fail from here on.
@@ -91,11 +91,11 @@ impl Jute for Action {
 
 /// The body of a log entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Transaction {
+pub struct Transaction {
     /// The wall clock of the server that took the request.
-    pub(crate) time_ms: i64,
-    pub(crate) ticket: Ticket,
-    pub(crate) action: Action,
+    pub time_ms: i64,
+    pub ticket: Ticket,
+    pub action: Action,
 }
 
 record!(Transaction {

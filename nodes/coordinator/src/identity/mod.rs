@@ -30,7 +30,7 @@ use crate::{
 
 /// An identity as a leader proposes it. This encoding is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Naming {
+pub struct Naming {
     pub(crate) cluster: ClusterId,
     /// Whether it was last led by a standalone server.
     pub(crate) standalone: bool,
@@ -39,7 +39,7 @@ pub(crate) struct Naming {
 
 /// What two servers can tell about each other. The order is that of the evidence's weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Kinship {
+pub enum Kinship {
     Unknown,
     Shared,
     Foreign,
@@ -47,7 +47,7 @@ pub(crate) enum Kinship {
 
 /// What a server says of itself in a greeting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Card {
+pub struct Card {
     pub(crate) from: ServerId,
     pub(crate) cluster: Option<ClusterId>,
     /// Whether `cluster` is final, and not only proposed.

@@ -11,6 +11,7 @@ use super::{traffic::Traffic, watches::Watches};
 use crate::{
     database::{Caller, Database, path},
     instruments::probes,
+    report::{self, Event},
     wire::{self, Change, ErrorCode, Request, Response, SessionId, WatchKind, WatchList, Zxid},
 };
 
@@ -59,8 +60,14 @@ pub(super) struct Desk<'a> {
     pub(super) now: Instant,
 }
 
+impl Desk<'_> {
+    pub(super) fn tell(&self, event: impl FnOnce() -> Event) {
+        report::tell_at(self.instruments, self.now, event);
+    }
+}
+
 pub(super) struct Connection {
-    id: ConnectionId,
+    pub(super) id: ConnectionId,
     pub(super) peer: Address,
     pub(super) state: State,
     pub(super) session: SessionId,
@@ -195,6 +202,7 @@ impl Connection {
             wire::xid::AUTH => 0,
             _ => desk.database.zxid(),
         };
+        desk.tell(|| Event::Answered(self.id, xid, zxid, outcome.clone()));
         desk.hub.send(self.id, "reply", |output| {
             wire::put_reply(output, xid, zxid, outcome)
         });
@@ -276,6 +284,7 @@ impl Connection {
             Some(change) => {
                 desk.instruments.probe(&probes::WATCH_CAUGHT_UP);
                 desk.traffic.sent += 1;
+                desk.tell(|| Event::Notified(self.id, change, path.clone()));
                 self.notify(change, path, desk.hub);
                 Ok(())
             }

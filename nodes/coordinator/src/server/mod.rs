@@ -37,6 +37,7 @@ use crate::{
     Config,
     database::{Action, Notice, Outcome, Transaction},
     identity::{Roll, Verdict},
+    report::{self, tell},
     storage,
     zab::{Event, Zab},
 };
@@ -117,6 +118,7 @@ struct Server {
 
 impl Server {
     async fn start(env: Env, config: Rc<Config>) -> Result<Self, Error> {
+        tell(&env, || report::Event::Started);
         let survey = storage::survey(&env, &config).await?;
         let mut hub = Connections::new(&env);
         let client_port = hub.listen(&config.client_address, config.max_connections)?;
@@ -139,6 +141,7 @@ impl Server {
         let (journal, replica) = storage::open(&env, &config, lineage, trusted).await?;
 
         let mut machine = Machine {
+            env: env.clone(),
             config,
             hub,
             greeter,
@@ -231,7 +234,7 @@ impl Server {
             NetworkEvent::Received(link) => self.read_peer(link, now),
             NetworkEvent::Closed(link, _) => {
                 self.machine.greeter.forget(link);
-                self.zab.handle(Event::Closed(link), &mut self.machine, now)
+                self.handle_peer(Event::Closed(link), now)
             }
             _ => {}
         }
@@ -245,8 +248,19 @@ impl Server {
                 Ok(Some(message)) => Event::Received(link, message),
                 Err(HungUp) => Event::Closed(link),
             };
-            self.zab.handle(event, &mut self.machine, now);
+            self.handle_peer(event, now);
         }
+    }
+
+    fn handle_peer(&mut self, event: Event, now: Instant) {
+        match &event {
+            Event::Received(link, message) => {
+                tell(&self.env, || report::Event::Received(*link, message.clone()))
+            }
+            Event::Closed(link) => tell(&self.env, || report::Event::Lost(*link)),
+            _ => {}
+        }
+        self.zab.handle(event, &mut self.machine, now);
     }
 
     /// Acts on all that has happened.
@@ -269,6 +283,7 @@ impl Server {
                     expiry.touch(*session);
                 }
                 let (hub, database) = (&mut self.machine.hub, self.zab.database());
+                tell(&self.env, || report::Event::Applied(database.zxid(), outcome.clone()));
                 self.clients
                     .applied(ticket, outcome, &mut self.notices, hub, database, now);
             }
@@ -312,6 +327,7 @@ impl Server {
     }
 
     fn heartbeat(&mut self, now: Instant) {
+        tell(&self.env, || report::Event::Beat);
         self.machine.greeter.greet_again(&mut self.machine.hub, now);
         self.next_heartbeat = now + self.machine.config.heartbeat_interval();
         let sessions = self.clients.heartbeat(&mut self.machine.hub, now);

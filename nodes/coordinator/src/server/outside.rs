@@ -3,12 +3,14 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, Connections};
+use caplab_env::{ConnectionId, Connections, Env};
 use caplab_journal::{Journal, Record};
 
 use super::greeter::Greeter;
 use crate::{
-    Config, ServerId, storage,
+    Config, ServerId,
+    report::{Event, tell},
+    storage,
     wire::Zxid,
     zab::{Epochs, Message, Outside, Port, SaveId},
 };
@@ -17,6 +19,7 @@ use crate::{
 const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
 
 pub(super) struct Machine {
+    pub(super) env: Env,
     pub(super) config: Rc<Config>,
     pub(super) hub: Connections,
     pub(super) greeter: Greeter,
@@ -25,28 +28,35 @@ pub(super) struct Machine {
 
 impl Outside for Machine {
     fn dial(&mut self, server: ServerId, port: Port) -> ConnectionId {
-        self.greeter.dial(server, port, &mut self.hub)
+        let link = self.greeter.dial(server, port, &mut self.hub);
+        tell(&self.env, || Event::Dialled(link, server, port));
+        link
     }
 
     fn send(&mut self, link: ConnectionId, message: &Message) {
+        tell(&self.env, || Event::Sent(link, message.clone()));
         self.hub
             .send_frame_with(link, message.name(), message, || message.summary());
     }
 
     fn close(&mut self, link: ConnectionId) {
+        tell(&self.env, || Event::HungUp(link));
         self.greeter.forget(link);
         self.hub.close(link);
     }
 
     fn append(&mut self, zxid: Zxid, body: Bytes) {
+        tell(&self.env, || Event::Appended(zxid, body.clone()));
         self.journal.append(Record::new(zxid, body));
     }
 
     fn truncate_after(&mut self, index: u64) {
+        tell(&self.env, || Event::CutAfter(index));
         self.journal.truncate_after(index);
     }
 
     fn save_epochs(&mut self, epochs: Epochs) -> SaveId {
+        tell(&self.env, || Event::SavedEpochs(epochs));
         let roll = &mut self.greeter.roll;
         roll.update(roll.mark(), epochs);
         self.journal.save(
@@ -56,6 +66,7 @@ impl Outside for Machine {
     }
 
     fn save_snapshot(&mut self, snapshot: Bytes, index: u64) -> SaveId {
+        tell(&self.env, || Event::SavedSnapshot(snapshot.clone()));
         let save = self
             .journal
             .save(self.config.data_directory.join(storage::SNAPSHOT), snapshot);
@@ -64,6 +75,7 @@ impl Outside for Machine {
     }
 
     fn install_snapshot(&mut self, snapshot: Bytes, index: u64) {
+        tell(&self.env, || Event::InstalledSnapshot(snapshot.clone()));
         self.journal
             .save(self.config.data_directory.join(storage::SNAPSHOT), snapshot);
         self.journal.reset(index);

@@ -81,13 +81,17 @@ pub enum Request {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WatchList {
     /// The last transaction that the client saw; later changes fire at once.
-    pub(crate) since: Zxid,
-    pub(crate) data: Vec<String>,
+    pub since: Zxid,
+    /// Watches on the data of nodes that existed.
+    pub data: Vec<String>,
     /// Watches on nodes that did not exist.
-    pub(crate) absent: Vec<String>,
-    pub(crate) children: Vec<String>,
-    pub(crate) persistent: Vec<String>,
-    pub(crate) recursive: Vec<String>,
+    pub absent: Vec<String>,
+    /// Watches on the children of nodes.
+    pub children: Vec<String>,
+    /// Watches that stay after they fire.
+    pub persistent: Vec<String>,
+    /// Those that also cover a subtree.
+    pub recursive: Vec<String>,
 }
 
 /// Stands before each part of a multi, and once more, with `done`, after the last.

@@ -14,6 +14,7 @@ use crate::{
     ServerId,
     database::{Action, Transaction},
     instruments::{bugs, probes},
+    report,
     wire::{SessionId, Zxid},
 };
 
@@ -49,6 +50,7 @@ pub(super) struct Leader {
 
 impl Leader {
     pub(super) fn new(step: &mut Step) -> Self {
+        step.tell(|| report::Event::Stood);
         let replica = &mut *step.replica;
         replica
             .instruments
@@ -201,6 +203,7 @@ impl Leader {
             && self.has_quorum(Stage::Synced, step)
         {
             (self.phase, self.give_up_at) = (Phase::Established, Instant::NEVER);
+            step.tell(|| report::Event::Established);
             step.replica.committed = step.replica.log.last_index();
             step.replica.settle_identity();
             step.replica

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Stance {
+pub enum Stance {
     Looking,
     Following,
     /// Gathering followers for an epoch that is not established yet.
@@ -20,14 +20,14 @@ pub(crate) enum Stance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Status {
-    pub(crate) stance: Stance,
-    pub(crate) credentials: Credentials,
+pub struct Status {
+    pub stance: Stance,
+    pub credentials: Credentials,
 }
 
 /// In the order in which they first appear between a follower and its leader, but for the greeting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Message {
+pub enum Message {
     /// Asks for the receiver's status, now and whenever it changes.
     Ask {
         from: ServerId,

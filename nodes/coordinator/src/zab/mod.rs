@@ -33,19 +33,21 @@ use caplab_journal::identity::ClusterId;
 
 use self::{
     leader::Leader,
-    message::{Stance, Status},
-    quorum::{Credentials, Promise},
     roles::{Role, Roles},
 };
 pub(crate) use self::{
     log::Log,
-    message::Message,
-    quorum::{Epoch, Epochs, Memory, majority, meets_every_majority},
+    quorum::{majority, meets_every_majority},
     replica::{Origin, Replica, Snapshot},
+};
+pub use self::{
+    message::{Message, Stance, Status},
+    quorum::{Credentials, Epoch, Epochs, Memory, Promise},
 };
 use crate::{
     ServerId,
     database::{Database, Notice, Outcome, Ticket},
+    report,
     wire::{SessionId, Zxid},
 };
 
@@ -53,7 +55,7 @@ use crate::{
 pub(crate) type SaveId = u64;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Port {
+pub enum Port {
     Election,
     Quorum,
 }
@@ -119,6 +121,12 @@ struct Step<'a> {
     replica: &'a mut Replica,
     outside: &'a mut dyn Outside,
     now: Instant,
+}
+
+impl Step<'_> {
+    fn tell(&self, event: impl FnOnce() -> report::Event) {
+        report::tell_at(&self.replica.instruments, self.now, event);
+    }
 }
 
 /// One server's part in the protocol.

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::{ServerId, identity::Naming, wire::Zxid};
 
 /// A leader's term of office, and the upper half of its transactions' zxids.
-pub(crate) type Epoch = u32;
+pub type Epoch = u32;
 
 /// Whether a server still has all that it ever acknowledged. This encoding is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Memory {
+pub enum Memory {
     /// Its data was damaged or wiped, and no leader has restored it yet.
     Lost,
     /// Its directory is empty. It cannot know whether it is new or was wiped.
@@ -20,9 +20,9 @@ pub(crate) enum Memory {
 
 /// To follow nobody in an earlier epoch, and nobody else in this one. This encoding is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Promise {
-    pub(crate) epoch: Epoch,
-    pub(crate) leader: ServerId,
+pub struct Promise {
+    pub epoch: Epoch,
+    pub leader: ServerId,
 }
 
 impl Promise {
@@ -33,23 +33,23 @@ impl Promise {
 
 /// What a server keeps beside its log. This encoding is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Epochs {
+pub struct Epochs {
     /// ZooKeeper's `acceptedEpoch`.
-    pub(crate) promise: Promise,
+    pub promise: Promise,
     /// The last epoch whose leader's history the log took on: ZooKeeper's `currentEpoch`.
-    pub(crate) current: Epoch,
-    pub(crate) memory: Memory,
+    pub current: Epoch,
+    pub memory: Memory,
     /// What the leader of the promise proposed as the ensemble's identity.
-    pub(crate) naming: Option<Naming>,
+    pub naming: Option<Naming>,
 }
 
 /// A server's claim to lead. The order of the fields is the order of merit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Credentials {
-    pub(crate) memory: Memory,
-    pub(crate) current: Epoch,
-    pub(crate) last: Zxid,
-    pub(crate) id: ServerId,
+pub struct Credentials {
+    pub memory: Memory,
+    pub current: Epoch,
+    pub last: Zxid,
+    pub id: ServerId,
 }
 
 impl Credentials {

@@ -11,7 +11,7 @@ use super::{
     leader::Leader,
     learner::Learner,
 };
-use crate::{Config, ServerId, instruments::probes};
+use crate::{Config, ServerId, instruments::probes, report};
 
 pub(super) enum Role {
     Looking,
@@ -212,6 +212,7 @@ impl Roles {
 
     pub(super) fn part(&mut self, parting: &Parting, step: &mut Step) {
         tracing::info!("looking for a leader: {parting}");
+        step.tell(|| report::Event::Parted(parting.to_string()));
         let (lost_leader, served) = match std::mem::replace(&mut self.role, Role::Looking) {
             Role::Looking => (None, false),
             Role::Following(follower) => {

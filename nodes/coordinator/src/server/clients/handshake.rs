@@ -12,6 +12,7 @@ use super::{Clients, GREETING_TIME, Turn};
 use crate::{
     database::{Action, Database},
     instruments::probes,
+    report::{Event, tell},
     server::{
         connection::State,
         words::{self, Report},
@@ -111,6 +112,7 @@ impl Clients {
             .expect("the asker is connected");
         (connection.state, connection.session, connection.attachment) =
             (State::Open, session, database.zxid());
+        tell(&self.env, || Event::Welcomed(id, session));
         self.by_session.insert(session, id);
         let details = &database.sessions()[&session];
         send_welcome(

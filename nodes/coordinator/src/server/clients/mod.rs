@@ -24,6 +24,7 @@ use crate::{
     Config,
     database::{Action, Database, Notice, Outcome, Ticket},
     instruments::probes,
+    report::{Event, tell},
     wire::{self, Acl, ErrorCode, Jute, Request, Response, SessionId, WireError},
 };
 
@@ -132,6 +133,7 @@ impl Clients {
         let Some(connection) = self.connections.remove(&id) else {
             return;
         };
+        tell(&self.env, || Event::Left(id));
         self.by_session.remove(&connection.session);
         self.watches.forget(id);
         let host = connection.peer.host();
@@ -348,6 +350,7 @@ impl Clients {
             let connection = &self.connections[&id];
             if one_shot || connection.caller.may(Acl::READ, &notice.acl).is_ok() {
                 self.traffic.sent += 1;
+                tell(&self.env, || Event::Notified(id, notice.change, notice.path.to_string()));
                 connection.notify(notice.change, &notice.path, hub);
                 self.close_if_flooded(id, hub);
             }
@@ -393,9 +396,11 @@ fn take_request(
     desk: &mut Desk,
 ) -> Result<Option<Action>, WireError> {
     let (size, xid) = (frame.len(), i32::take(&mut frame)?);
+    let request = Request::take(&mut frame);
+    desk.tell(|| Event::Asked(connection.id, xid, request.as_ref().ok().cloned()));
     connection.touched = true;
     connection.received += 1;
-    match Request::take(&mut frame) {
+    match request {
         Err(WireError::Code(_)) => connection.enqueue(
             xid,
             Work::Decided(Err(ErrorCode::Unimplemented)),
