@@ -46,6 +46,8 @@ pub(super) struct Clients {
     connections: BTreeMap<ConnectionId, Connection>,
     by_session: FxHashMap<SessionId, ConnectionId>,
     per_address: BTreeMap<String, usize>,
+    /// Sessions that showed life since the last heartbeat, on connections that are gone.
+    departed: Vec<SessionId>,
     watches: Watches,
     outstanding: Outstanding,
     /// Connections that are not being read, to be tried again in this order.
@@ -64,6 +66,7 @@ impl Clients {
             connections: BTreeMap::new(),
             by_session: FxHashMap::default(),
             per_address: BTreeMap::new(),
+            departed: Vec::new(),
             watches: Watches::default(),
             outstanding: Outstanding::new(env),
             throttled: VecDeque::new(),
@@ -135,6 +138,9 @@ impl Clients {
         };
         tell(&self.env, || Event::Left(id));
         self.by_session.remove(&connection.session);
+        if connection.touched {
+            self.departed.push(connection.session);
+        }
         self.watches.forget(id);
         let host = connection.peer.host();
         match self.per_address.get_mut(host) {
@@ -164,7 +170,7 @@ impl Clients {
             let alive = std::mem::take(&mut it.touched);
             (alive && it.session != 0).then_some(it.session)
         });
-        live.collect()
+        live.chain(self.departed.drain(..)).collect()
     }
 
     /// Goes back to the connections that had to wait.
@@ -350,7 +356,9 @@ impl Clients {
             let connection = &self.connections[&id];
             if one_shot || connection.caller.may(Acl::READ, &notice.acl).is_ok() {
                 self.traffic.sent += 1;
-                tell(&self.env, || Event::Notified(id, notice.change, notice.path.to_string()));
+                tell(&self.env, || {
+                    Event::Notified(id, notice.change, notice.path.to_string())
+                });
                 connection.notify(notice.change, &notice.path, hub);
                 self.close_if_flooded(id, hub);
             }
