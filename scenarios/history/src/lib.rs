@@ -31,6 +31,7 @@ pub mod register;
 pub mod replies;
 #[cfg(test)]
 mod script;
+pub mod sessions;
 pub mod set;
 pub mod stream;
 pub mod sums;
