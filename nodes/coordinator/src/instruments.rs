@@ -41,8 +41,8 @@ pub(crate) mod bugs {
     use caplab_env::Bug;
 
     macro_rules! bugs {
-        ($($bug:ident = $name:literal, $source:literal: $description:literal;)*) => {
-            $(pub(crate) static $bug: Bug = Bug::new($name, $source, "zookeeper-chaos", $description);)*
+        ($($bug:ident = $name:literal, $source:literal, $check:literal: $description:literal;)*) => {
+            $(pub(crate) static $bug: Bug = Bug::new($name, $source, "zookeeper-chaos", $description).caught_by($check);)*
 
             /// The bugs that can be planted in the coordinator.
             pub static BUGS: &[&Bug] = &[$(&$bug),*];
@@ -50,19 +50,25 @@ pub(crate) mod bugs {
     }
 
     bugs! {
-        EARLY_LEADER_ACK = "early-leader-ack", "ZOOKEEPER-3911":
+        EARLY_LEADER_ACK = "early-leader-ack", "ZOOKEEPER-3911", "zab-commits":
             "A follower acknowledges the new leader before the catch-up is durable.";
-        EPOCH_BEFORE_HISTORY = "epoch-before-history", "ZOOKEEPER-4643":
+        EPOCH_BEFORE_HISTORY = "epoch-before-history", "ZOOKEEPER-4643", "zab-commits":
             "A follower saves the new epoch before the history that belongs to it.";
-        ORPHAN_KEPT = "orphan-kept", "ZOOKEEPER-2845":
+        ORPHAN_KEPT = "orphan-kept", "ZOOKEEPER-2845", "zab-promises":
             "A follower reports what it has applied, not what it has logged, so an orphan is never cut.";
-        POSITION_BEFORE_ENTRIES = "position-before-entries", "ZOOKEEPER-2355":
+        POSITION_BEFORE_ENTRIES = "position-before-entries", "ZOOKEEPER-2355", "zab-promises":
             "A follower adopts the leader's position before the entries arrive.";
-        WRITE_AFTER_CLOSE = "ephemeral-after-close", "ZOOKEEPER-1208":
+        WRITE_AFTER_CLOSE = "ephemeral-after-close", "ZOOKEEPER-1208", "tree-follows-log":
             "An ephemeral node is created after its session began to close.";
-        UNCOMMITTED_SNAPSHOT = "uncommitted-snapshot", "ZOOKEEPER-1558":
+        UNCOMMITTED_SNAPSHOT = "uncommitted-snapshot", "ZOOKEEPER-1558", "zab-commits":
             "A would-be leader takes a snapshot that includes uncommitted entries.";
-        WALL_CLOCK_SESSIONS = "wall-clock-sessions", "ZOOKEEPER-1366":
+        WALL_CLOCK_SESSIONS = "wall-clock-sessions", "ZOOKEEPER-1366", "session-expiry":
             "Sessions are timed by the wall clock.";
+        HALF_IS_MAJORITY = "half-is-majority", "generic", "zab-commits":
+            "Half of an even ensemble is taken for a majority.";
+        IGNORE_LIVE_SESSIONS = "ignore-live-sessions", "generic", "session-expiry":
+            "The leader ignores the live sessions in its followers' heartbeats.";
+        WRITE_AFTER_MOVE = "write-after-move", "generic", "tree-follows-log":
+            "A write left on a session's old connection is applied after the session has moved.";
     }
 }

@@ -6,6 +6,7 @@
 
 pub mod client;
 mod config;
+#[allow(missing_docs, reason = "only `report` exports its types")]
 mod database;
 mod identity;
 mod instruments;
@@ -14,6 +15,7 @@ pub mod report;
 mod server;
 mod storage;
 pub mod wire;
+#[allow(missing_docs, reason = "only `report` exports its types")]
 mod zab;
 
 pub use config::{Config, Member, ServerId};

@@ -6,14 +6,14 @@
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Env, Instant, Instruments};
 
-pub use crate::{
-    database::{Action, Outcome, Transaction},
-    zab::{Credentials, Epoch, Epochs, Memory, Message, Port, Promise, Stance, Status},
-};
 use crate::{
     ServerId, storage,
     wire::{self, Acl, Change, ErrorCode, Request, Response, SessionId, Stat, Zxid},
     zab::Snapshot,
+};
+pub use crate::{
+    database::{Action, Outcome, Transaction},
+    zab::{Credentials, Epoch, Epochs, Memory, Message, Port, Promise, Stance, Status},
 };
 
 pub const EPOCHS_FILE: &str = storage::EPOCHS;

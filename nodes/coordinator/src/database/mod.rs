@@ -29,8 +29,8 @@ use self::{path::Path, tree::Tree, write::Writer};
 use crate::{
     instruments::{bugs, probes},
     wire::{
-        Acl, Change, ErrorCode, Jute, Request, Response, SessionId, Stat, WireError, Zxid, put, record,
-        take,
+        Acl, Change, ErrorCode, Jute, Request, Response, SessionId, Stat, WireError, Zxid, put,
+        record, take,
     },
 };
 
@@ -212,7 +212,10 @@ impl Database {
                     Outcome::Answered(Err(ErrorCode::SessionExpired))
                 }
                 // Without this, a write delayed on the old server could overtake those on the new.
-                Some(current) if current.attachment != attachment => {
+                Some(current)
+                    if current.attachment != attachment
+                        && !instruments.planted(&bugs::WRITE_AFTER_MOVE) =>
+                {
                     instruments.probe(&probes::WRITE_AFTER_MOVE);
                     Outcome::Answered(Err(ErrorCode::SessionMoved))
                 }

@@ -254,9 +254,9 @@ impl Server {
 
     fn handle_peer(&mut self, event: Event, now: Instant) {
         match &event {
-            Event::Received(link, message) => {
-                tell(&self.env, || report::Event::Received(*link, message.clone()))
-            }
+            Event::Received(link, message) => tell(&self.env, || {
+                report::Event::Received(*link, message.clone())
+            }),
             Event::Closed(link) => tell(&self.env, || report::Event::Lost(*link)),
             _ => {}
         }
@@ -283,7 +283,9 @@ impl Server {
                     expiry.touch(*session);
                 }
                 let (hub, database) = (&mut self.machine.hub, self.zab.database());
-                tell(&self.env, || report::Event::Applied(database.zxid(), outcome.clone()));
+                tell(&self.env, || {
+                    report::Event::Applied(database.zxid(), outcome.clone())
+                });
                 self.clients
                     .applied(ticket, outcome, &mut self.notices, hub, database, now);
             }

@@ -9,7 +9,7 @@
 
 use caplab_env::{ConnectionId, Instant};
 
-use super::{Credentials, Epoch, Message, Outside, Port, Stance, Status, Step, quorum::Tally};
+use super::{Credentials, Epoch, Message, Outside, Port, Stance, Status, Step};
 use crate::ServerId;
 
 pub(super) enum Choice {
@@ -153,7 +153,7 @@ impl Canvass {
         let supporters = self
             .with(Stance::Looking)
             .filter(|it| !it.is_fresher_than(own));
-        let tally = Tally::of(config.ensemble_size(), supporters.chain([own]));
+        let tally = step.replica.tally(supporters.chain([own]));
         if !tally.elects(own) {
             self.able_since = None;
             return None;

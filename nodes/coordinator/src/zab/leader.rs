@@ -8,7 +8,7 @@ use caplab_env::{ConnectionId, Instant, Role};
 use super::{
     Epoch, Memory, Message, Outside, Parting, Promise, SaveId, Step,
     learner::{Learner, Stage},
-    quorum::{Tally, majority},
+    quorum::Tally,
 };
 use crate::{
     ServerId,
@@ -133,6 +133,11 @@ impl Leader {
             Some(Message::Forward(body)) if learner.stage == Stage::Serving => {
                 self.propose(body, step)
             }
+            Some(Message::Heartbeat(_))
+                if step
+                    .replica
+                    .instruments
+                    .planted(&bugs::IGNORE_LIVE_SESSIONS) => {}
             Some(Message::Heartbeat(sessions)) => self.live_sessions.extend(sessions),
             Some(message) => {
                 tracing::warn!(
@@ -242,7 +247,7 @@ impl Leader {
         let servers = reached
             .map(|it| it.credentials)
             .chain([step.replica.credentials()]);
-        Tally::of(step.replica.config.ensemble_size(), servers)
+        step.replica.tally(servers)
     }
 
     /// A first epoch needs every server's promise. From then on, an empty directory means a wipe.
@@ -365,7 +370,7 @@ impl Leader {
             .positions
             .iter()
             .rev()
-            .nth(majority(ensemble) - 1)
+            .nth(step.replica.majority() - 1)
             .copied();
         let by_all = (synced.clone().count() + 1 == ensemble)
             .then(|| synced.map(|it| it.acknowledged).fold(own, u64::min));

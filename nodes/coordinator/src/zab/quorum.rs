@@ -66,6 +66,7 @@ impl Credentials {
 /// A count of some of an ensemble's servers.
 pub(super) struct Tally {
     ensemble: usize,
+    majority: usize,
     present: usize,
     voters: usize,
     lost: usize,
@@ -73,9 +74,14 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn of(ensemble: usize, servers: impl IntoIterator<Item = Credentials>) -> Self {
+    pub(super) fn of(
+        ensemble: usize,
+        majority: usize,
+        servers: impl IntoIterator<Item = Credentials>,
+    ) -> Self {
         let mut tally = Self {
             ensemble,
+            majority,
             present: 0,
             voters: 0,
             lost: 0,
@@ -102,7 +108,7 @@ impl Tally {
     /// Only a founding begins a history, so that every server with a vote knows the identity.
     pub(super) fn is_quorum(&self) -> bool {
         let is_whole = self.present == self.ensemble;
-        let has_votes = self.voters >= majority(self.ensemble)
+        let has_votes = self.voters >= self.majority
             || (is_whole && meets_every_majority(self.voters, self.ensemble));
         self.is_founding() || (has_votes && self.with_history > 0)
     }
@@ -136,7 +142,12 @@ mod tests {
             last: 0,
             id: 1,
         };
-        Tally::of(ensemble, servers.iter().map(credentials)).is_quorum()
+        Tally::of(
+            ensemble,
+            majority(ensemble),
+            servers.iter().map(credentials),
+        )
+        .is_quorum()
     }
 
     #[test]

@@ -6,12 +6,12 @@ use bytes::{Bytes, BytesMut};
 use caplab_env::Instruments;
 use caplab_journal::identity::ClusterId;
 
-use super::{Credentials, Epochs, Log, Memory, Outside, SaveId};
+use super::{Credentials, Epochs, Log, Memory, Outside, SaveId, majority, quorum::Tally};
 use crate::{
     Config,
     database::{Database, Notice, Outcome, Ticket},
     identity::{Lineage, Naming},
-    instruments::probes,
+    instruments::{bugs, probes},
     wire::{self, Jute, WireError, Zxid, put},
 };
 
@@ -128,6 +128,18 @@ impl Replica {
             last,
             id: self.config.id,
         }
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        let ensemble = self.config.ensemble_size();
+        if self.instruments.planted(&bugs::HALF_IS_MAJORITY) {
+            return ensemble.div_ceil(2);
+        }
+        majority(ensemble)
+    }
+
+    pub(super) fn tally(&self, servers: impl IntoIterator<Item = Credentials>) -> Tally {
+        Tally::of(self.config.ensemble_size(), self.majority(), servers)
     }
 
     /// For a candidate that has promised itself an epoch: keeps the naming that it holds, which may
