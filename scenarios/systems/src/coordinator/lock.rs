@@ -55,7 +55,7 @@ impl Lock {
         let any_time = || Duration::ZERO..=Duration::from_secs(3_600);
         Ok(Self {
             coordinator: Coordinator::read(top)?,
-            session_timeout: session::read_timeout(top)?,
+            session_timeout: session::read_timeout(top, &[])?,
             fencing: table.flag("fencing", true)?,
             habits: Habits {
                 hold: table.duration("hold", Duration::from_millis(2), any_time())?,

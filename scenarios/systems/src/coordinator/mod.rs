@@ -1,5 +1,6 @@
 //! The ZooKeeper-style coordinator, with the workloads `znode` and `lock`.
 
+mod audit;
 mod lock;
 pub(crate) mod service;
 mod session;

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use caplab_coordinator::{Config, Member, ServerId};
-use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout};
+use caplab_core::{Damage, Invariant, ScenarioError, Service, Site, Table, Timeout};
 use caplab_env::{Address, Bug, Env, Probe, Role};
-use caplab_faults::Happening;
+use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
 use caplab_servers::ZooCfg;
 use futures::future::LocalBoxFuture;
 
+use super::audit;
 use crate::{
     recovery::{LOSE_SYNCED, may_limp},
     vary,
@@ -28,13 +29,35 @@ pub(crate) struct Coordinator {
 }
 
 impl Coordinator {
+    /// For a system that rests on it, and whose own timeouts must suit its ticks.
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
+        Self::read_drawing(top, &[], &[], &[])
+    }
+
+    /// For a test of the coordinator itself. Short ticks make for many elections in a run.
+    pub(super) fn read_varied(top: &Table) -> Result<Self, ScenarioError> {
+        let tick_times = [250, 500, 500, 500, 1_000].map(Duration::from_millis);
+        let mut this = Self::read_drawing(top, &tick_times, &[3, 10], &[3, 5, 5])?;
+        vary!(top.table("coordinator")?, this.shared, {
+            container_interval: [Duration::from_secs(1)],
+        });
+        Ok(this)
+    }
+
+    fn read_drawing(
+        top: &Table,
+        tick_times: &[Duration],
+        init_limits: &[u32],
+        sync_limits: &[u32],
+    ) -> Result<Self, ScenarioError> {
         let table = top.table("coordinator")?;
         let ticks = Duration::from_millis(10)..=Duration::from_secs(60);
         let mut config = Config::new(Address::new("", 0), "");
-        config.tick_time = table.duration("tick_time", Duration::from_secs(2), ticks)?;
-        config.init_limit = table.integer("init_limit", 5, 1..=1_000)?;
-        config.sync_limit = table.integer("sync_limit", 2, 1..=1_000)?;
+        config.tick_time = table.vary_within("tick_time", config.tick_time, tick_times, ticks)?;
+        config.init_limit =
+            table.vary_within("init_limit", config.init_limit, init_limits, 1..=1_000)?;
+        config.sync_limit =
+            table.vary_within("sync_limit", config.sync_limit, sync_limits, 1..=1_000)?;
         // Any number of clients may sit beside one host.
         config.max_connections_per_address = 0;
         vary!(table, config, {
@@ -92,6 +115,10 @@ impl Service for Coordinator {
 
     fn checks(&self) -> Vec<Check> {
         vec![Check::SingleLeader, Check::ReplicasAgree]
+    }
+
+    fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
+        audit::invariants(&self.shared)
     }
 
     fn timeouts(&self) -> Vec<Timeout> {

@@ -23,11 +23,18 @@ use crate::coordinator::service::CLIENT_PORT;
 /// The pause before a step that must succeed is tried again.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// Reads `workload.session_timeout`.
-pub(super) fn read_timeout(top: &Table) -> Result<Duration, ScenarioError> {
+/// Reads `workload.session_timeout`, for which seeds may draw one of `alternatives`.
+pub(super) fn read_timeout(
+    top: &Table,
+    alternatives: &[Duration],
+) -> Result<Duration, ScenarioError> {
     let range = Duration::from_millis(1)..=Duration::from_secs(1_200);
-    top.table("workload")?
-        .duration("session_timeout", Duration::from_secs(6), range)
+    top.table("workload")?.vary_within(
+        "session_timeout",
+        Duration::from_secs(6),
+        alternatives,
+        range,
+    )
 }
 
 /// A client leaves a silent server within its session's timeout, and a dead session lasts as long.

@@ -15,7 +15,10 @@ use caplab_core::{Call, Client, Operation, Outcome, Seat};
 use caplab_history::{Completion, Value};
 use futures::{FutureExt, future::LocalBoxFuture};
 
-use super::Znode;
+use super::{
+    Znode,
+    rambler::{Rambler, YARD},
+};
 use crate::coordinator::session::{Reply, Session};
 
 const REGISTER_PREFIX: &str = "/register-";
@@ -47,6 +50,7 @@ pub(super) struct ZnodeClient {
     home: String,
     /// In a thousand operations, how many follow a move or an end of the session.
     churn: u64,
+    extra_requests: u64,
 }
 
 fn path(register: usize) -> String {
@@ -89,7 +93,7 @@ impl ZnodeClient {
         let (recorder, shared) = (seat.recorder.clone(), knowledge.clone());
         let listener = move |event: &Event| {
             let (f, key) = match event {
-                Event::Watch(_, path) => {
+                Event::Watch(_, path) if !path.starts_with(YARD) => {
                     ("notified", number(path.trim_start_matches(REGISTER_PREFIX)))
                 }
                 Event::Expired => {
@@ -106,6 +110,7 @@ impl ZnodeClient {
             tick_time: workload.coordinator.tick_time,
             home: format!("/members-{}", seat.number),
             churn: workload.churn,
+            extra_requests: workload.extra_requests,
             seat,
         }
     }
@@ -267,11 +272,52 @@ impl ZnodeClient {
     }
 
     fn churn(&self) {
-        match self.seat.env.random_below(3) {
-            0 => self.session.move_on(),
-            1 => self.session.abandon(),
-            _ => drop(self.session.send(Request::Close, drop)),
+        let (env, session) = (self.seat.env.clone(), self.session.clone());
+        match env.random_below(5) {
+            0 => session.move_on(),
+            1 => session.abandon(),
+            2 => drop(session.send(Request::Close, drop)),
+            // The operation leaves first, and races the session to the leader.
+            _ => drop(self.seat.env.spawn(async move {
+                env.sleep(Duration::from_micros(1)).await;
+                session.move_on();
+            })),
         }
+    }
+
+    /// Sends requests that are no part of the load.
+    fn ramble(&self) {
+        let env = &self.seat.env;
+        for _ in 0..env.random_below(2 * self.extra_requests + 1) {
+            match env.random_below(12) {
+                0 => self.count_items(),
+                _ => drop(self.session.send(Rambler(env).request(), drop)),
+            }
+        }
+    }
+
+    /// The set only grows, so its size tells whether it has changed.
+    fn count_items(&self) {
+        let (path, watch) = (ITEMS.to_owned(), self.seat.env.random_below(2) == 0);
+        let (f, request) = match watch {
+            true => (
+                "watch-set",
+                Request::GetChildren {
+                    path,
+                    watch,
+                    with_stat: true,
+                },
+            ),
+            false => ("count", Request::Exists { path, watch }),
+        };
+        let call = self.seat.recorder.invoke(f, ITEMS, ());
+        drop(self.session.send(request, move |reply| {
+            let size = match reply.outcome {
+                Ok(Response::Children(_, Some(stat)) | Response::Stat(stat)) => Some(stat.children),
+                _ => None,
+            };
+            call.complete(reply.completion().value(size))
+        }));
     }
 
     /// Leaves a session that is due to expire just as the faults heal.
@@ -309,7 +355,8 @@ impl Client for ZnodeClient {
             let registers = self.knowledge.borrow().registers.len();
             let paths = (0..registers)
                 .map(path)
-                .chain([ITEMS.to_owned(), self.home.clone()]);
+                .chain([ITEMS.to_owned(), self.home.clone()])
+                .chain((self.extra_requests > 0).then(|| YARD.to_owned()));
             futures::future::join_all(paths.map(async |path| self.session.ensure(&path).await))
                 .await;
             if self.churn > 0 {
@@ -331,6 +378,9 @@ impl Client for ZnodeClient {
         }
         if env.random_below(1_000) < self.churn {
             self.churn();
+        }
+        if self.extra_requests > 0 {
+            self.ramble();
         }
         match env.random_below(20) {
             0..3 => self.write(register, number, false),

@@ -7,11 +7,13 @@
 //! | `local-read`, `watch` | A get, without or with a watch | `monotonic-reads`, `read-your-writes` |
 //! | `add`, `list` | A create in one multi with a `cas`; the final listing | `no-loss`, `no-phantom` |
 //! | `join`, `leave`, `find` | A create, delete or check of an ephemeral node | `ephemerals-stay` |
+//! | `watch-set`, `count` | The size of the set, with a watch or without | `watches-fire` |
 //! | `notified`, `new-session` | What the session was told | `watches-fire` |
 //! | `leftovers` | The ephemeral nodes, once all their sessions have ended | `ephemerals-go` |
 
 mod checks;
 mod client;
+mod rambler;
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -19,7 +21,9 @@ use caplab_core::{
     Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
 };
 use caplab_faults::Kind;
-use caplab_history::{Check, Limits, Model, linearizable, register, set};
+use caplab_history::{
+    Check, Finding, Limits, Model, linearizable, register, sessions::Bounds, set,
+};
 
 use self::client::ZnodeClient;
 use super::session;
@@ -34,16 +38,22 @@ pub(crate) struct Znode {
     registers: usize,
     /// How many operations in a thousand end their session or its connection.
     churn: u64,
+    /// How many random requests go along with each operation, on average.
+    extra_requests: u64,
 }
 
 impl Znode {
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
         let table = top.table("workload")?;
+        // Most are shorter than `sync_limit`, so one can end while a server that still follows
+        // holds its requests.
+        let session_timeouts = [1_000, 1_500, 1_500, 3_000].map(Duration::from_millis);
         Ok(Self {
-            coordinator: Coordinator::read(top)?,
-            session_timeout: session::read_timeout(top)?,
+            coordinator: Coordinator::read_varied(top)?,
+            session_timeout: session::read_timeout(top, &session_timeouts)?,
             registers: table.integer("keys", 4, 1..=1_000)?,
             churn: table.vary("session_churn", 0, &[5, 20, 60])?,
+            extra_requests: table.vary("extra_requests", 0, &[0, 1, 2])?,
         })
     }
 }
@@ -81,7 +91,12 @@ impl Workload for Znode {
             Invariant::of_history(Check::NoLoss, move |it| set::no_loss(&listings(it))),
             Invariant::of_history(Check::NoPhantom, move |it| set::no_phantom(&listings(it))),
             Invariant::of_history(Check::Linearizable, |it| {
-                linearizable(it.history, Model::CasRegister, Limits::steps(SEARCH_STEPS))
+                let bounds = Bounds::new(it.history, "new-session");
+                let check = |it| linearizable(it, Model::CasRegister, Limits::steps(SEARCH_STEPS));
+                let narrowed = bounds.narrowed();
+                // The plain history comes first, since its witness shows what clients really saw.
+                (check(it.history).and_then(|| bounds.none_resurfaces()))
+                    .and_then(|| narrowed.as_ref().map_or(Finding::Held, check))
             }),
             Invariant::of_history(Check::MonotonicReads, move |it| {
                 register::monotonic_reads(&local_reads(it))
