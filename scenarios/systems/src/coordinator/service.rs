@@ -62,7 +62,7 @@ impl Coordinator {
         config.max_connections_per_address = 0;
         vary!(table, config, {
             snapshot_count: [10, 50, 300, 1_000],
-            segment_bytes: [16 << 10, 64 << 10, 256 << 10],
+            segment_bytes: [4 << 10, 16 << 10, 64 << 10, 256 << 10],
             diff_bytes: [0, 2 << 10, 32 << 10, 4 << 20],
             window_bytes: [1 << 10, 8 << 10, 64 << 10],
             chunk_bytes: [100, 4 << 10],

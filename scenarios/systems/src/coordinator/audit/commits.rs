@@ -37,7 +37,7 @@ struct Standing {
     vouched: Zxid,
     /// What it has the right to take for committed.
     known: Zxid,
-    /// For a leader: the entry that it could have committed at its last heartbeat.
+    /// The entry that it could have committed, or acknowledged, at its last heartbeat.
     overdue: Option<Zxid>,
 }
 
@@ -65,6 +65,10 @@ impl Judge {
             } => {
                 self.opened(epochs.memory, snapshot, last, scene, disks)?;
                 self.survives(scene, disks)
+            }
+            Event::Parted(_) => {
+                self.own(scene).overdue = None;
+                Ok(())
             }
             Event::Appended(zxid, ref body) => appended(zxid, body, scene),
             Event::CutAfter(index) => self.shortened(lineage.entry_at(server.last, index), scene),
@@ -111,6 +115,7 @@ impl Judge {
                     false => self.survives(scene, disks),
                 }
             }
+            Event::Beat => self.acknowledges(scene, disks),
             _ => Ok(()),
         }
     }
@@ -238,7 +243,10 @@ impl Judge {
         let own = self.own(scene);
         own.vouched = own.vouched.max(zxid);
         let Some(Kept {
-            last, last_index, ..
+            last,
+            last_index,
+            is_damaged,
+            ..
         }) = disks.own(scene.change)
         else {
             return Ok(());
@@ -246,6 +254,10 @@ impl Judge {
         demand!(
             scene.lineage.holds(last, zxid),
             "{deed} {zxid:#x}, while after a power loss its log would end at {last:#x}"
+        );
+        demand!(
+            !is_damaged || !scene.server.votes(),
+            "{deed} {zxid:#x} as a voter, while its journal would report damage at the next start"
         );
         let index = scene.lineage.index(last);
         demand!(
@@ -308,7 +320,40 @@ impl Judge {
             !is_due || before != Some(next),
             "has not committed {next:#x}, though a majority had it a heartbeat ago"
         );
+        for peer in server
+            .peers()
+            .iter()
+            .filter(|it| it.stage >= Stage::CatchingUp)
+        {
+            let due = server.applied.min(peer.sent);
+            demand!(
+                peer.commit_sent >= due,
+                "has not told coordinator-{} that {due:#x} is committed",
+                peer.credentials.id
+            );
+        }
         Ok(())
+    }
+
+    /// A follower that sits on an entry looks like one with a slow disk, and would be dropped as such.
+    fn acknowledges(&mut self, scene: &Scene, disks: &mut Disks) -> Verdict {
+        let (server, lineage) = (scene.server, scene.lineage);
+        let owing =
+            (server.following.as_ref()).filter(|it| it.is_serving && it.acknowledged < server.last);
+        let next =
+            owing.map(|it| lineage.entry_at(server.last, lineage.index(it.acknowledged) + 1));
+        let due = next.filter(|next| {
+            disks
+                .own(scene.change)
+                .is_some_and(|it| lineage.holds(it.last, *next))
+        });
+        let before = std::mem::replace(&mut self.own(scene).overdue, due);
+        match due.filter(|_| due == before) {
+            Some(zxid) => Err(format!(
+                "has not acknowledged {zxid:#x}, though its disk had it a heartbeat ago"
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Holds every election that could follow a power loss of all hosts.

@@ -13,7 +13,7 @@ use caplab_journal::{
     files::{self, Stored},
 };
 
-const DIRECTORY: &str = "/coordinator";
+pub(super) const DIRECTORY: &str = "/coordinator";
 
 #[derive(Clone, Copy)]
 pub(super) struct Kept {
@@ -21,6 +21,8 @@ pub(super) struct Kept {
     /// The last entry that the snapshot and the log reach without a gap.
     pub(super) last: Zxid,
     pub(super) last_index: u64,
+    /// Whether the journal would report damage.
+    pub(super) is_damaged: bool,
 }
 
 #[derive(Clone)]
@@ -98,6 +100,7 @@ impl Disk {
             epochs: self.epochs,
             last,
             last_index,
+            is_damaged: log.is_damaged(),
         }
     }
 }

@@ -134,7 +134,7 @@ fn may_resign(reign: &Reign, scene: &Scene) -> bool {
 
 fn is_out_of_time(reign: &Reign, at: Instant, settings: &Settings) -> bool {
     let limit = match reign.phase {
-        Phase::Standing => settings.tick_time.max(settings.sync_timeout / 2),
+        Phase::Standing => settings.election_timeout(),
         Phase::Pledged | Phase::Syncing => settings.init_timeout,
         Phase::Established => return false,
     };
@@ -203,6 +203,18 @@ fn beat(scene: &Scene) -> Verdict {
         demand!(
             !has_failed(peer, then, settings),
             "still counts on coordinator-{id}, which has been silent or stalled beyond its limit"
+        );
+    }
+    demand!(
+        server.abandoned.is_empty(),
+        "ended a role, and left a peer to find that out by silence"
+    );
+    for (_, status, heard) in &server.statuses {
+        demand!(
+            then - *heard <= settings.election_timeout() + settings.tick_time / 2,
+            "still goes by what coordinator-{} said {:?} ago",
+            status.credentials.id,
+            scene.report.at - *heard
         );
     }
     // A server that begins to serve may wait for its disk.

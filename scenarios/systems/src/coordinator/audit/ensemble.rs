@@ -19,7 +19,9 @@ pub(super) struct Server {
     pub(super) following: Option<Following>,
     pub(super) reign: Option<Reign>,
     /// The latest answer on each open link on which it has asked.
-    pub(super) statuses: Vec<(ConnectionId, Status)>,
+    pub(super) statuses: Vec<(ConnectionId, Status, Instant)>,
+    /// The links of its last role that it has not closed.
+    pub(super) abandoned: Vec<ConnectionId>,
     pub(super) last_beat: Instant,
     pub(super) served_at_last_beat: bool,
 }
@@ -36,6 +38,8 @@ pub(super) struct Following {
     pub(super) received: Zxid,
     /// The same when the leader said that its history was sent.
     pub(super) history: Option<Zxid>,
+    /// The last entry that it has acknowledged, or that the catch-up began from.
+    pub(super) acknowledged: Zxid,
     pub(super) is_serving: bool,
     pub(super) is_restored: bool,
     pub(super) is_closed: bool,
@@ -92,6 +96,7 @@ pub(super) struct Peer {
     /// The end of the leader's log when the catch-up began.
     pub(super) history: Zxid,
     pub(super) sent: Zxid,
+    pub(super) commit_sent: Zxid,
     pub(super) acknowledged: Zxid,
     /// Since when it has owed an acknowledgement, and given none.
     pub(super) owes_since: Instant,
@@ -188,7 +193,12 @@ impl Server {
             Event::Established => {
                 (self.reign.iter_mut()).for_each(|it| it.phase = Phase::Established)
             }
-            Event::Parted(_) => (self.following, self.reign) = (None, None),
+            Event::Parted(_) => {
+                let to_leader = self.following.take().filter(|it| !it.is_closed);
+                let to_followers = self.reign.take().into_iter().flat_map(|it| it.peers);
+                self.abandoned = Vec::from_iter(to_followers.map(|it| it.link));
+                self.abandoned.extend(to_leader.map(|it| it.link));
+            }
             Event::Dialled(link, leader, Port::Quorum) => {
                 self.following = Some(Following {
                     leader,
@@ -197,6 +207,7 @@ impl Server {
                     invitation: None,
                     received: 0,
                     history: None,
+                    acknowledged: 0,
                     is_serving: false,
                     is_restored: false,
                     is_closed: false,
@@ -219,7 +230,9 @@ impl Server {
             Event::InstalledSnapshot(ref snapshot) => {
                 let zxid = report::snapshot_end(snapshot.clone()).map_or(0, |it| it.1);
                 (self.applied, self.last) = (zxid, zxid);
-                self.following.iter_mut().for_each(|it| it.received = zxid);
+                if let Some(following) = &mut self.following {
+                    (following.received, following.acknowledged) = (zxid, zxid);
+                }
             }
             Event::Applied(zxid, _) => self.applied = zxid,
             _ => {}
@@ -258,6 +271,7 @@ impl Server {
     }
 
     fn closed(&mut self, link: ConnectionId) {
+        self.abandoned.retain(|it| *it != link);
         self.statuses.retain(|it| it.0 != link);
         if let Some(reign) = &mut self.reign {
             reign.peers.retain(|it| it.link != link);
@@ -273,8 +287,10 @@ impl Server {
 
     fn sent(&mut self, link: ConnectionId, message: &Message, at: Instant) {
         let (applied, last) = (self.applied, self.last);
-        if let (Some(following), Message::Heartbeat(_)) = (&mut self.following, message) {
-            following.pulse.heartbeat_sent = at;
+        match (&mut self.following, message) {
+            (Some(following), Message::Heartbeat(_)) => following.pulse.heartbeat_sent = at,
+            (Some(following), Message::Ack(zxid)) => following.acknowledged = *zxid,
+            _ => {}
         }
         let Some(peer) = self.peer_mut(link) else {
             return;
@@ -289,6 +305,7 @@ impl Server {
                 }
                 peer.sent = zxid;
             }
+            Message::Commit(zxid) => peer.commit_sent = zxid,
             Message::Restored => peer.votes = true,
             Message::Heartbeat(_) => peer.pulse.heartbeat_sent = at,
             _ => {}
@@ -302,7 +319,7 @@ impl Server {
             peer.received(message, at);
         } else if let Message::Status(status) = *message {
             self.statuses.retain(|it| it.0 != link);
-            self.statuses.push((link, status));
+            self.statuses.push((link, status, at));
         } else if let Message::Join {
             credentials,
             promise,
@@ -321,9 +338,8 @@ impl Following {
             Message::NewEpoch {
                 epoch, founding, ..
             } => self.invitation = Some((epoch, founding)),
-            Message::Diff { after: zxid, .. } | Message::Propose { zxid, .. } => {
-                self.received = zxid
-            }
+            Message::Diff { after, .. } => (self.received, self.acknowledged) = (after, after),
+            Message::Propose { zxid, .. } => self.received = zxid,
             Message::NewLeader => self.history = Some(self.received),
             Message::UpToDate => self.is_serving = true,
             Message::Restored => self.is_restored = true,
@@ -343,6 +359,7 @@ impl Peer {
             pulse: Pulse::new(at),
             history: 0,
             sent: 0,
+            commit_sent: 0,
             acknowledged: 0,
             owes_since: at,
             barrier: None,

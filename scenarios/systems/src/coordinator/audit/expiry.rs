@@ -51,7 +51,10 @@ impl Judge {
                 self.begin(id, zxid, scene)
             }
             Event::Applied(_, Outcome::Ended(id)) => drop(self.lives.remove(&id)),
-            Event::Welcomed(link, id) => drop(self.connections.insert(link, id)),
+            Event::Welcomed(link, id) => {
+                self.connections.insert(link, id);
+                return granted(id, scene);
+            }
             Event::Left(link) => drop(self.connections.remove(&link)),
             Event::Asked(link, ..) => {
                 if let Some(&id) = self.connections.get(&link) {
@@ -138,4 +141,18 @@ impl Judge {
         }
         Ok(())
     }
+}
+
+/// A shorter timeout than two ticks could pass between two heartbeats' news of the session.
+fn granted(id: SessionId, scene: &Scene) -> Verdict {
+    let Some(session) = scene.model.session_at(id, scene.server.applied) else {
+        return Ok(());
+    };
+    let (timeout_ms, tick_time) = (session.timeout_ms, scene.settings.tick_time);
+    let allowed = (2 * tick_time).as_millis()..=(20 * tick_time).as_millis();
+    demand!(
+        allowed.contains(&(timeout_ms as u128)),
+        "gave session {id:#x} a timeout of {timeout_ms} ms, which is not 2 to 20 ticks"
+    );
+    Ok(())
 }

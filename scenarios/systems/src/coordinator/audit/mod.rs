@@ -88,6 +88,11 @@ struct Settings {
 }
 
 impl Settings {
+    /// How long a server without a leader waits for a peer.
+    fn election_timeout(&self) -> Duration {
+        self.tick_time.max(self.sync_timeout / 2)
+    }
+
     fn is_majority(&self, servers: usize) -> bool {
         2 * servers > self.hosts
     }

@@ -11,7 +11,7 @@ use caplab_env::ConnectionId;
 
 use super::{
     Scene, Verdict, demand,
-    disks::Disks,
+    disks::{DIRECTORY, Disks},
     ensemble::{Peer, Phase, Stage, freshness},
     strikes,
 };
@@ -49,6 +49,7 @@ impl Judge {
             Event::Sent(link, ref message) => self.sent(link, message, scene, disks),
             Event::Established => established(scene, disks),
             Event::Beat => votes_return(scene),
+            Event::Welcomed(..) => is_marked(scene),
             _ => Ok(()),
         }
     }
@@ -192,7 +193,15 @@ impl Judge {
                     "has two links to coordinator-{id}, which may count twice"
                 );
                 let leader = scene.change.host as u8;
-                self.gave(Promise { epoch, leader }, scene, disks)
+                let promise = Promise { epoch, leader };
+                if let Some(peer) = server.peer(link) {
+                    demand!(
+                        may_follow(peer.promise, promise),
+                        "invited coordinator-{id} to epoch {epoch}, though that server had promised {}",
+                        text(peer.promise)
+                    );
+                }
+                self.gave(promise, scene, disks)
             }
             Message::Promised { last } => {
                 let Some(following) = &server.following else {
@@ -308,6 +317,20 @@ fn adopted(deed: &str, scene: &Scene, disks: &mut Disks) -> Verdict {
     demand!(
         kept == epoch,
         "{deed} epoch {epoch} while the current epoch on its disk is {kept}"
+    );
+    Ok(())
+}
+
+/// Without the mark, the directory could pass for another ensemble's.
+fn is_marked(scene: &Scene) -> Verdict {
+    let names = scene
+        .change
+        .disk(scene.change.host)
+        .with_unsynced()
+        .list(DIRECTORY);
+    demand!(
+        names.iter().any(|it| it.starts_with("cluster-")),
+        "served a client before marking its directory with the ensemble's identity"
     );
     Ok(())
 }

@@ -30,8 +30,7 @@ impl Watches {
     }
 
     fn add(&mut self, kind: WatchKind, path: &str) {
-        self.of(kind)
-            .for_each(|it| _ = it.insert(path.to_owned()));
+        self.of(kind).for_each(|it| _ = it.insert(path.to_owned()));
     }
 
     pub(super) fn fire(&mut self, effect: &Effect) {
