@@ -42,6 +42,8 @@ pub enum Event {
     Established,
     /// It stopped following, standing or leading, and gave this reason.
     Parted(String),
+    /// What it would claim in an election now. It is told after each event while it does not serve.
+    Claims(Credentials),
 
     Dialled(ConnectionId, ServerId, Port),
     Sent(ConnectionId, Message),

@@ -153,7 +153,7 @@ impl Follower {
         match self.stage {
             Stage::Promising(awaited) if awaited == save => {
                 let replica = &step.replica;
-                self.received = replica.log.last_zxid().max(replica.adopted);
+                self.received = replica.position();
                 if replica.instruments.planted(&bugs::ORPHAN_KEPT) {
                     self.received = replica.applied.database.zxid();
                 }

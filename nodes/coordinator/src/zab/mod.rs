@@ -155,6 +155,10 @@ impl Zab {
         if let Err(parting) = self.roles.handle(event, step) {
             self.roles.part(&parting, step);
         }
+        if self.serving().is_none() {
+            let claim = || report::Event::Claims(self.replica.credentials());
+            report::tell_at(&self.replica.instruments, now, claim);
+        }
     }
 
     /// Acts on the events so far, on the time, and on what has become durable.

@@ -82,7 +82,7 @@ pub(crate) struct Replica {
     pub(super) committed: u64,
     /// Only committed entries are ever applied, so no role has anything to undo here.
     pub(super) applied: Snapshot,
-    /// Where a leader said that a catch-up would end.
+    /// Only a plant sets it: where a leader said that a catch-up would end.
     pub(super) adopted: Zxid,
     arrears: Arrears,
 }
@@ -114,12 +114,17 @@ impl Replica {
         replica
     }
 
+    /// Where its log ends.
+    pub(super) fn position(&self) -> Zxid {
+        self.log.last_zxid().max(self.adopted)
+    }
+
     pub(super) fn credentials(&self) -> Credentials {
         let Epochs {
             memory, current, ..
         } = self.epochs;
         let (current, last) = match memory {
-            Memory::Intact => (current, self.log.last_zxid()),
+            Memory::Intact => (current, self.position()),
             Memory::Lost | Memory::Blank => (0, 0),
         };
         Credentials {

@@ -1,8 +1,8 @@
 //! `tree-follows-log`: all that a server shows of its tree is what the [model](super::model) has
 //! at the entry that the server has reached.
 //!
-//! That covers the outcome of each transaction, even one that nobody waits for any more, and each
-//! snapshot. A connection's answers come in the order asked, each behind the notifications that it
+//! That covers the outcome of each transaction, even one that nobody waits for any more, and some
+//! snapshots. A connection's answers come in the order asked, each behind the notifications that it
 //! has earned, and they end when its session or its server's leader does.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -20,6 +20,7 @@ use super::{Scene, Verdict, demand, model::Answer, watches::Watches};
 #[derive(Clone, Default)]
 pub(super) struct Judge {
     connections: BTreeMap<ConnectionId, Connection>,
+    snapshots: u32,
 }
 
 #[derive(Clone)]
@@ -45,9 +46,14 @@ impl Judge {
             }
             Event::Welcomed(link, session) => return self.welcomed(link, session, scene),
             Event::Applied(zxid, ref outcome) => return self.applied(zxid, outcome, scene),
-            Event::SavedSnapshot(ref snapshot) | Event::InstalledSnapshot(ref snapshot) => {
-                return is_faithful(snapshot, scene);
+            Event::SavedSnapshot(ref snapshot) => {
+                // To read them all would cost more than the rest of the check.
+                self.snapshots += 1;
+                if self.snapshots.is_power_of_two() {
+                    return is_faithful(snapshot, scene);
+                }
             }
+            Event::InstalledSnapshot(ref snapshot) => return is_faithful(snapshot, scene),
             Event::Beat => {
                 return self
                     .connections

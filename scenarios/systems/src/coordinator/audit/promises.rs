@@ -47,6 +47,7 @@ impl Judge {
             Event::Opened { epochs, .. } => self.opened(epochs, scene, disks),
             Event::SavedEpochs(epochs) => self.saved(epochs, scene),
             Event::Sent(link, ref message) => self.sent(link, message, scene, disks),
+            Event::Claims(credentials) => claims(credentials, scene),
             Event::Established => established(scene, disks),
             Event::Beat => votes_return(scene),
             Event::Welcomed(..) => is_marked(scene),
@@ -272,7 +273,7 @@ fn claims(claimed: Credentials, scene: &Scene) -> Verdict {
     let (memory, (current, last)) = (scene.server.epochs.memory, scene.server.freshness());
     demand!(
         (claimed.memory, freshness(claimed)) == (memory, (current, last)),
-        "claimed {:?} data, epoch {} and zxid {:#x}, having {memory:?} data, epoch {current} and zxid {last:#x}",
+        "would claim {:?} data, epoch {} and zxid {:#x}, having {memory:?} data, epoch {current} and zxid {last:#x}",
         claimed.memory,
         claimed.current,
         claimed.last
