@@ -61,12 +61,12 @@ pub(super) fn members_go(history: &History) -> Finding {
     witness.into()
 }
 
-/// A session that watches a register or the set hears of a change before it can read it.
+/// A session that watches a node hears of a change before it can read it.
 pub(super) fn watches_fire(history: &History) -> Finding {
     let relevant = |it: &Operation| {
         matches!(
             it.f(),
-            "watch" | "watch-set" | "read" | "local-read" | "count" | "notified" | "new-session"
+            "watch" | "watch-node" | "read" | "local-read" | "look" | "notified" | "new-session"
         )
     };
     let mut by_end: Vec<_> = history
@@ -90,7 +90,7 @@ pub(super) fn watches_fire(history: &History) -> Finding {
                     Witness::new(operation.last_event().time, summary).with([*watch, operation]),
                 );
             }
-            ("watch" | "watch-set", _) => drop(watches.insert((client, key), operation)),
+            ("watch" | "watch-node", _) => drop(watches.insert((client, key), operation)),
             _ => {}
         }
     }

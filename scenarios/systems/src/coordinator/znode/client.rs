@@ -23,6 +23,8 @@ use crate::coordinator::session::{Reply, Session};
 
 const REGISTER_PREFIX: &str = "/register-";
 const ITEMS: &str = "/items";
+/// A node that clients create and delete at random.
+const FLAG: &str = "/flag";
 /// How many ephemeral nodes a client keeps.
 const MEMBERS: usize = 3;
 
@@ -273,14 +275,17 @@ impl ZnodeClient {
 
     fn churn(&self) {
         let (env, session) = (self.seat.env.clone(), self.session.clone());
-        match env.random_below(5) {
+        match env.random_below(6) {
             0 => session.move_on(),
             1 => session.abandon(),
             2 => drop(session.send(Request::Close, drop)),
-            // The operation leaves first, and races the session to the leader.
-            _ => drop(self.seat.env.spawn(async move {
+            // The operation leaves first, and races the session, or its end, to the leader.
+            choice => drop(self.seat.env.spawn(async move {
                 env.sleep(Duration::from_micros(1)).await;
                 session.move_on();
+                if choice > 3 {
+                    session.call(Request::Close).await;
+                }
             })),
         }
     }
@@ -289,35 +294,44 @@ impl ZnodeClient {
     fn ramble(&self) {
         let env = &self.seat.env;
         for _ in 0..env.random_below(2 * self.extra_requests + 1) {
-            match env.random_below(12) {
-                0 => self.count_items(),
-                _ => drop(self.session.send(Rambler(env).request(), drop)),
+            let send = |request| drop(self.session.send(request, drop));
+            match env.random_below(32) {
+                0..2 => self.look(ITEMS),
+                2..6 => self.look(FLAG),
+                6 => send(Request::create(FLAG, "", CreateMode::Persistent)),
+                7 => send(Request::Delete {
+                    path: FLAG.to_owned(),
+                    version: ANY_VERSION,
+                }),
+                _ => send(Rambler(env).request()),
             }
         }
     }
 
-    /// The set only grows, so its size tells whether it has changed.
-    fn count_items(&self) {
-        let (path, watch) = (ITEMS.to_owned(), self.seat.env.random_below(2) == 0);
-        let (f, request) = match watch {
-            true => (
-                "watch-set",
-                Request::GetChildren {
-                    path,
-                    watch,
-                    with_stat: true,
-                },
-            ),
-            false => ("count", Request::Exists { path, watch }),
+    /// Reads the zxid of the last change to the set's children, or to the flag. These watches are
+    /// judged from the history, so that the client's own part in keeping them is covered.
+    fn look(&self, node: &'static str) {
+        let (path, watch) = (node.to_owned(), self.seat.env.random_below(2) == 0);
+        let request = match node {
+            ITEMS if watch => Request::GetChildren {
+                path,
+                watch,
+                with_stat: true,
+            },
+            _ => Request::Exists { path, watch },
         };
-        let call = self.seat.recorder.invoke(f, ITEMS, ());
-        drop(self.session.send(request, move |reply| {
-            let size = match reply.outcome {
-                Ok(Response::Children(_, Some(stat)) | Response::Stat(stat)) => Some(stat.children),
-                _ => None,
-            };
-            call.complete(reply.completion().value(size))
-        }));
+        let f = if watch { "watch-node" } else { "look" };
+        let call = self.seat.recorder.invoke(f, node, ());
+        let finish = move |reply: Reply| match reply.outcome {
+            Ok(Response::Children(_, Some(stat)) | Response::Stat(stat)) => {
+                call.complete(reply.completion().value(stat.children_zxid))
+            }
+            _ if node == FLAG && reply.refusal() == Some(ErrorCode::NoNode) => {
+                call.complete(Completion::ok())
+            }
+            _ => call.complete(reply.completion()),
+        };
+        drop(self.session.send(request, finish));
     }
 
     /// Leaves a session that is due to expire just as the faults heal.

@@ -7,7 +7,7 @@
 //! | `local-read`, `watch` | A get, without or with a watch | `monotonic-reads`, `read-your-writes` |
 //! | `add`, `list` | A create in one multi with a `cas`; the final listing | `no-loss`, `no-phantom` |
 //! | `join`, `leave`, `find` | A create, delete or check of an ephemeral node | `ephemerals-stay` |
-//! | `watch-set`, `count` | The size of the set, with a watch or without | `watches-fire` |
+//! | `watch-node`, `look` | The stat of the set, or of a node that comes and goes | `watches-fire` |
 //! | `notified`, `new-session` | What the session was told | `watches-fire` |
 //! | `leftovers` | The ephemeral nodes, once all their sessions have ended | `ephemerals-go` |
 
