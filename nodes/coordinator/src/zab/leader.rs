@@ -109,7 +109,10 @@ impl Leader {
         // Only servers that have nothing that we lack may make up the quorum of promises.
         let fresher =
             self.phase < Phase::Syncing && newcomer.is_fresher_than(step.replica.credentials());
-        if fresher || !step.replica.config.peers().any(|id| id == newcomer.id) {
+        // An offer can be delayed on a link that its sender has since given up for a newer one.
+        let outdated = (self.learners.iter())
+            .any(|it| it.credentials.id == newcomer.id && it.link > learner.link);
+        if fresher || outdated || !step.replica.config.peers().any(|id| id == newcomer.id) {
             return step.outside.close(learner.link);
         }
         self.dismiss(step.outside, |it| it.credentials.id == newcomer.id);

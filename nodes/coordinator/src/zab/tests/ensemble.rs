@@ -334,6 +334,22 @@ impl Ensemble {
         }
     }
 
+    /// Lets `to` get an offer to follow that `from` made on a link older than all others.
+    pub(super) fn join_late(&mut self, from: ServerId, to: ServerId) {
+        let (link, replica) = (ConnectionId::new(0), &self.servers[&from].replica);
+        let join = Message::Join {
+            credentials: replica.credentials(),
+            promise: replica.epochs.promise,
+        };
+        for event in [
+            Event::Accepted(link),
+            Event::Received(link, join),
+            Event::Closed(link),
+        ] {
+            self.step(to, Some(event));
+        }
+    }
+
     /// Lets everything happen that happens within `seconds`.
     pub(super) fn wait(&mut self, seconds: u64) {
         self.quiesce();

@@ -149,6 +149,16 @@ fn an_ensemble_gets_one_identity_wherever_its_naming_is_cut_short() {
     }
 }
 
+#[test]
+fn a_late_offer_to_follow_does_not_depose_the_leader() {
+    let mut ensemble = Ensemble::running(defaults);
+    ensemble.crash(1);
+    ensemble.wait(0);
+    let term = ensemble.server(3).serving();
+    ensemble.join_late(2, 3);
+    assert!(term.is_some() && ensemble.server(3).serving() == term);
+}
+
 fn message() -> impl Strategy<Value = Message> {
     let byte = prop_oneof![3 => 0..16u8, 1 => any::<u8>()];
     vec(byte, 1..24).prop_filter_map("not a message", |bytes| postcard::from_bytes(&bytes).ok())
