@@ -44,6 +44,58 @@ fn ensembles_of_each_size_survive_chaos() -> Outcome {
     Ok(())
 }
 
+/// Ten seconds of `znode` on four hosts, with short ticks and `more`.
+fn four_hosts(more: &str) -> Result<Scenario, ScenarioError> {
+    let text = format!(
+        "hosts = 4\nduration = '10s'\n[coordinator]\ntick_time = '500ms'\n\
+         [workload]\nkind = 'znode'\nsession_timeout = '1s'\n{more}"
+    );
+    Scenario::parse("four-hosts", &text)
+}
+
+#[test]
+fn each_invariant_sees_its_rule_broken() -> Outcome {
+    let crash = "[[fault]]\nkind = 'crash'\nat = '2s'\nfor = '3s'\ntargets = ['host-1', 'host-2']";
+    let one_crash = &crash.replace(", 'host-2'", "")[..];
+    let delay = "session_churn = 60\n[[fault]]\nkind = 'latency'\nat = '0s'\ndelay = '50ms'\n\
+                 targets = ['coordinator:followers']\nfrom = ['coordinator:leader']";
+    for (bug, more, check) in [
+        ("position-before-entries", one_crash, "zab-promises"),
+        ("half-is-majority", "", "zab-commits"),
+        ("half-is-majority", crash, "zab-elections"),
+        ("ignore-live-sessions", "", "session-expiry"),
+        ("write-after-move", delay, "tree-follows-log"),
+    ] {
+        let scenario = four_hosts(more)?;
+        scenario.run(1).assert_passed();
+        let run = scenario.plant(bug)?.run(1);
+        assert!(run.result().violated(Check::named(check)), "{bug}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_request_on_a_connection_that_then_closes_keeps_its_session_alive() -> Outcome {
+    four_hosts("session_churn = 150")?.run(1).assert_passed();
+    Ok(())
+}
+
+#[test]
+fn the_invariants_excuse_an_ensemble_that_is_wiped_whole() -> Outcome {
+    let wipe = "[[fault]]\nkind = 'disk-wipe'\nat = '2s'\nfor = '1s'\ntargets = ['all']";
+    let run = four_hosts(wipe)?.run(1);
+    for check in [
+        "zab-promises",
+        "zab-commits",
+        "zab-elections",
+        "session-expiry",
+        "tree-follows-log",
+    ] {
+        assert!(!run.result().violated(Check::named(check)), "{check}");
+    }
+    Ok(())
+}
+
 #[test]
 fn a_fenced_lock_survives_chaos() -> Outcome {
     let text =

@@ -52,7 +52,7 @@ impl Znode {
             coordinator: Coordinator::read_varied(top)?,
             session_timeout: session::read_timeout(top, &session_timeouts)?,
             registers: table.integer("keys", 4, 1..=1_000)?,
-            churn: table.vary("session_churn", 0, &[5, 20, 60])?,
+            churn: table.vary("session_churn", 0, &[20, 60, 150])?,
             extra_requests: table.vary("extra_requests", 0, &[0, 1, 2])?,
         })
     }
