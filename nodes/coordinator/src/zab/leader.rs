@@ -8,12 +8,13 @@ use caplab_env::{ConnectionId, Instant, Role};
 use super::{
     Epoch, Memory, Message, Outside, Parting, Promise, SaveId, Step,
     learner::{Learner, Stage},
-    quorum::{Tally, majority},
+    quorum::Tally,
 };
 use crate::{
     ServerId,
     database::{Action, Transaction},
     instruments::{bugs, probes},
+    report,
     wire::{SessionId, Zxid},
 };
 
@@ -49,6 +50,7 @@ pub(super) struct Leader {
 
 impl Leader {
     pub(super) fn new(step: &mut Step) -> Self {
+        step.tell(|| report::Event::Stood);
         let replica = &mut *step.replica;
         replica
             .instruments
@@ -107,7 +109,10 @@ impl Leader {
         // Only servers that have nothing that we lack may make up the quorum of promises.
         let fresher =
             self.phase < Phase::Syncing && newcomer.is_fresher_than(step.replica.credentials());
-        if fresher || !step.replica.config.peers().any(|id| id == newcomer.id) {
+        // An offer can be delayed on a link that its sender has since given up for a newer one.
+        let outdated = (self.learners.iter())
+            .any(|it| it.credentials.id == newcomer.id && it.link > learner.link);
+        if fresher || outdated || !step.replica.config.peers().any(|id| id == newcomer.id) {
             return step.outside.close(learner.link);
         }
         self.dismiss(step.outside, |it| it.credentials.id == newcomer.id);
@@ -131,6 +136,11 @@ impl Leader {
             Some(Message::Forward(body)) if learner.stage == Stage::Serving => {
                 self.propose(body, step)
             }
+            Some(Message::Heartbeat(_))
+                if step
+                    .replica
+                    .instruments
+                    .planted(&bugs::IGNORE_LIVE_SESSIONS) => {}
             Some(Message::Heartbeat(sessions)) => self.live_sessions.extend(sessions),
             Some(message) => {
                 tracing::warn!(
@@ -201,6 +211,7 @@ impl Leader {
             && self.has_quorum(Stage::Synced, step)
         {
             (self.phase, self.give_up_at) = (Phase::Established, Instant::NEVER);
+            step.tell(|| report::Event::Established);
             step.replica.committed = step.replica.log.last_index();
             step.replica.settle_identity();
             step.replica
@@ -239,7 +250,7 @@ impl Leader {
         let servers = reached
             .map(|it| it.credentials)
             .chain([step.replica.credentials()]);
-        Tally::of(step.replica.config.ensemble_size(), servers)
+        step.replica.tally(servers)
     }
 
     /// A first epoch needs every server's promise. From then on, an empty directory means a wipe.
@@ -362,7 +373,7 @@ impl Leader {
             .positions
             .iter()
             .rev()
-            .nth(majority(ensemble) - 1)
+            .nth(step.replica.majority() - 1)
             .copied();
         let by_all = (synced.clone().count() + 1 == ensemble)
             .then(|| synced.map(|it| it.acknowledged).fold(own, u64::min));

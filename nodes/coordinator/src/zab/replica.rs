@@ -6,12 +6,12 @@ use bytes::{Bytes, BytesMut};
 use caplab_env::Instruments;
 use caplab_journal::identity::ClusterId;
 
-use super::{Credentials, Epochs, Log, Memory, Outside, SaveId};
+use super::{Credentials, Epochs, Log, Memory, Outside, SaveId, majority, quorum::Tally};
 use crate::{
     Config,
     database::{Database, Notice, Outcome, Ticket},
     identity::{Lineage, Naming},
-    instruments::probes,
+    instruments::{bugs, probes},
     wire::{self, Jute, WireError, Zxid, put},
 };
 
@@ -82,7 +82,7 @@ pub(crate) struct Replica {
     pub(super) committed: u64,
     /// Only committed entries are ever applied, so no role has anything to undo here.
     pub(super) applied: Snapshot,
-    /// Where a leader said that a catch-up would end.
+    /// Only a plant sets it: where a leader said that a catch-up would end.
     pub(super) adopted: Zxid,
     arrears: Arrears,
 }
@@ -114,12 +114,17 @@ impl Replica {
         replica
     }
 
+    /// Where its log ends.
+    pub(super) fn position(&self) -> Zxid {
+        self.log.last_zxid().max(self.adopted)
+    }
+
     pub(super) fn credentials(&self) -> Credentials {
         let Epochs {
             memory, current, ..
         } = self.epochs;
         let (current, last) = match memory {
-            Memory::Intact => (current, self.log.last_zxid()),
+            Memory::Intact => (current, self.position()),
             Memory::Lost | Memory::Blank => (0, 0),
         };
         Credentials {
@@ -128,6 +133,18 @@ impl Replica {
             last,
             id: self.config.id,
         }
+    }
+
+    pub(super) fn majority(&self) -> usize {
+        let ensemble = self.config.ensemble_size();
+        if self.instruments.planted(&bugs::HALF_IS_MAJORITY) {
+            return ensemble.div_ceil(2);
+        }
+        majority(ensemble)
+    }
+
+    pub(super) fn tally(&self, servers: impl IntoIterator<Item = Credentials>) -> Tally {
+        Tally::of(self.config.ensemble_size(), self.majority(), servers)
     }
 
     /// For a candidate that has promised itself an epoch: keeps the naming that it holds, which may

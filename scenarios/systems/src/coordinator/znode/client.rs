@@ -15,11 +15,16 @@ use caplab_core::{Call, Client, Operation, Outcome, Seat};
 use caplab_history::{Completion, Value};
 use futures::{FutureExt, future::LocalBoxFuture};
 
-use super::Znode;
+use super::{
+    Znode,
+    rambler::{Rambler, YARD},
+};
 use crate::coordinator::session::{Reply, Session};
 
 const REGISTER_PREFIX: &str = "/register-";
 const ITEMS: &str = "/items";
+/// A node that clients create and delete at random.
+const FLAG: &str = "/flag";
 /// How many ephemeral nodes a client keeps.
 const MEMBERS: usize = 3;
 
@@ -47,6 +52,7 @@ pub(super) struct ZnodeClient {
     home: String,
     /// In a thousand operations, how many follow a move or an end of the session.
     churn: u64,
+    extra_requests: u64,
 }
 
 fn path(register: usize) -> String {
@@ -89,7 +95,7 @@ impl ZnodeClient {
         let (recorder, shared) = (seat.recorder.clone(), knowledge.clone());
         let listener = move |event: &Event| {
             let (f, key) = match event {
-                Event::Watch(_, path) => {
+                Event::Watch(_, path) if !path.starts_with(YARD) => {
                     ("notified", number(path.trim_start_matches(REGISTER_PREFIX)))
                 }
                 Event::Expired => {
@@ -106,6 +112,7 @@ impl ZnodeClient {
             tick_time: workload.coordinator.tick_time,
             home: format!("/members-{}", seat.number),
             churn: workload.churn,
+            extra_requests: workload.extra_requests,
             seat,
         }
     }
@@ -267,11 +274,64 @@ impl ZnodeClient {
     }
 
     fn churn(&self) {
-        match self.seat.env.random_below(3) {
-            0 => self.session.move_on(),
-            1 => self.session.abandon(),
-            _ => drop(self.session.send(Request::Close, drop)),
+        let (env, session) = (self.seat.env.clone(), self.session.clone());
+        match env.random_below(6) {
+            0 => session.move_on(),
+            1 => session.abandon(),
+            2 => drop(session.send(Request::Close, drop)),
+            // The operation leaves first, and races the session, or its end, to the leader.
+            choice => drop(self.seat.env.spawn(async move {
+                env.sleep(Duration::from_micros(1)).await;
+                session.move_on();
+                if choice > 3 {
+                    session.call(Request::Close).await;
+                }
+            })),
         }
+    }
+
+    /// Sends requests that are no part of the load.
+    fn ramble(&self) {
+        let env = &self.seat.env;
+        for _ in 0..env.random_below(2 * self.extra_requests + 1) {
+            let send = |request| drop(self.session.send(request, drop));
+            match env.random_below(32) {
+                0..2 => self.look(ITEMS),
+                2..6 => self.look(FLAG),
+                6 => send(Request::create(FLAG, "", CreateMode::Persistent)),
+                7 => send(Request::Delete {
+                    path: FLAG.to_owned(),
+                    version: ANY_VERSION,
+                }),
+                _ => send(Rambler(env).request()),
+            }
+        }
+    }
+
+    /// Reads the zxid of the last change to the set's children, or to the flag. These watches are
+    /// judged from the history, so that the client's own part in keeping them is covered.
+    fn look(&self, node: &'static str) {
+        let (path, watch) = (node.to_owned(), self.seat.env.random_below(2) == 0);
+        let request = match node {
+            ITEMS if watch => Request::GetChildren {
+                path,
+                watch,
+                with_stat: true,
+            },
+            _ => Request::Exists { path, watch },
+        };
+        let f = if watch { "watch-node" } else { "look" };
+        let call = self.seat.recorder.invoke(f, node, ());
+        let finish = move |reply: Reply| match reply.outcome {
+            Ok(Response::Children(_, Some(stat)) | Response::Stat(stat)) => {
+                call.complete(reply.completion().value(stat.children_zxid))
+            }
+            _ if node == FLAG && reply.refusal() == Some(ErrorCode::NoNode) => {
+                call.complete(Completion::ok())
+            }
+            _ => call.complete(reply.completion()),
+        };
+        drop(self.session.send(request, finish));
     }
 
     /// Leaves a session that is due to expire just as the faults heal.
@@ -309,7 +369,8 @@ impl Client for ZnodeClient {
             let registers = self.knowledge.borrow().registers.len();
             let paths = (0..registers)
                 .map(path)
-                .chain([ITEMS.to_owned(), self.home.clone()]);
+                .chain([ITEMS.to_owned(), self.home.clone()])
+                .chain((self.extra_requests > 0).then(|| YARD.to_owned()));
             futures::future::join_all(paths.map(async |path| self.session.ensure(&path).await))
                 .await;
             if self.churn > 0 {
@@ -331,6 +392,9 @@ impl Client for ZnodeClient {
         }
         if env.random_below(1_000) < self.churn {
             self.churn();
+        }
+        if self.extra_requests > 0 {
+            self.ramble();
         }
         match env.random_below(20) {
             0..3 => self.write(register, number, false),
