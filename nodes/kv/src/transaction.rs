@@ -83,4 +83,27 @@ impl Transaction {
         let (key, member) = (key.into(), member.into());
         self.steps.push(Step::Forget { key, member });
     }
+
+    /// What it demands of `key`, if anything: a value, or that there is none.
+    pub fn required(&self, key: &str) -> Option<Option<&Bytes>> {
+        let condition = self.conditions.iter().find(|it| it.0 == key);
+        condition.map(|it| it.1.as_ref())
+    }
+
+    /// The last value that it sets `key` to.
+    pub fn value_set(&self, key: &str) -> Option<&Bytes> {
+        self.steps.iter().rev().find_map(|step| match step {
+            Step::Set(set, value) if set == key => Some(value),
+            _ => None,
+        })
+    }
+
+    /// How much it adds to `member` of the tally at `key`.
+    pub fn added(&self, key: &str, member: &str) -> u64 {
+        let counts = self.steps.iter().flat_map(|step| match step {
+            Step::Add { counts, .. } if step.key() == key => &counts[..],
+            _ => &[],
+        });
+        counts.filter(|it| it.0 == member).map(|it| it.1).sum()
+    }
 }
