@@ -82,22 +82,31 @@ pub fn monotonic_reads(history: &History) -> Finding {
     first_of(returns, |jump| jump.witness("went back")).and_then(|| commits_are_kept(history))
 }
 
-/// A commit in doubt may take effect at any later time. An acknowledged one is outdated by
-/// another that followed it and was acknowledged before the member began to join.
+/// A commit is outdated by another that followed it and was acknowledged before the member began
+/// to join. One in doubt may take effect until a later generation has begun.
 fn commits_are_kept(history: &History) -> Finding {
     let mut commits = FxHashMap::<_, Vec<_>>::default();
     for commit in called(history, "commit").filter(|it| it.outcome() != Kind::Fail) {
         commits.entry(commit.key()).or_default().push(commit);
     }
-    let assigns = called(history, "assign").filter(Operation::is_ok);
-    let resumptions = assigns.flat_map(|assign| shares(assign).map(move |share| (assign, share)));
+    let assigns = Vec::from_iter(called(history, "assign").filter(Operation::is_ok));
+    let settled = |commit: Operation| {
+        let later = assigns
+            .iter()
+            .filter(|it| generation(**it) > generation(commit));
+        later
+            .map(|it| it.end().max(commit.start()))
+            .fold(commit.end(), Ord::min)
+    };
+    let resumptions =
+        (assigns.iter()).flat_map(|&assign| shares(assign).map(move |share| (assign, share)));
     let wrong = resumptions.filter_map(|(assign, (partition, offset))| {
         let mut commits = commits.get(partition).into_iter().flatten().copied();
         let last = commits.clone().rfind(|it| it.end() < assign.start());
         let is_current = |commit: Operation| {
             payload(commit).and_then(Value::as_int) == offset
                 && commit.start() < assign.end()
-                && last.is_none_or(|last| commit.end() > last.start())
+                && last.is_none_or(|last| settled(commit) >= last.start())
         };
         let is_right = (offset.is_none() && last.is_none()) || commits.any(is_current);
         (!is_right).then_some((assign, partition, offset, last))

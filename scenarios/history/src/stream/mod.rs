@@ -193,6 +193,41 @@ pub fn no_duplicates(history: &History) -> Finding {
 ///
 /// Only records that were acknowledged with an offset count, each at its first place in the log.
 pub fn in_order(history: &History) -> Finding {
+    let places = first_places(history);
+    let mut newest = FxHashMap::default();
+    let overtaken = acknowledged(history).flat_map(records).filter_map(|sent| {
+        let place = *places.get(&sent.record())?;
+        let before = newest.insert((sent.by.key(), sent.by.client()), (place, sent.by))?;
+        (before.0 > place).then_some((before.1, sent.by))
+    });
+    first_of(overtaken, reversal).and_then(|| group::no_skips(history))
+}
+
+/// An unanswered send is not in the log after its producer's next acknowledged one. An idempotent
+/// producer promises that, since the later batch fences off the earlier.
+pub fn no_late_arrivals(history: &History) -> Finding {
+    let places = first_places(history);
+    let mut furthest = FxHashMap::<_, (i64, Operation)>::default();
+    let late = called(history, "send").filter_map(|send| {
+        let place = *places.get(&(send.key(), send.argument()))?;
+        let lane = (send.key(), send.client());
+        if send.is_ok() {
+            return furthest
+                .remove(&lane)
+                .filter(|it| it.0 > place)
+                .map(|it| (it.1, send));
+        }
+        let known = furthest.entry(lane).or_insert((place, send));
+        if place > known.0 {
+            *known = (place, send);
+        }
+        None
+    });
+    first_of(late, reversal)
+}
+
+/// The lowest offset of each record.
+fn first_places(history: &History) -> FxHashMap<(&Value, &Value), i64> {
     // A poll may have seen a record at an offset that was lost afterwards.
     let source = if called(history, "read").any(|it| it.is_ok()) {
         "read"
@@ -204,21 +239,16 @@ pub fn in_order(history: &History) -> Finding {
         let first = places.entry(seen.record()).or_insert(seen.offset);
         *first = seen.offset.min(*first);
     }
-    let mut newest = FxHashMap::default();
-    let overtaken = acknowledged(history).flat_map(records).filter_map(|sent| {
-        let place = *places.get(&sent.record())?;
-        let before = newest.insert((sent.by.key(), sent.by.client()), (place, sent.by))?;
-        (before.0 > place).then_some((before.1, sent.by))
-    });
-    first_of(overtaken, |(first, second)| {
-        let summary = format!(
-            "Client {} sent {} before {}, but partition {} has them the other way round.",
-            first.client(),
-            first.argument(),
-            second.argument(),
-            first.key()
-        );
-        Witness::new(first.last_event().time, summary).with([first, second])
-    })
-    .and_then(|| group::no_skips(history))
+    places
+}
+
+fn reversal((first, second): (Operation<'_>, Operation<'_>)) -> Witness {
+    let summary = format!(
+        "Client {} sent {} before {}, but partition {} has them the other way round.",
+        first.client(),
+        first.argument(),
+        second.argument(),
+        first.key()
+    );
+    Witness::new(first.last_event().time, summary).with([first, second])
 }

@@ -257,3 +257,21 @@ fn the_harm_counts_each_duplicated_record_once() {
         Some("2 records were stored more than once")
     );
 }
+
+#[test]
+fn an_unanswered_send_may_land_only_before_the_next_acknowledged_one() {
+    let sends = "0 invoke send 7; 0 info send 7; 0 invoke send 8; 0 ok send [0,8]";
+    let late = "2 invoke read 0; 2 ok read [[0,8],[1,7]]";
+    accepts(no_late_arrivals, &[sends, READ]);
+    accepts(in_order, &[sends, late]);
+    rejects(no_late_arrivals, &[sends, late], "sent 7 before 8");
+}
+
+#[test]
+fn an_unanswered_commit_may_land_only_until_the_next_generation() {
+    let in_doubt = "1 invoke commit [1,5]; 1 info commit [1,5]";
+    let resumed = "4 does assign [3,[[null,5]]]";
+    accepts(monotonic_reads, &[in_doubt, "3 does commit [1,9]", resumed]);
+    let next = "3 does assign [2,[[null,null]]]; 3 does commit [2,9]";
+    rejects(monotonic_reads, &[in_doubt, next, resumed], "a commit of 9");
+}
