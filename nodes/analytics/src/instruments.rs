@@ -1,6 +1,22 @@
-//! The workers' rare paths, and the bug that can be planted in them.
+//! The workers' rare paths, their reports, and the bug that can be planted in them.
 
 use caplab_env::{Bug, Probe};
+use caplab_kv::Transaction;
+
+/// What a worker tells a simulation's invariants.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "each variant speaks for its fields")]
+pub enum Report {
+    /// The process has started.
+    Starts,
+    /// The stream has acknowledged the dead letter of the record at `offset`.
+    Buried { partition: i32, offset: i64 },
+    /// It sends the key-value service a transaction.
+    Submits {
+        partition: i32,
+        transaction: Transaction,
+    },
+}
 
 pub(crate) static TOOK_OVER: Probe = Probe::new("analytics.took-over", "took a partition over");
 pub(crate) static FENCED: Probe = Probe::new("analytics.fenced", "was fenced off a partition");
@@ -40,7 +56,8 @@ pub(crate) static UNFENCED: Bug = Bug::new(
     "generic",
     "pipeline-chaos",
     "A worker adds its counts without checking that the partition's position is still its own",
-);
+)
+.caught_by("counts-are-fenced");
 
 /// The bugs that can be planted in a worker.
 pub static BUGS: &[&Bug] = &[&UNFENCED];

@@ -45,7 +45,8 @@ impl Keys {
         format!("{}:partition:{partition}", self.0)
     }
 
-    pub(crate) fn seen(&self, partition: i32) -> String {
+    /// The identities of the events that `partition` has had.
+    pub fn seen(&self, partition: i32) -> String {
         format!("{}:partition:{partition}:seen", self.0)
     }
 

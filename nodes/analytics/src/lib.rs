@@ -22,7 +22,7 @@ mod worker;
 
 pub use config::Config;
 pub use event::FIELDS;
-pub use instruments::{BUGS, PROBES};
+pub use instruments::{BUGS, PROBES, Report};
 pub use keys::Keys;
 pub use worker::{run, run_until};
 

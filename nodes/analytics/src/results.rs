@@ -16,7 +16,7 @@ use crate::{
     batch::Progress,
     catalog::Catalog,
     counts::Counts,
-    instruments::{CONFLICT, EVICTED, IN_DOUBT, TOOK_OVER, UNFENCED},
+    instruments::{CONFLICT, EVICTED, IN_DOUBT, Report, TOOK_OVER, UNFENCED},
 };
 
 const ATTEMPT: Duration = Duration::from_secs(3);
@@ -143,6 +143,10 @@ impl Results {
             if let Some(changed) = catalog.clone().filter(|_| catalog != self.catalog) {
                 transaction.set(self.keys.catalog(), changed);
             }
+            instruments.state(|| Report::Submits {
+                partition: partition.number,
+                transaction: transaction.clone(),
+            });
             let transact = async |deadline| self.client.transact(&transaction, deadline).await;
             if self.insist(transact).await? {
                 dropped.iter().for_each(|_| instruments.probe(&EVICTED));

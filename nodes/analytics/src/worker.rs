@@ -17,7 +17,7 @@ use futures::future::{Either, LocalBoxFuture, select};
 use crate::{
     Config, Error,
     batch::{Batch, DeadLetter},
-    instruments::{CUT_OFF, DUPLICATE, FENCED, STALE_CLAIM},
+    instruments::{self, CUT_OFF, DUPLICATE, FENCED, STALE_CLAIM},
     results::{Halt, Partition, Results},
 };
 
@@ -53,6 +53,7 @@ async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> Result
     if let Some((setting, demand)) = config.flaw() {
         return Err(Error::Config(setting, demand));
     }
+    env.instruments().state(|| instruments::Report::Starts);
     let work = Box::pin(persevere(&env, &config));
     match select(pin!(stop), work).await {
         Either::Left(((), work)) => drop(work),
@@ -279,10 +280,11 @@ impl Worker {
             let mut letter = Outgoing::new(&line[..line.len().min(LONGEST_DEAD_LINE)]);
             letter.key = key.map(|key| &key[..key.len().min(LONGEST_DEAD_KEY)]);
             letter.headers = &headers;
-            deliveries.push(self.dead_letters.send(letter).await);
+            deliveries.push((*offset, self.dead_letters.send(letter).await));
         }
-        for delivery in deliveries {
-            delivery.await?;
+        for (offset, delivery) in deliveries {
+            let report = || instruments::Report::Buried { partition, offset };
+            (delivery.await).inspect(|_| self.env.instruments().state(report))?;
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use caplab_analytics::Config;
-use caplab_core::{ScenarioError, Service, Site, Table, Timeout};
+use caplab_core::{Invariant, ScenarioError, Service, Site, Table, Timeout};
 use caplab_env::{Bug, Env, Probe};
-use caplab_faults::Happening;
+use caplab_faults::{Happening, Kind};
 use caplab_servers::AnalyticsToml;
 use futures::{TryFutureExt, future::LocalBoxFuture};
 
+use super::fencing;
 use crate::{kv::service as kv, stream::service as stream, vary};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -33,8 +34,12 @@ impl Analytics {
             table.integer("keep_windows", config.keep_windows, Config::KEPT_WINDOWS)?;
         config.most_values =
             table.integer("most_values", config.most_values, Config::NAMED_VALUES)?;
+        let (sessions, range) = (
+            [2 * SECOND, 3 * SECOND, 4 * SECOND],
+            SECOND / 10..=600 * SECOND,
+        );
         config.session_timeout =
-            table.duration("session_timeout", 6 * SECOND, SECOND / 10..=600 * SECOND)?;
+            table.vary_within("session_timeout", 6 * SECOND, &sessions, range)?;
         vary!(table, config, {
             linger: [Duration::ZERO, SECOND / 2, SECOND],
             batch_bytes: [2_000, 8 << 10],
@@ -62,6 +67,10 @@ impl Service for Analytics {
 
     fn start(&self, env: Env, site: &Site) -> LocalBoxFuture<'static, Result<(), String>> {
         Box::pin(caplab_analytics::run(env, self.config(site)).map_err(|error| error.to_string()))
+    }
+
+    fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
+        vec![fencing::invariant(&self.0)]
     }
 
     fn timeouts(&self) -> Vec<Timeout> {

@@ -4,6 +4,7 @@
 
 mod analytics;
 mod audit;
+mod fencing;
 mod sample;
 mod totals;
 
