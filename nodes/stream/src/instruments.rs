@@ -1,6 +1,6 @@
 //! The stream's rare paths, and the bugs that can be planted in it.
 
-use caplab_env::{Bug, Instruments, Probe};
+use caplab_env::{Bug, Probe};
 
 macro_rules! probes {
     ($($probe:ident = $name:literal, $description:literal;)*) => {
@@ -36,21 +36,24 @@ pub(crate) static TRUNCATE_TO_WATERMARK: Bug = Bug::new(
     "KIP-101",
     "kafka-chaos",
     "A restarting follower truncates to its high watermark.",
-);
+)
+.caught_by("in-sync-holds");
 
 pub(crate) static OFFSET_WITHOUT_EPOCH: Bug = Bug::new(
     "offset-without-epoch",
     "KIP-279",
     "kafka-chaos",
     "The leader tells a follower where an epoch ends, but not which epoch that is.",
-);
+)
+.caught_by("one-log-per-epoch");
 
 pub(crate) static REJOIN_AT_STALE_WATERMARK: Bug = Bug::new(
     "rejoin-at-stale-watermark",
     "KAFKA-7128",
     "kafka-chaos",
     "A follower rejoins the in-sync set at a new leader's stale high watermark.",
-);
+)
+.caught_by("in-sync-holds");
 
 /// The bugs that can be planted in the stream.
 pub static BUGS: &[&Bug] = &[
@@ -58,10 +61,3 @@ pub static BUGS: &[&Bug] = &[
     &OFFSET_WITHOUT_EPOCH,
     &REJOIN_AT_STALE_WATERMARK,
 ];
-
-/// Whether leaders note their watermarks, and followers depose a leader that lacks committed
-/// records. Kafka's do neither, and a planted bug would hide behind them.
-pub(crate) fn guards_committed(instruments: &Instruments) -> bool {
-    let mut bugs = BUGS.iter().chain(caplab_journal::BUGS);
-    !bugs.any(|it| instruments.planted(it))
-}

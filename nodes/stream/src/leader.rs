@@ -8,10 +8,11 @@ use std::{collections::BTreeMap, time::Duration};
 use caplab_env::{Instant, Instruments};
 
 use crate::{
-    cluster::{Amendment, BrokerId, Cluster, Epoch, Partition, Proposal},
+    cluster::{Amendment, BrokerId, Cluster, Epoch, Key, Partition, Proposal},
     instruments::{GROWN, OFFSET_WITHOUT_EPOCH, REJOIN_AT_STALE_WATERMARK, RESIGNED, SHRUNK},
     log::{Ledger, Position},
     peer::{Fetch, Verdict},
+    reports::Report,
 };
 
 struct Progress {
@@ -27,6 +28,7 @@ struct Progress {
 
 pub(crate) struct Leader {
     id: BrokerId,
+    key: Key,
     instruments: Instruments,
     /// The last batch from before this epoch.
     inherited: u64,
@@ -67,12 +69,20 @@ pub(crate) fn common_prefix(ledger: &Ledger, theirs: Position) -> u64 {
 impl Leader {
     pub(crate) fn new(
         id: BrokerId,
+        (key, epoch): (Key, Epoch),
         ledger: &Ledger,
         now: Instant,
         instruments: Instruments,
     ) -> Self {
+        instruments.state(|| Report::Leads {
+            key,
+            epoch,
+            end: ledger.end().position(),
+            now,
+        });
         Self {
             id,
+            key,
             instruments,
             inherited: ledger.end().index,
             followers: BTreeMap::new(),
@@ -115,6 +125,14 @@ impl Leader {
 
     /// Notes a fetch from a log that is a prefix of the leader's.
     pub(crate) fn fetched(&mut self, fetch: &Fetch, ledger: &Ledger, now: Instant) {
+        self.instruments.state(|| Report::Counts {
+            key: self.key,
+            epoch: fetch.leader_epoch,
+            follower: fetch.follower,
+            follower_epoch: fetch.follower_epoch,
+            end: fetch.end,
+            now,
+        });
         let Some(follower) = self.followers.get_mut(&fetch.follower) else {
             return;
         };
@@ -141,9 +159,9 @@ impl Leader {
             return false;
         };
         follower.caught_up_at = follower.fetched_at;
-        let amendment = Amendment::Admit(id, follower.epoch);
+        let (amendment, now) = (Amendment::Admit(id, follower.epoch), follower.fetched_at);
         self.instruments.probe(&GROWN);
-        self.propose(state, amendment)
+        self.propose(state, amendment, now)
     }
 
     /// Proposes to drop the followers that lag, or to resign. Gives whether it did.
@@ -162,19 +180,25 @@ impl Leader {
         let lagging: Vec<_> = state.in_sync.iter().copied().filter(lags).collect();
         if !lagging.is_empty() {
             self.instruments.probe(&SHRUNK);
-            return self.propose(state, Amendment::Expel(lagging));
+            return self.propose(state, Amendment::Expel(lagging), now);
         }
         // It cannot commit, and the fault may be in its own links. Kafka's leader would stay.
         let has_heir = state.eligible.iter().any(|it| cluster.is_live(*it));
         if has_heir && now - self.heard_at > lag {
             self.instruments.probe(&RESIGNED);
-            return self.propose(state, Amendment::Resign);
+            return self.propose(state, Amendment::Resign, now);
         }
         false
     }
 
-    fn propose(&mut self, state: &Partition, amendment: Amendment) -> bool {
+    fn propose(&mut self, state: &Partition, amendment: Amendment, now: Instant) -> bool {
         let version = state.version;
+        self.instruments.state(|| Report::Proposes {
+            key: self.key,
+            version,
+            amendment: amendment.clone(),
+            now,
+        });
         self.proposal = Some(Proposal { version, amendment });
         true
     }

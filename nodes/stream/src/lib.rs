@@ -29,6 +29,7 @@ mod leader;
 mod log;
 mod peer;
 mod registry;
+pub mod reports;
 mod startup;
 mod storage;
 

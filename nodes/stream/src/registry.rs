@@ -22,6 +22,7 @@ use crate::{
     Config, Error,
     cluster::{Cluster, Epoch, FORMAT, Sessions},
     instruments::SESSION_EXPIRED,
+    reports::{self, Report, State},
 };
 
 /// The pause after a refusal that would only repeat.
@@ -95,6 +96,12 @@ impl Registry {
 
     /// Replaces the state that the view shows, and creates an ephemeral node, in one transaction.
     pub(crate) fn write(&mut self, cluster: Option<&Cluster>, session: Option<&str>) {
+        if let Some(next) = cluster {
+            self.env.instruments().state(|| Report::Writes {
+                next: State::new(next),
+                now: self.env.now(),
+            });
+        }
         let update =
             |it: &Cluster| Request::set_data(&self.cluster_path, it.encode(), self.view.version);
         let create = |name| {
@@ -185,6 +192,8 @@ impl Registry {
                     look: self.looks,
                     version,
                 };
+                let view = || reports::View::new(version, &self.view.cluster, &self.view.sessions);
+                (self.env.instruments()).state(|| Report::Sees(view().into()));
                 return Ok(true);
             }
             (_, outcome) => self.look_again(outcome),

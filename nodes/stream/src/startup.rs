@@ -14,6 +14,7 @@ use crate::{
     instruments::DATA_LOST,
     log::{Log, Sizing},
     registry::Registry,
+    reports::Report,
     storage::{Contents, Identity, Storage},
 };
 
@@ -38,6 +39,7 @@ struct Found {
 
 pub(crate) async fn start(env: Env, mut config: Config) -> Result<Broker, Error> {
     env.instruments().role(Role::Electing, 0);
+    (env.instruments()).state(|| Report::Starts { now: env.now() });
     // Ports are tried now and opened last: a client does better with a refusal than with silence.
     let mut hub = Connections::new(&env);
     for (trial, listener) in listen(&mut hub, &config)?
@@ -217,7 +219,7 @@ async fn open_logs(
             found.missing.insert(key, folder.clone());
             continue;
         }
-        let log = match Log::open(env, &path, sizing, cluster.checked_from(), *marked).await {
+        let log = match Log::open(env, key, &path, sizing, cluster.checked_from(), *marked).await {
             Ok(log) => log,
             Err(error) => return Err(storage.fail(error.into(), contents.identity).await),
         };

@@ -69,8 +69,9 @@ pub(crate) struct Storage {
     root: Rc<Path>,
 }
 
-/// Such as `orders-0.5f3a9c0e1b2d4c67`. A long topic's name is cut, to fit any file system.
-pub(crate) fn folder_name(topic: &str, key: Key) -> String {
+/// A replica's directory, such as `orders-0.5f3a9c0e1b2d4c67`. A long topic's name is cut, to fit
+/// any file system.
+pub fn folder_name(topic: &str, key: Key) -> String {
     format!("{topic:.200}-{}.{:016x}", key.partition, key.topic)
 }
 

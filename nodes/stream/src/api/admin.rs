@@ -14,13 +14,13 @@ use caplab_kafka::{
         delete_topics_response::DeletableTopicResult,
         describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult},
     },
-    protocol::{Encodable, HeaderVersion, StrBytes},
+    protocol::StrBytes,
     wire::text,
 };
 
 use super::millis;
 use crate::{
-    broker::{Broker, Call, Outcome, Pending},
+    broker::{Broker, Call, Outcome, Pending, Response},
     cluster::{BrokerId, Cluster, Layout, OFFSETS_TOPIC, Order, Refusal, Settings},
 };
 
@@ -35,7 +35,7 @@ const SET_BY_DEFAULT: i8 = 5;
 type Report = (TopicName, i16, Option<StrBytes>);
 
 /// Places each topic's order, or only tries it out, and answers when all are over.
-fn carry_out<M: Encodable + HeaderVersion>(
+fn carry_out<M: Response>(
     broker: &mut Broker,
     call: Call,
     orders: Vec<(TopicName, Result<Order, Refusal>)>,

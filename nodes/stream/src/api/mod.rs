@@ -22,7 +22,10 @@ use caplab_kafka::{
 };
 
 pub(crate) use self::refusals::Refusals;
-use crate::broker::{Broker, Call, Pending};
+use crate::{
+    broker::{Broker, Call, Pending},
+    reports::Report,
+};
 
 /// Lists each API that is served, with its versions, its handler and its answer's name in reports.
 /// The versions end before those that name topics by id.
@@ -40,7 +43,8 @@ macro_rules! apis {
         fn dispatch(broker: &mut Broker, call: Call, mut body: Bytes) -> Result<Pending, WireError> {
             match (call.api, call.version) {
                 $((ApiKey::$api, $min..=$max) => {
-                    Ok($handler(broker, call, wire::decode(&mut body, call.version)?))
+                    let request = wire::decode(&mut body, call.version)?;
+                    Ok(take(broker, call, request, $handler))
                 })*
                 // A client that is newer than we are learns our versions from the oldest form.
                 (ApiKey::ApiVersions, _) => {
@@ -77,6 +81,19 @@ apis! {
     DescribeConfigs 1..=4 => admin::describe_configs, "settings";
     CreatePartitions 0..=3 => admin::create_partitions, "created";
     DeleteGroups 0..=2 => commits::delete_groups, "deleted";
+}
+
+fn take<R: Clone + Send + Sync + 'static>(
+    broker: &mut Broker,
+    call: Call,
+    request: R,
+    handler: impl FnOnce(&mut Broker, Call, R) -> Pending,
+) -> Pending {
+    broker.env.instruments().state(|| Report::Takes {
+        request: call.message(&request),
+        now: broker.now,
+    });
+    handler(broker, call, request)
 }
 
 fn versions() -> ApiVersionsResponse {

@@ -8,6 +8,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -19,7 +20,12 @@ use caplab_kafka::{
 };
 
 use super::Broker;
-use crate::{api, groups::Reply, peer};
+use crate::{
+    api,
+    groups::Reply,
+    peer,
+    reports::{Message, Report},
+};
 
 /// What a waiting request counts for against the window, besides its own size.
 const OVERHEAD_BYTES: usize = 256;
@@ -37,6 +43,14 @@ pub(crate) struct Call {
     pub(crate) correlation: i32,
 }
 
+/// A message of Kafka's that answers a request.
+pub(crate) trait Response:
+    Encodable + HeaderVersion + Clone + Send + Sync + 'static
+{
+}
+
+impl<M: Encodable + HeaderVersion + Clone + Send + Sync + 'static> Response for M {}
+
 /// Looks at a request again, knowing whether its time is up, and gives whether it is over.
 type Attempt = Box<dyn FnMut(&mut Broker, bool) -> bool>;
 
@@ -49,9 +63,18 @@ pub(crate) struct Pending {
 }
 
 impl Call {
+    /// Its request or its response, for a report.
+    pub(crate) fn message(self, body: &(impl Clone + Send + Sync + 'static)) -> Message {
+        Message {
+            connection: self.connection,
+            correlation: self.correlation,
+            body: Arc::new(body.clone()),
+        }
+    }
+
     /// Answers with what `poll` gives, as soon as it gives something. It is told whether
     /// `deadline` has passed, and is not called again for that reason.
-    pub(crate) fn later<M: Encodable + HeaderVersion>(
+    pub(crate) fn later<M: Response>(
         self,
         deadline: Instant,
         mut poll: impl FnMut(&mut Broker, bool) -> Option<M> + 'static,
@@ -62,7 +85,7 @@ impl Call {
         })
     }
 
-    pub(crate) fn now<M: Encodable + HeaderVersion + 'static>(self, response: M) -> Pending {
+    pub(crate) fn now<M: Response>(self, response: M) -> Pending {
         let mut response = Some(response);
         self.later(Instant::NEVER, move |_, _| response.take())
     }
@@ -206,7 +229,8 @@ pub(super) fn is_congested(hub: &mut Connections, connection: ConnectionId, limi
 }
 
 impl Broker {
-    fn respond<M: Encodable + HeaderVersion>(&mut self, call: Call, response: &M) {
+    fn respond(&mut self, call: Call, response: &impl Response) {
+        (self.env.instruments()).state(|| Report::Answers(call.message(response)));
         let mut outcome = Ok(());
         let name = api::response_name(call.api);
         self.hub.send(call.connection, name, |out| {

@@ -10,6 +10,7 @@ use crate::{
     groups::{self, Effects, Entry, Group, Membership},
     instruments::{GROUPS_LOADED, MEMBER_EXPIRED},
     log::wall_millis,
+    reports::Report,
 };
 
 const MAX_NAME_BYTES: usize = 1_000;
@@ -69,6 +70,13 @@ impl Broker {
         let mut effects = Effects::default();
         shard.member_bytes -= group.membership.size();
         let outcome = step(&mut group.membership, &mut effects);
+        self.env.instruments().state(|| Report::Steps {
+            group: name.to_owned(),
+            generation: group.membership.current.number,
+            state: group.membership.state(),
+            members: group.membership.current.members.keys().cloned().collect(),
+            now: self.now,
+        });
         shard.member_bytes += group.membership.size();
         shard.deadline = shard.deadline.min(group.membership.deadline());
         if is_new && group.membership.is_empty() {

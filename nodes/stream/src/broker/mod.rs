@@ -28,7 +28,7 @@ use futures::{StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 
 use self::{admission::Admission, orders::Orders, replication::Links};
 pub(crate) use self::{
-    clients::{Call, Clients, Pending},
+    clients::{Call, Clients, Pending, Response},
     leading::Gate,
     orders::Outcome,
     replication::{Duty, Replica},
@@ -41,6 +41,7 @@ use crate::{
     groups::Shard,
     log::{Log, wall_millis},
     registry::Registry,
+    reports::Report,
     storage::{Identity, Storage},
 };
 
@@ -304,6 +305,7 @@ impl Broker {
         if now >= self.tick_at {
             self.tick_at = now + LONGEST_TICK.min(self.config.replica_lag / 4);
             self.review_replicas();
+            self.env.instruments().state(|| Report::Reviews { now });
             self.review_watermarks();
             self.close_idle();
             self.end_trials();

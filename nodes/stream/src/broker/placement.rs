@@ -94,7 +94,7 @@ impl Broker {
         self.chores.push(Box::pin(async move {
             let path = storage.path(&folder);
             env.disk().create_directory(&path).await?;
-            let log = Log::open(&env, &path, sizing, checked_from, false).await?;
+            let log = Log::open(&env, key, &path, sizing, checked_from, false).await?;
             storage.mark(&folder).await?;
             Ok(Some((key, folder, log)))
         }));
@@ -130,7 +130,13 @@ impl Broker {
                     if replica.topic == OFFSETS_TOPIC {
                         self.shards.insert(key, Shard::new(ledger.start().index));
                     }
-                    Duty::Lead(Leader::new(id, ledger, self.now, instruments.clone()))
+                    Duty::Lead(Leader::new(
+                        id,
+                        (key, state.epoch),
+                        ledger,
+                        self.now,
+                        instruments.clone(),
+                    ))
                 }
                 Some(leader) => {
                     if !replica.has_served && instruments.planted(&TRUNCATE_TO_WATERMARK) {

@@ -11,10 +11,11 @@ use caplab_kafka::batch::Batch;
 use super::Broker;
 use crate::{
     cluster::{BrokerId, Key, Partition},
-    instruments::{DEPOSED, guards_committed},
+    instruments::DEPOSED,
     leader::{self, Leader},
     log::Log,
     peer::{self, Answer, Fetch, Verdict},
+    reports::Report,
 };
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(500));
@@ -166,6 +167,8 @@ impl Broker {
         let share = (committed.offset as u64, committed.digest);
         let before = std::mem::replace(&mut replica.reported, share);
         if before != share {
+            let watermark = committed.position();
+            (self.env.instruments()).state(|| Report::Commits { key, watermark });
             let (offsets, digests) = &mut self.totals;
             *offsets = offsets.wrapping_sub(before.0).wrapping_add(share.0);
             *digests = digests.wrapping_sub(before.1).wrapping_add(share.1);
@@ -196,6 +199,9 @@ impl Broker {
         };
         let ledger = replica.log.ledger();
         if let Some(verdict) = leader::compare(ledger, fetch.end, self.env.instruments()) {
+            if let (key, &Verdict::Diverged(at)) = (fetch.key, &verdict) {
+                (self.env.instruments()).state(|| Report::Corrects { key, at });
+            }
             return answer(&mut self.hub, connection, &fetch, verdict);
         }
         leader.fetched(&fetch, ledger, self.now);
@@ -293,6 +299,8 @@ impl Broker {
             end: replica.log.ledger().end().position(),
         };
         follower.asked = Some((fetch.number, self.now));
+        let end = fetch.end;
+        (self.env.instruments()).state(|| Report::Fetches { key, end });
         (self.hub).send_frame(connection, "replica-fetch", &(peer::PREFIX, fetch));
     }
 
@@ -367,10 +375,7 @@ impl Broker {
                 let shared = leader::common_prefix(log.ledger(), theirs);
                 let (committed, instruments) = (log.ledger().committed(), self.env.instruments());
                 // The leader has lost data without noticing, as when it is restored from a backup.
-                if shared < committed.index
-                    && committed.epoch >= state.unclean_epoch
-                    && guards_committed(instruments)
-                {
+                if shared < committed.index && committed.epoch >= state.unclean_epoch {
                     let (directory, leader) = (log.directory(), follower.leader);
                     tracing::warn!("{directory}: deposing {leader}, which lacks committed records");
                     instruments.probe(&DEPOSED);

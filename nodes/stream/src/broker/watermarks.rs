@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{Broker, Duty};
-use crate::{Error, cluster::Cluster, instruments::guards_committed};
+use crate::{Error, cluster::Cluster};
 
 /// Each note rewrites the whole state, so they are rare.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -12,9 +12,6 @@ const INTERVAL: Duration = Duration::from_secs(10);
 impl Broker {
     /// Chooses the watermarks to note: all if it is time to, and any partition's first.
     pub(super) fn review_watermarks(&mut self) {
-        if !guards_committed(self.env.instruments()) {
-            return;
-        }
         let is_due = self.now >= self.note_at;
         if is_due {
             self.note_at = self.now + INTERVAL;

@@ -16,15 +16,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use caplab_env::Address;
 use serde::{Deserialize, Serialize};
 
+pub use self::partition::Amendment;
 pub(crate) use self::{
-    partition::{Amendment, Offer, Partition, Proposal},
+    partition::{Offer, Partition, Proposal},
     settings::Settings,
     topics::{Layout, Order, Refusal, check_name},
 };
 use crate::Config;
 
 pub(crate) const FORMAT: u32 = 2;
-pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// The topic that holds the consumer groups.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 pub(crate) type BrokerId = i32;
 /// Runs of brokers, controllers and leaderships all draw from one rising count.
@@ -34,9 +36,11 @@ pub(crate) type Sessions = BTreeSet<String>;
 
 /// Names a partition. A topic that is deleted and created again has other keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Key {
-    pub(crate) topic: u64,
-    pub(crate) partition: i32,
+pub struct Key {
+    /// The topic's id.
+    pub topic: u64,
+    /// The partition's number.
+    pub partition: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

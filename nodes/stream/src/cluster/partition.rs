@@ -55,9 +55,10 @@ pub(crate) struct Offer {
 
 /// A change that a leader asks for.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Amendment {
+pub enum Amendment {
     /// This run of a follower has caught up.
     Admit(BrokerId, Epoch),
+    /// These followers lag.
     Expel(Vec<BrokerId>),
     /// No follower reaches the leader, so let another try.
     Resign,

@@ -64,7 +64,7 @@ pub(crate) struct Member {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Generation {
-    number: i32,
+    pub(crate) number: i32,
     pub(crate) protocol: String,
     leader: String,
     pub(crate) members: BTreeMap<String, Member>,

@@ -84,6 +84,12 @@ pub(crate) fn encode(group: &str, entry: &Entry, timestamp: i64) -> Bytes {
     batch.finish(None)
 }
 
+pub(crate) fn decode(batch: &[u8]) -> Option<(&str, Entry, i64)> {
+    let record = Batch::parse(batch).ok()?.records().ok()?.next()?.ok()?;
+    let entry = postcard::from_bytes(record.value?).ok()?;
+    Some((str::from_utf8(record.key?).ok()?, entry, record.timestamp))
+}
+
 impl Shard {
     /// For a log whose batches come after `start`.
     pub(crate) fn new(start: u64) -> Self {
@@ -115,9 +121,8 @@ impl Shard {
 
     /// Applies a batch of the log, unless it holds something else than an entry.
     pub(crate) fn replay(&mut self, batch: &[u8]) -> Option<()> {
-        let record = Batch::parse(batch).ok()?.records().ok()?.next()?.ok()?;
-        let entry = postcard::from_bytes(record.value?).ok()?;
-        self.apply(str::from_utf8(record.key?).ok()?, entry, record.timestamp);
+        let (name, entry, timestamp) = decode(batch)?;
+        self.apply(name, entry, timestamp);
         Some(())
     }
 

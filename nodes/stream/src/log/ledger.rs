@@ -15,9 +15,11 @@ use crate::cluster::Epoch;
 
 /// Names a batch: two logs that have the same position are the same up to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub(crate) epoch: Epoch,
-    pub(crate) index: u64,
+pub struct Position {
+    /// Of the leader that appended it.
+    pub epoch: Epoch,
+    /// Batches are numbered from 1.
+    pub index: u64,
 }
 
 /// The log up to and with one batch. Stored in postcard.

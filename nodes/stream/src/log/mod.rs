@@ -21,11 +21,13 @@ use caplab_journal::{
 };
 use caplab_kafka::batch::{Batch, Header};
 
-pub(crate) use self::ledger::{Ledger, Position, Start};
+pub use self::ledger::Position;
+pub(crate) use self::ledger::{Ledger, Start};
 use crate::{
     Config, Flush,
-    cluster::Epoch,
+    cluster::{Epoch, Key},
     instruments::{COMMITTED_CUT, HEAD_DROPPED, STARTED_OVER, TAIL_CUT},
+    reports::Report,
 };
 
 const START: &str = "start";
@@ -71,6 +73,7 @@ struct Damage {
 
 pub(crate) struct Log {
     env: Env,
+    key: Key,
     journal: Journal,
     ledger: Ledger,
     sizing: Sizing,
@@ -105,6 +108,7 @@ impl Log {
     /// `must_exist` if the log was in use before. Call [`trim`](Self::trim) before changing it.
     pub(crate) async fn open(
         env: &Env,
+        key: Key,
         directory: &Path,
         sizing: Sizing,
         checked_from: Epoch,
@@ -137,8 +141,11 @@ impl Log {
             epoch: ledger.end().epoch,
             is_trimmed: false,
         });
+        let (end, is_whole) = (ledger.end().position(), must_exist && damage.is_none());
+        (env.instruments()).state(|| Report::Opens { key, end, is_whole });
         Ok(Self {
             env: env.clone(),
+            key,
             journal,
             ledger,
             sizing,
@@ -230,6 +237,11 @@ impl Log {
 
     /// Adds a batch that parses and is stamped, and gives its index.
     pub(crate) fn append(&mut self, batch: Bytes) -> u64 {
+        self.env.instruments().state(|| Report::Appends {
+            key: self.key,
+            after: self.ledger.end().position(),
+            batch: batch.clone(),
+        });
         self.ledger.append(&batch, self.newest(&batch));
         self.waker.wake_by_ref();
         let committed = self.ledger.committed().index;
@@ -268,6 +280,7 @@ impl Log {
         self.env.instruments().probe(&TAIL_CUT);
         self.ledger.cut_after(index);
         self.journal.truncate_after(self.ledger.end().index);
+        self.report_cut();
         self.waker.wake_by_ref();
     }
 
@@ -277,6 +290,12 @@ impl Log {
         self.journal.reset(start.mark.index);
         self.ledger = Ledger::new(start, self.sizing.index_bytes);
         self.emptying = Some(self.save_start());
+        self.report_cut();
+    }
+
+    fn report_cut(&self) {
+        let (key, index) = (self.key, self.ledger.end().index);
+        self.env.instruments().state(|| Report::Cuts { key, index });
     }
 
     /// Drops committed batches up to about `index`, and never more.

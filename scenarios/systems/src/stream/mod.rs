@@ -3,7 +3,9 @@
 //! which shows the loss of a record that the group had already seen.
 
 mod consumer;
+mod invariants;
 mod producer;
+mod raw;
 pub(crate) mod service;
 
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
@@ -13,7 +15,7 @@ use caplab_core::{
 };
 use caplab_env::Address;
 use caplab_faults::Kind;
-use caplab_history::{Check, Text, Value, stream};
+use caplab_history::{Check, Finding, Text, Value, stream};
 use caplab_kafka::client::{self, Acks, Fetched};
 
 use self::producer::Producer;
@@ -48,6 +50,8 @@ struct Settings {
     /// committed.
     keep_up: bool,
     poll_bytes: i32,
+    /// Whether [`raw`] clients run beside the others.
+    raw_clients: bool,
 }
 
 pub(crate) struct Streaming {
@@ -74,16 +78,24 @@ impl Streaming {
             acks: stream.choice("acks", Acks::All, acks)?,
             idempotent: stream.flag("idempotent", true)?,
             sending: workload.choice("producers", None, sendings)?,
-            linger: workload.duration("linger", millis(5), Duration::ZERO..=seconds(10))?,
+            linger: workload.vary_within(
+                "linger",
+                millis(5),
+                &[Duration::ZERO, millis(200)],
+                Duration::ZERO..=seconds(10),
+            )?,
             message_bytes: workload.integer("message_bytes", 32, 1..=64 << 10)?,
             consumers: workload.integer("consumers", 3, 1..=1_000)?,
             lag: workload.duration("lag", seconds(3), Duration::ZERO..=seconds(20))?,
             keep_up: workload.vary("consumers_keep_up", false, &[false, false, true])?,
             poll_bytes: workload.vary("poll_bytes", 1 << 20, &[700, 8 << 10])?,
+            raw_clients: workload.vary("raw_clients", false, &[false, true])?,
         };
+        let mut stream = Stream::read(top)?;
+        stream.has_retention = settings.raw_clients;
         Ok(Self {
             settings,
-            stream: Stream::read(top)?,
+            stream,
             coordinator: Coordinator::read(top)?,
         })
     }
@@ -118,14 +130,20 @@ impl Workload for Streaming {
         } = self.settings;
         let (calm, commits_last) = (faults.is_empty(), self.commits_last(faults));
         let acks_last = calm || (commits_last && acks == Acks::All);
+        let is_fenced = acks_last && idempotent && acks == Acks::All;
         vec![
             Invariant::of_history(Check::NoLoss, |it| stream::no_loss(it.history, it.finished))
                 .promised(acks_last),
             Invariant::of_history(Check::NoPhantom, |it| stream::no_phantom(it.history)),
             Invariant::of_history(Check::NoDuplicates, |it| stream::no_duplicates(it.history))
                 .promised(calm || (acks_last && idempotent)),
-            Invariant::of_history(Check::InOrder, |it| stream::in_order(it.history))
-                .promised(acks_last),
+            Invariant::of_history(Check::InOrder, move |it| {
+                stream::in_order(it.history).and_then(|| match is_fenced {
+                    true => stream::no_late_arrivals(it.history),
+                    false => Finding::Held,
+                })
+            })
+            .promised(acks_last),
             Invariant::of_history(Check::MonotonicReads, |it| {
                 stream::monotonic_reads(it.history)
             })

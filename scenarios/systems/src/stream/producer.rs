@@ -11,7 +11,7 @@ use futures::{
     lock::Mutex,
 };
 
-use super::{Sending, Shared, TOPIC, broker_at, connect, consumer, encode};
+use super::{Sending, Shared, TOPIC, broker_at, connect, consumer, encode, raw};
 
 pub(super) struct Producer {
     seat: Seat,
@@ -125,6 +125,9 @@ impl Client for Producer {
                         .map(|it| consumer::await_leader(client, it)),
                 )
                 .await;
+            }
+            if seat.number == 0 && shared.settings.raw_clients {
+                raw::start(seat, shared).await;
             }
             if seat.number < shared.settings.consumers {
                 let member = consumer::Member::new(seat, shared, client);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
+use caplab_core::{Damage, Invariant, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 use caplab_env::{Address, Bug, Env, Probe};
 use caplab_faults::{Happening, Kind};
 use caplab_history::Check;
@@ -10,6 +10,7 @@ use caplab_servers::ServerProperties;
 use caplab_stream::{Config, Flush, Sizes};
 use futures::future::LocalBoxFuture;
 
+use super::invariants::{self, Rules};
 use crate::{
     coordinator::service as coordinator,
     recovery::{DAMAGE_FILES, LOSE_SYNCED, may_be_crowded, may_limp},
@@ -17,6 +18,7 @@ use crate::{
 };
 
 pub(crate) const CLIENT_PORT: u16 = 9092;
+const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// Topics are created when they are first asked for, with these partitions and replicas. The
 /// service's leader is that of partition 0 of the oldest topic.
@@ -27,6 +29,8 @@ pub(crate) struct Stream {
     pub(crate) unclean_election: bool,
     /// How long its producers wait before they start a send anew, if they ever do.
     pub(crate) producer_timeout: Option<Duration>,
+    /// Whether topics with a `retention.bytes` are cut back within a run.
+    pub(super) has_retention: bool,
     replicas: usize,
     eligible_leaders: bool,
     flush: Flush,
@@ -43,9 +47,14 @@ impl Stream {
         let flushes = [("os", Flush::Os), ("every-batch", Flush::EveryBatch)];
         let timeout = |key| {
             let range = Duration::from_millis(100)..=Duration::from_secs(600);
-            table.duration(key, Duration::from_secs(4), range)
+            let others = [2, 2, 3, 6].map(Duration::from_secs);
+            table.vary_within(key, Duration::from_secs(4), &others, range)
         };
-        let replicas = table.count("replicas", hosts.min(3), "hosts", hosts)?;
+        // This explains a number that is too high better than the range below does.
+        table.count("replicas", hosts.min(3), "hosts", hosts)?;
+        // More replicas bear all the faults that three do.
+        let more = [3, 4, 5].map(|it| hosts.min(it));
+        let replicas = table.vary_within("replicas", hosts.min(3), &more, 1..=hosts)?;
         let intervals = [2, 10, 300, 300].map(Duration::from_secs);
         let mut sizes = Config::new(0, "", Address::new("", 0), Vec::new()).sizes;
         vary!(table, sizes, {
@@ -60,7 +69,7 @@ impl Stream {
         Ok(Self {
             leader_rebalance: table.vary("leader_rebalance", intervals[2], &intervals)?,
             sizes,
-            partitions: table.integer("partitions", 1, 1..=64)?,
+            partitions: table.vary_within("partitions", 1, &[2, 2, 3], 1..=64)?,
             min_insync: table.count("min_insync", replicas / 2 + 1, "replicas", replicas)?,
             unclean_election: table.flag("unclean_election", false)?,
             eligible_leaders: table.flag("eligible_leaders", true)?,
@@ -68,6 +77,7 @@ impl Stream {
             session_timeout: timeout("session_timeout")?,
             replica_lag: timeout("replica_lag")?,
             producer_timeout: None,
+            has_retention: false,
             replicas,
             hosts,
         })
@@ -89,6 +99,11 @@ impl Stream {
         config.max_connections = 100_000;
         config.leader_rebalance = Some(self.leader_rebalance);
         config.sizes = self.sizes;
+        if self.has_retention {
+            config.retention_check = Duration::from_secs(1);
+            // A broker that starts while its clock is years ahead would rightly drop everything.
+            (config.retention_time, config.groups.retention) = (None, CENTURY);
+        }
 
         let groups = &mut config.groups;
         (groups.partitions, groups.replicas) = (1, self.replicas);
@@ -185,6 +200,17 @@ impl Service for Stream {
             true => vec![Check::SingleLeader, Check::ReplicasAgree],
             false => vec![Check::SingleLeader],
         }
+    }
+
+    fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
+        invariants::all(Rules {
+            min_insync: self.min_insync,
+            unclean_election: self.unclean_election,
+            eligible_leaders: self.eligible_leaders,
+            flush: self.flush,
+            replica_lag: self.replica_lag,
+            leader_rebalance: self.leader_rebalance,
+        })
     }
 
     fn happenings(&self) -> Option<Vec<Happening>> {
