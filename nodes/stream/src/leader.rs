@@ -80,6 +80,7 @@ impl Leader {
             end: ledger.end().position(),
             now,
         });
+        instruments.state(|| ledger.report(key));
         Self {
             id,
             key,

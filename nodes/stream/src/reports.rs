@@ -52,6 +52,19 @@ pub enum Report {
     },
     /// It gives up the batches after `index`.
     Cuts { key: Key, index: u64 },
+    /// It gives up the batches up to and with `index`.
+    Drops { key: Key, index: u64 },
+    /// What it knows of a log that it has just read, cut or begun to lead.
+    Recalls {
+        key: Key,
+        /// The last batch that was dropped.
+        start: u64,
+        end: Position,
+        /// The last batch of each epoch but the latest.
+        epoch_ends: Vec<Position>,
+        /// The index of each idempotent producer's last batch.
+        producers: BTreeMap<i64, u64>,
+    },
     /// Its high watermark has moved, as leader or as follower.
     Commits { key: Key, watermark: Position },
     /// It sends its leader a fetch, which acknowledges the log up to `end`.

@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::producers::{Producers, Receipt};
-use crate::cluster::Epoch;
+use crate::{
+    cluster::{Epoch, Key},
+    reports::Report,
+};
 
 /// Names a batch: two logs that have the same position are the same up to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -149,6 +152,16 @@ impl Ledger {
             self.epoch_ends.retain(|it| it.index >= start);
         }
         passed > 1
+    }
+
+    pub(crate) fn report(&self, key: Key) -> Report {
+        Report::Recalls {
+            key,
+            start: self.start().index,
+            end: self.end().position(),
+            epoch_ends: self.epoch_ends.iter().map(Mark::position).collect(),
+            producers: self.producers.latest(),
+        }
     }
 
     /// What a log needs to go on from this one's start.

@@ -143,6 +143,7 @@ impl Log {
         });
         let (end, is_whole) = (ledger.end().position(), must_exist && damage.is_none());
         (env.instruments()).state(|| Report::Opens { key, end, is_whole });
+        env.instruments().state(|| ledger.report(key));
         Ok(Self {
             env: env.clone(),
             key,
@@ -296,12 +297,15 @@ impl Log {
     fn report_cut(&self) {
         let (key, index) = (self.key, self.ledger.end().index);
         self.env.instruments().state(|| Report::Cuts { key, index });
+        self.env.instruments().state(|| self.ledger.report(key));
     }
 
     /// Drops committed batches up to about `index`, and never more.
     pub(crate) fn drop_through(&mut self, index: u64) {
         if index > self.ledger.start().index && self.ledger.drop_through(index) {
             self.env.instruments().probe(&HEAD_DROPPED);
+            let (key, index) = (self.key, self.ledger.start().index);
+            (self.env.instruments()).state(|| Report::Drops { key, index });
             self.save_start();
             self.journal.drop_before(self.ledger.start().index + 1);
         }

@@ -88,6 +88,13 @@ impl Producers {
         }
     }
 
+    /// The index of each producer's last batch.
+    pub(super) fn latest(&self) -> BTreeMap<i64, u64> {
+        let all = self.recent.iter();
+        all.filter_map(|(id, it)| Some((*id, it.back()?.index)))
+            .collect()
+    }
+
     /// Forgets the batches after `index`.
     pub(super) fn cut_after(&mut self, index: u64) {
         self.recent.retain(|_, recent| {

@@ -172,13 +172,16 @@ impl Writer {
     }
 
     async fn act(&mut self, line: &mut Line) -> Option<()> {
-        if line.host.is_none() {
+        let is_new = line.host.is_none();
+        if is_new {
             let topic = MetadataRequestTopic::default().with_name(Some(text(TOPIC)));
             let request = MetadataRequest::default().with_topics(Some(vec![topic]));
             let topics = line.call(&request, 4).await?.topics;
             line.turn_to(Some(topics.first()?.partitions.first()?.leader_id.0));
         }
         let code = match line.draw(6) {
+            // A new leader's watermark may still be behind its predecessor's.
+            _ if is_new => self.find_end(line).await?,
             0 => self.find_end(line).await?,
             1 => self.read(line).await?,
             _ => self.write(line).await?,

@@ -18,7 +18,6 @@ use super::{
     groups::{entries, offset_in},
     lineage::{Lineage, header},
 };
-use crate::stream::raw;
 
 const ACKS_ALL: i16 = -1;
 const LATEST: i64 = -1;
@@ -171,18 +170,6 @@ fn fetched(
         "said that {} has no offset {offset}, though it was committed up to {was_committed}",
         world.name(key)
     );
-    if start > 0 {
-        let mut kept = 0;
-        let is_enough = lineage.committed_from(start).any(|it| {
-            kept += it.len();
-            kept >= raw::RETAINED_BYTES
-        });
-        demand!(
-            is_enough && world.topic(key) == raw::TOPIC,
-            "has dropped {} up to offset {start}, which its retention does not allow",
-            world.name(key)
-        );
-    }
     let mut committed = lineage.committed_from(offset);
     for batch in batch::batches(part.records.as_deref().unwrap_or_default()) {
         demand!(

@@ -150,14 +150,19 @@ impl Judge for Groups {
                 let began = coordinator.began;
                 let group = coordinator.groups.entry(name.clone());
                 let group = group.or_insert_with(|| Group::restore(led, name, began));
-                let verdict = group.dismiss(members, request.as_ref(), &self.timeouts, *now);
+                let (size, request_now) = (group.members.len(), request.as_ref());
+                let verdict = group.dismiss(members, request_now, &self.timeouts, *now);
                 verdict.map_err(|it| format!("removed a member of the group {name}: {it}"))?;
+                let is_same = size == members.len() && size == group.members.len();
                 demand!(
-                    *generation >= group.generation,
-                    "took the group {name} back from generation {} to {generation}",
-                    group.generation
+                    is_same || *state == JOINING || *generation > group.generation,
+                    "changed the members of the group {name} without a rebalance"
                 );
-                group.step((*generation, state), members, request.as_ref(), *now);
+                let verdict = group.may_go_to(*generation, request_now);
+                verdict.map_err(|it| {
+                    format!("took the group {name} to generation {generation}, {it}")
+                })?;
+                group.step((*generation, state), members, request_now, *now);
                 coordinator.request = request;
             }
             Report::Appends { key: to, batch, .. } if key == Some(*to) => {
@@ -288,6 +293,23 @@ impl Group {
             demand!(
                 silence >= session || is_rebalancing && now - self.since >= rebalance,
                 "{id} had been silent for only {silence:.3?} of its {session:?}"
+            );
+        }
+        Ok(())
+    }
+
+    /// A member reads its old share until it joins again, so a generation waits for all.
+    fn may_go_to(&self, generation: i32, request: Option<&Message>) -> Verdict {
+        demand!(
+            generation >= self.generation,
+            "back from {}",
+            self.generation
+        );
+        let last = request.and_then(Message::get::<JoinGroupRequest>);
+        for (id, member) in self.members.iter().filter(|_| generation > self.generation) {
+            demand!(
+                member.waits || last.is_some_and(|it| it.member_id.as_str() == id),
+                "which {id} had not joined"
             );
         }
         Ok(())

@@ -15,6 +15,7 @@ use caplab_stream::{
 use super::{
     Event, Judge, Verdict, World, demand,
     lineage::{Lineage, batch_at},
+    retention::Retention,
     world::trusted,
 };
 
@@ -27,6 +28,7 @@ pub(super) struct Holdings {
     at_run: BTreeMap<u64, usize>,
     /// The follower that a leader last asked to add: the partition's version, its id and its run.
     joining: BTreeMap<Key, (u64, i32, i32)>,
+    retention: Retention,
 }
 
 #[derive(Clone)]
@@ -90,6 +92,7 @@ impl Judge for Holdings {
             Report::Opens { key, .. }
             | Report::Leads { key, .. }
             | Report::Cuts { key, .. }
+            | Report::Drops { key, .. }
             | Report::Commits { key, .. }
             | Report::Fetches { key, .. }
             | Report::Proposes { key, .. } => {
@@ -142,6 +145,12 @@ impl Holdings {
                     world.name(key),
                     batch_at(committed)
                 );
+            }
+            Report::Drops { index, .. } => {
+                let verdict = self.retention.allows(world, key, lineage, index);
+                verdict.map_err(|it| {
+                    format!("dropped {index} batches of {}, but {it}", world.name(key))
+                })?;
             }
             Report::Commits { watermark, .. } if !lineage.extends(committed, watermark) => {
                 let verdict = match world.led(host, key) {

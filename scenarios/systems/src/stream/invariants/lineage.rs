@@ -56,6 +56,12 @@ impl Lineage {
         })
     }
 
+    /// The last batch of each earlier epoch in the log that ends at `end`, from the latest back.
+    pub(super) fn epoch_ends(&self, end: Position) -> impl Iterator<Item = Position> {
+        let before = |end: &Position| self.inherited(end.epoch).filter(|it| it.epoch < end.epoch);
+        std::iter::successors(before(&end), before)
+    }
+
     /// The batch at `index` of the log that ends at `end`.
     pub(super) fn get(&self, mut end: Position, index: u64) -> Option<(Position, &Bytes)> {
         while index <= end.index {

@@ -60,6 +60,22 @@ impl Judge for Logs {
                     batch_at(end)
                 );
             }
+            Report::Recalls {
+                key,
+                start,
+                end,
+                ref epoch_ends,
+                ..
+            } => {
+                let real = (world.lineage(key).into_iter()).flat_map(|it| it.epoch_ends(end));
+                demand!(
+                    real.take_while(|it| it.index >= start)
+                        .eq(epoch_ends.iter().rev().copied()),
+                    "is wrong about where the epochs end in its log of {}, which goes up to {}",
+                    world.name(key),
+                    batch_at(end)
+                );
+            }
             Report::Corrects { key, at } => {
                 demand!(
                     (world.led(host, key)).is_some_and(|it| it.lineage.extends(it.end, at)),

@@ -9,6 +9,7 @@ mod holdings;
 mod lineage;
 mod logs;
 mod moves;
+mod retention;
 mod sequences;
 mod world;
 

@@ -7,7 +7,7 @@ use caplab_kafka::{
     batch::{Header, Sequence},
     messages::{InitProducerIdResponse, ProduceRequest},
 };
-use caplab_stream::reports::{Key, Report};
+use caplab_stream::reports::{Key, Position, Report};
 
 use super::{
     Event, Judge, Verdict, World,
@@ -62,6 +62,12 @@ impl Judge for Sequences {
                 }
                 self.logs.insert((host, *key), producers);
             }
+            Report::Recalls {
+                key,
+                end,
+                producers,
+                ..
+            } => return recall(world, *key, *end, producers),
             Report::Appends { key, batch, .. } if is_judged(world, host, *key) => {
                 if let Some(first) = header(batch).sequence() {
                     let producers = self.logs.entry((host, *key)).or_default();
@@ -120,6 +126,30 @@ impl Judge for Sequences {
         }
         Ok(())
     }
+}
+
+/// `recalled` is the index of each producer's last batch in the log that ends at `end`.
+fn recall(world: &World, key: Key, end: Position, recalled: &BTreeMap<i64, u64>) -> Verdict {
+    let Some(lineage) = world.clean(key) else {
+        return Ok(());
+    };
+    let mut real = BTreeMap::new();
+    for (batch, index) in lineage.back_from(end).zip((1..=end.index).rev()) {
+        if let Some(first) = header(batch).sequence() {
+            real.entry(first.producer_id).or_insert(index);
+        }
+    }
+    // One that is behind learns the rest from the batches that it has yet to fetch.
+    let may_lead = lineage.extends(end, lineage.committed);
+    for id in real.keys().chain(recalled.keys()) {
+        let [real, recalled] = [&real, recalled].map(|it| it.get(id).copied().unwrap_or(0));
+        demand!(
+            recalled == real || recalled == 0 && !may_lead,
+            "takes batch {recalled} for the last of producer {id} in its log of {}, where that is batch {real}",
+            world.name(key)
+        );
+    }
+    Ok(())
 }
 
 /// A replica that cuts committed batches also forgets their producers.
