@@ -111,10 +111,19 @@ pub struct Message {
     pub connection: ConnectionId,
     /// The number that a response shares with its request.
     pub correlation: i32,
-    pub(crate) body: Arc<dyn Any + Send + Sync>,
+    body: Arc<dyn Any + Send + Sync>,
 }
 
 impl Message {
+    /// A message with these fields, and this content.
+    pub fn new(connection: ConnectionId, correlation: i32, body: impl Any + Send + Sync) -> Self {
+        Self {
+            connection,
+            correlation,
+            body: Arc::new(body),
+        }
+    }
+
     /// Its content, if it is an `M`.
     pub fn get<M: Any>(&self) -> Option<&M> {
         self.body.downcast_ref()

@@ -8,7 +8,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
@@ -65,11 +64,7 @@ pub(crate) struct Pending {
 impl Call {
     /// Its request or its response, for a report.
     pub(crate) fn message(self, body: &(impl Clone + Send + Sync + 'static)) -> Message {
-        Message {
-            connection: self.connection,
-            correlation: self.correlation,
-            body: Arc::new(body.clone()),
-        }
+        Message::new(self.connection, self.correlation, body.clone())
     }
 
     /// Answers with what `poll` gives, as soon as it gives something. It is told whether

@@ -61,7 +61,7 @@ pub(super) async fn start(seat: &Seat, shared: &Rc<Shared>) {
     let request = CreateTopicsRequest::default().with_topics(vec![topic]);
     let mut line = Line::new(seat);
     let is_there = |it: &_| matches!(check(*it), Ok(()) | Err(TopicAlreadyExists));
-    while !(line.call(&request, 2).await).is_some_and(|it| is_there(&it.topics[0].error_code)) {
+    while !(line.call(&request, 4).await).is_some_and(|it| is_there(&it.topics[0].error_code)) {
         line.pause().await;
     }
     seat.env.spawn(Writer::default().run(line, shared.clone()));
@@ -179,11 +179,13 @@ impl Writer {
             let topics = line.call(&request, 4).await?.topics;
             line.turn_to(Some(topics.first()?.partitions.first()?.leader_id.0));
         }
-        let code = match line.draw(6) {
+        let code = match line.draw(8) {
             // A new leader's watermark may still be behind its predecessor's.
             _ if is_new => self.find_end(line).await?,
             0 => self.find_end(line).await?,
             1 => self.read(line).await?,
+            // Any other broker may be a deposed leader that has yet to hear of it.
+            2 => self.read(&mut Line::new(&line.seat)).await.map_or(0, |_| 0),
             _ => self.write(line).await?,
         };
         (code != NotLeaderOrFollower.code()).then_some(())
@@ -261,7 +263,7 @@ fn batch(first: Sequence, count: i32) -> Bytes {
     batch.finish(Some(first))
 }
 
-fn produce(batch: Bytes) -> ProduceRequest {
+pub(super) fn produce(batch: Bytes) -> ProduceRequest {
     let topic = TopicProduceData::default()
         .with_name(text(TOPIC))
         .with_partition_data(vec![

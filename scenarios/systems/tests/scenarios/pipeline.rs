@@ -39,6 +39,11 @@ fn a_worker_that_wakes_with_a_batch_in_hand_is_fenced() {
         .expect("one had the partition");
     let unfenced = scenario.plant("unfenced-worker").unwrap().run(1);
     assert!(unfenced.result().violated(Check::NoDuplicates));
+    assert!(
+        unfenced
+            .result()
+            .violated(Check::named("counts-are-fenced"))
+    );
 }
 
 #[test]

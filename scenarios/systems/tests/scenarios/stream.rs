@@ -1,5 +1,6 @@
 //! What each of the stream's settings gains and risks comes out of its mechanisms.
 
+use caplab_core::Scenario;
 use caplab_history::Check;
 
 use crate::broker::run;
@@ -53,5 +54,37 @@ fn eligible_leaders_or_syncing_save_what_the_last_replica_loses() {
     ] {
         let result = run("last-replica-standing", change, 1);
         assert_eq!(result.violated(Check::NoLoss), loses, "{change}");
+    }
+}
+
+#[test]
+fn each_plant_breaks_the_rule_that_names_it() {
+    let chaos = Scenario::named("kafka-chaos").unwrap();
+    for bug in caplab_stream::BUGS {
+        let (planted, check) = (
+            chaos.plant(bug.name).unwrap(),
+            Check::named(bug.check.unwrap()),
+        );
+        let is_found = |seed| planted.run(seed).result().violated(check);
+        assert!((0..200).any(is_found), "{}", bug.name);
+    }
+}
+
+#[test]
+fn the_invariants_demand_nothing_that_the_settings_do_not_promise() {
+    for scenario in [
+        "acks-leader-loss",
+        "unclean-election",
+        "last-replica-standing",
+    ] {
+        let result = run(scenario, "workload.raw_clients=true", 1);
+        let own = result
+            .checks
+            .iter()
+            .filter(|it| matches!(it.name, Check::Own(_)));
+        for check in own {
+            assert_eq!(check.result, "held", "{scenario}: {}", check.name);
+        }
+        assert!(result.probes["stream.stale-commit"] > 0, "{scenario}");
     }
 }

@@ -115,7 +115,7 @@ impl Holdings {
         let (host, committed, state) = (event.host, lineage.committed, &world.latest.state);
         match *event.now {
             Report::Opens { end, is_whole, .. } => {
-                let losses = [Kind::PowerLoss, Kind::DiskError];
+                let losses = [Kind::PowerLoss, Kind::DiskError, Kind::ForeignDisk];
                 let may_be_short = !is_whole || world.unsynced_losses(event, host, &losses) > 0;
                 let replica = self.replica(scene, host);
                 let stored = std::mem::replace(&mut replica.stored, end.index);

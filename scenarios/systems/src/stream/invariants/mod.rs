@@ -11,6 +11,8 @@ mod logs;
 mod moves;
 mod retention;
 mod sequences;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::time::Duration;
