@@ -98,7 +98,7 @@ impl Registry {
     pub(crate) fn write(&mut self, cluster: Option<&Cluster>, session: Option<&str>) {
         if let Some(next) = cluster {
             self.env.instruments().state(|| Report::Writes {
-                next: State::new(next),
+                next: State::new(next).into(),
                 now: self.env.now(),
             });
         }

@@ -30,7 +30,7 @@ pub enum Report {
     /// It has read this from the coordinator.
     Sees(Arc<View>),
     /// It asks the coordinator to put `next` in place of the state that it saw last.
-    Writes { next: State, now: Instant },
+    Writes { next: Arc<State>, now: Instant },
     /// It has read a log. `is_whole` if that was in use before, and shows no damage.
     Opens {
         key: Key,
@@ -69,7 +69,8 @@ pub enum Report {
     Commits { key: Key, watermark: Position },
     /// It sends its leader a fetch, which acknowledges the log up to `end`.
     Fetches { key: Key, end: Position },
-    /// It counts a fetch, which the run `follower_epoch` of `follower` meant for the leader of `epoch`.
+    /// It counts a fetch, which the run `follower_epoch` of `follower` meant for the leader of
+    /// `epoch`.
     Counts {
         key: Key,
         epoch: i32,

@@ -44,7 +44,8 @@ pub(super) fn invariant(config: &Config) -> Invariant {
         }
     };
     Invariant::of_state("counts-are-fenced", see).demands(
-        "A worker's transaction demands the position that it replaces, and counts the records in between",
+        "A worker's transaction demands the position that it replaces, and counts the records in \
+         between",
     )
 }
 

@@ -36,7 +36,8 @@ struct Then {
 
 impl Judge for Answers {
     const NAME: &'static str = "answers-are-committed";
-    const DEMAND: &'static str = "The records, offsets and assignments that clients are told of are those in the committed log";
+    const DEMAND: &'static str = "The records, offsets and assignments that clients are told of \
+        are those in the committed log";
 
     fn see(&mut self, world: &World, event: &Event<'_>) -> Verdict {
         let host = event.host;
@@ -174,7 +175,8 @@ fn fetched(
     for batch in batch::batches(part.records.as_deref().unwrap_or_default()) {
         demand!(
             batch.is_ok_and(|it| committed.next().is_some_and(|next| next == it.bytes())),
-            "answered a fetch from offset {offset} of {} with other batches than the committed ones",
+            "answered a fetch from offset {offset} of {} with other batches than the committed \
+             ones",
             world.name(key)
         );
     }
@@ -250,7 +252,8 @@ fn recalled(
             let then = then.filter(|it| lineage.extends(lineage.committed, *it));
             demand!(
                 then.is_some_and(|it| told == in_log(it)) || told == committed(),
-                "told the group {group} that its offset in {} is {told}, and the committed log has {}",
+                "told the group {group} that its offset in {} is {told}, and the committed log \
+                 has {}",
                 world.name(key),
                 committed()
             );

@@ -37,6 +37,8 @@ struct Group {
     /// When either of those last changed.
     since: Instant,
     members: BTreeMap<String, Member>,
+    /// The last generation in the log.
+    saved: i32,
 }
 
 #[derive(Clone, Copy)]
@@ -150,6 +152,11 @@ impl Judge for Groups {
                 let began = coordinator.began;
                 let group = coordinator.groups.entry(name.clone());
                 let group = group.or_insert_with(|| Group::restore(led, name, began));
+                demand!(
+                    group.is_rebalancing() || group.saved == group.generation,
+                    "went on in generation {} of the group {name}, which is not in its log",
+                    group.generation
+                );
                 let (size, request_now) = (group.members.len(), request.as_ref());
                 let verdict = group.dismiss(members, request_now, &self.timeouts, *now);
                 verdict.map_err(|it| format!("removed a member of the group {name}: {it}"))?;
@@ -218,7 +225,8 @@ impl Coordinator {
                 demand!(
                     group.has(member, generation) && group.state != SYNCING
                         || generation < 0 && group.members.is_empty(),
-                    "stored offsets of {member} from generation {generation}, while the group {name} \
+                    "stored offsets of {member} from generation {generation}, while the group \
+                     {name} \
                      was {} in generation {}",
                     group.state,
                     group.generation
@@ -233,17 +241,22 @@ impl Coordinator {
                 for (key, offset) in offsets {
                     demand!(
                         offset_in(led.lineage, led.end, name, *key) == Some(*offset),
-                        "stored offset {offset} of {} for the group {name}, which is not its last commit",
+                        "stored offset {offset} of {} for the group {name}, which is not its last \
+                         commit",
                         world.name(*key)
                     );
                 }
             }
             (GroupEntry::Generation(number, _), _) => {
+                if let Some(group) = self.groups.get_mut(name) {
+                    group.saved = *number;
+                }
                 let last = last_generation(led, name);
                 let is_older = |it: &_| matches!(it, GroupEntry::Generation(it, _) if it < number);
                 demand!(
                     last.is_none_or(|it| is_older(&it) || it == entry),
-                    "stored generation {number} of the group {name} after a later one, or with other shares"
+                    "stored generation {number} of the group {name} after a later one, or with \
+                     other shares"
                 );
             }
             (GroupEntry::Deleted, _) => drop(self.groups.remove(name)),
@@ -264,9 +277,14 @@ impl Group {
         };
         Self {
             generation,
+            saved: generation,
             members: shares.into_keys().map(|it| (it, member)).collect(),
             ..Self::default()
         }
+    }
+
+    fn is_rebalancing(&self) -> bool {
+        [JOINING, SYNCING].contains(&self.state)
     }
 
     fn has(&self, member: &str, generation: i32) -> bool {
@@ -282,7 +300,7 @@ impl Group {
         now: Instant,
     ) -> Verdict {
         let leaving = request.and_then(Message::get::<LeaveGroupRequest>);
-        let is_rebalancing = [JOINING, SYNCING].contains(&self.state);
+        let is_rebalancing = self.is_rebalancing();
         for (id, member) in self.members.extract_if(.., |id, _| !stay.contains(id)) {
             let (session, rebalance) = timeouts.get(&id).copied().unwrap_or_default();
             if leaving.is_some_and(|it| it.member_id.as_str() == id) {

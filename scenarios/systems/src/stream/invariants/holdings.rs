@@ -122,7 +122,8 @@ impl Holdings {
                 replica.fetched = None;
                 demand!(
                     may_be_short || end.index >= stored,
-                    "took its log of {} for whole, though it ends at batch {} and had batch {stored}",
+                    "took its log of {} for whole, though it ends at batch {} and had batch \
+                     {stored}",
                     world.name(key),
                     end.index
                 );

@@ -13,7 +13,8 @@ pub(super) struct Logs;
 
 impl Judge for Logs {
     const NAME: &'static str = "one-log-per-epoch";
-    const DEMAND: &'static str = "Each epoch of a partition has one leader, whose followers copy and acknowledge only its log";
+    const DEMAND: &'static str = "Each epoch of a partition has one leader, whose followers copy \
+        and acknowledge only its log";
 
     fn see(&mut self, world: &World, event: &Event<'_>) -> Verdict {
         let host = event.host;

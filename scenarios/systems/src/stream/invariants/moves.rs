@@ -2,7 +2,7 @@
 //!
 //! The defences against lost data count too: they may fire only after a fault has harmed the disk.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use caplab_env::Instant;
 use caplab_stream::reports::{Amendment, Key, Placement, Report, State, View};
@@ -15,6 +15,8 @@ pub(super) struct Moves {
     terms: BTreeMap<(usize, Key), Term>,
     /// When each broker started, or last gave partitions back to their first replicas.
     rebalanced_at: BTreeMap<usize, Instant>,
+    /// The states that were worked out from the latest version, one of which may follow it.
+    successors: Vec<Arc<State>>,
 }
 
 #[derive(Clone, Default)]
@@ -37,7 +39,8 @@ struct Follower {
 
 impl Judge for Moves {
     const NAME: &'static str = "moves-have-cause";
-    const DEMAND: &'static str = "A replica joins or leaves the in-sync set, and a partition changes its leader, only with cause";
+    const DEMAND: &'static str = "A replica joins or leaves the in-sync set, and a partition \
+        changes its leader, only with cause";
 
     fn see(&mut self, world: &World, event: &Event<'_>) -> Verdict {
         let host = event.host;
@@ -80,7 +83,20 @@ impl Judge for Moves {
                     term.review(world, host, key, now)?;
                 }
             }
-            Report::Writes { ref next, now } => return self.write(world, event, next, now),
+            Report::Writes { ref next, now } => {
+                if world.view(host).version == world.latest.version {
+                    self.successors.push(next.clone());
+                }
+                return self.write(world, event, next, now);
+            }
+            Report::Sees(ref view) if view.version > world.latest.version => {
+                demand!(
+                    self.successors.drain(..).any(|it| *it == view.state),
+                    "read version {} of the cluster's state, which nobody had worked out from the \
+                     one before",
+                    view.version
+                );
+            }
             _ => {}
         }
         Ok(())
@@ -194,7 +210,8 @@ impl Term {
                     .map_or(self.began, |it| it.fetched_at);
             demand!(
                 silence <= world.rules.replica_lag || self.wish_for(placement).is_some(),
-                "kept stream-{id} in the in-sync set of {}, though that had not fetched for {silence:.3?}",
+                "kept stream-{id} in the in-sync set of {}, though that had not fetched for \
+                 {silence:.3?}",
                 world.name(key)
             );
         }
@@ -274,9 +291,14 @@ impl Move<'_> {
             1
         };
         let forgotten = sound.find(|id| trusted(after).all(|it| it != *id));
-        forgotten.filter(|_| left + lost < least).map_or(Ok(()), |id| {
-            Err(format!("forgets that stream-{id} has every committed record, and leaves {left} to elect"))
-        })
+        forgotten
+            .filter(|_| left + lost < least)
+            .map_or(Ok(()), |id| {
+                Err(format!(
+                    "forgets that stream-{id} has every committed record, and leaves {left} \
+                to elect"
+                ))
+            })
     }
 
     fn joining(&self) -> Verdict {
@@ -286,6 +308,10 @@ impl Move<'_> {
                 || (after.epoch, &after.in_sync) == (before.epoch, &before.in_sync),
             "changes its epoch or its in-sync set, and keeps version {} for proposals to apply to",
             before.version
+        );
+        demand!(
+            after.in_sync.is_disjoint(&after.eligible),
+            "has a replica both in sync and eligible"
         );
         for id in trusted(after).filter(|it| !self.is_unclean() && !self.is_admitted(*it)) {
             let is_elected = after.leader == Some(id) && after.epoch != before.epoch;

@@ -116,7 +116,8 @@ impl Judge for Sequences {
                     answers.find_map(|it| it.0.filter(|_| refusals.contains(&it.1.error_code)));
                 if let Some((key, first)) = refused {
                     return Err(format!(
-                        "refused {} as out of sequence, though it is next in {} or among the last five batches",
+                        "refused {} as out of sequence, though it is next in {} or among the last \
+                         five batches",
                         name(first),
                         world.name(key)
                     ));
@@ -145,7 +146,8 @@ fn recall(world: &World, key: Key, end: Position, recalled: &BTreeMap<i64, u64>)
         let [real, recalled] = [&real, recalled].map(|it| it.get(id).copied().unwrap_or(0));
         demand!(
             recalled == real || recalled == 0 && !may_lead,
-            "takes batch {recalled} for the last of producer {id} in its log of {}, where that is batch {real}",
+            "takes batch {recalled} for the last of producer {id} in its log of {}, where that is \
+             batch {real}",
             world.name(key)
         );
     }

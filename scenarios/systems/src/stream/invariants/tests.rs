@@ -157,7 +157,7 @@ fn a_leader_is_not_deposed_for_lost_data_while_its_disk_is_unharmed() {
         let placement = next.partitions.get_mut(&DATA).unwrap();
         (placement.leader, placement.in_sync, placement.version) = (None, [2, 3].into(), 1);
         vec![Report::Writes {
-            next,
+            next: next.into(),
             now: second(1),
         }]
     };
@@ -224,7 +224,12 @@ fn a_member_expires_only_after_its_session() {
     let expire = |at| {
         witness("generations-hold", move |connection| {
             let join = JoinGroupRequest::default().with_member_id(text("a"));
-            let request = Message::new(connection, 1, join.with_session_timeout_ms(6_000));
+            let request = Message::new(
+                connection,
+                1,
+                join.with_session_timeout_ms(6_000)
+                    .with_rebalance_timeout_ms(9_000),
+            );
             let step = |generation, state, members, at| Report::Steps {
                 group: "g".into(),
                 generation,
@@ -237,7 +242,7 @@ fn a_member_expires_only_after_its_session() {
                     request,
                     now: second(0),
                 },
-                step(1, "Stable", vec!["a".into()], 0),
+                step(1, "CompletingRebalance", vec!["a".into()], 0),
                 step(2, "Empty", Vec::new(), at),
             ]
         })
