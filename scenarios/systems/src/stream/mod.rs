@@ -89,7 +89,12 @@ impl Streaming {
             lag: workload.duration("lag", seconds(3), Duration::ZERO..=seconds(20))?,
             keep_up: workload.vary("consumers_keep_up", false, &[false, false, true])?,
             poll_bytes: workload.vary("poll_bytes", 1 << 20, &[700, 8 << 10])?,
-            raw_clients: workload.vary("raw_clients", false, &[false, true])?,
+            raw_clients: workload.vary_within(
+                "raw_clients",
+                false,
+                &[false, true],
+                false..=true,
+            )?,
         };
         let mut stream = Stream::read(top)?;
         stream.has_retention = settings.raw_clients;

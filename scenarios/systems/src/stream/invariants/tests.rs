@@ -81,13 +81,24 @@ fn witness(
             return std::future::pending().await;
         }
         let connection = Connections::new(&env).connect(&site.address(1, 1));
-        let (now, end, sessions) = (Instant::ZERO, Position::default(), [1, 2, 3].into());
-        let view = View {
-            version: 1,
-            state: state(),
-            sessions,
+        let (now, end, next) = (Instant::ZERO, Position::default(), state().into());
+        let sees = |version| {
+            let (state, sessions) = (state(), [1, 2, 3].into());
+            Report::Sees(
+                View {
+                    version,
+                    state,
+                    sessions,
+                }
+                .into(),
+            )
         };
-        let start = [Report::Starts { now }, Report::Sees(view.into())];
+        let start = [
+            Report::Starts { now },
+            sees(0),
+            Report::Writes { next, now },
+            sees(1),
+        ];
         let leads = [DATA, OFFSETS].map(|key| Report::Leads {
             key,
             epoch: EPOCH,
