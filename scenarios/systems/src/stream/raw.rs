@@ -237,11 +237,11 @@ impl Writer {
         }
         self.next = Some(next);
         let responses = line.pipeline(&requests, 8).await?;
-        let receipts = responses
+        let mut receipts = responses
             .iter()
             .map(|it| &it.responses[0].partition_responses[0]);
         self.end = (receipts.clone()).fold(self.end, |end, it| end.max(it.base_offset));
-        let code = receipts.last()?.error_code;
+        let code = receipts.next_back()?.error_code;
         // The log may lack an earlier batch, and would then refuse all that follow.
         if code == OutOfOrderSequenceNumber.code() && line.draw(2) == 0 {
             self.next = Some(new_epoch(next));
