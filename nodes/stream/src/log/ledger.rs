@@ -11,13 +11,18 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::producers::{Producers, Receipt};
-use crate::cluster::Epoch;
+use crate::{
+    cluster::{Epoch, Key},
+    reports::Report,
+};
 
 /// Names a batch: two logs that have the same position are the same up to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub(crate) epoch: Epoch,
-    pub(crate) index: u64,
+pub struct Position {
+    /// Of the leader that appended it.
+    pub epoch: Epoch,
+    /// Batches are numbered from 1.
+    pub index: u64,
 }
 
 /// The log up to and with one batch. Stored in postcard.
@@ -147,6 +152,16 @@ impl Ledger {
             self.epoch_ends.retain(|it| it.index >= start);
         }
         passed > 1
+    }
+
+    pub(crate) fn report(&self, key: Key) -> Report {
+        Report::Recalls {
+            key,
+            start: self.start().index,
+            end: self.end().position(),
+            epoch_ends: self.epoch_ends.iter().map(Mark::position).collect(),
+            producers: self.producers.latest(),
+        }
     }
 
     /// What a log needs to go on from this one's start.
