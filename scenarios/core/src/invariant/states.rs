@@ -2,7 +2,7 @@
 
 use std::{
     any::{Any, type_name},
-    cell::{Cell, RefCell},
+    cell::{Cell, RefCell, RefMut},
     collections::BTreeMap,
     fmt::{Debug, Write},
     rc::Rc,
@@ -77,6 +77,22 @@ impl<S> Change<'_, S> {
     pub fn faults(&self) -> &[Episode] {
         self.report.faults
     }
+
+    /// How many states of any type were reported before this one.
+    pub fn number(&self) -> u64 {
+        self.report.number
+    }
+
+    /// The one value of its type that all the invariants of this run share, such as a costly view
+    /// of the disks. The first to ask makes it with `new`. Hold one such value at a time.
+    pub fn shared<T: Any>(&self, new: impl FnOnce() -> T) -> RefMut<'_, T> {
+        RefMut::map(self.report.shared.borrow_mut(), |all| {
+            if !all.iter().any(|it| it.is::<T>()) {
+                all.push(Box::new(new()));
+            }
+            (all.iter_mut().find_map(|it| it.downcast_mut())).expect("it was just added")
+        })
+    }
 }
 
 struct Latest<S> {
@@ -90,6 +106,8 @@ pub(super) struct Report<'a> {
     monitor: &'a Monitor,
     disks: &'a [DiskView],
     faults: &'a [Episode],
+    shared: &'a RefCell<Vec<Box<dyn Any>>>,
+    number: u64,
     time: u64,
     place: Place,
     state: Rc<dyn Any>,
@@ -206,6 +224,8 @@ struct Inner {
     watchers: Vec<(Check, Box<dyn Watcher>)>,
     disks: Vec<DiskView>,
     faults: Vec<Episode>,
+    shared: RefCell<Vec<Box<dyn Any>>>,
+    reports: u64,
 }
 
 impl Watchers {
@@ -223,6 +243,8 @@ impl Watchers {
             watchers: watchers.collect(),
             disks,
             faults: Vec::new(),
+            shared: RefCell::default(),
+            reports: 0,
         })));
         if !this.0.borrow().watchers.is_empty() {
             // The monitor holds this closure, so the closure must not hold the monitor.
@@ -242,10 +264,13 @@ impl Watchers {
             monitor,
             disks: &inner.disks,
             faults: &inner.faults,
+            shared: &inner.shared,
+            number: inner.reports,
             time,
             place,
             state,
         };
+        inner.reports += 1;
         for (_, watcher) in &mut inner.watchers {
             watcher.see(&report);
         }
