@@ -18,25 +18,29 @@ pub(crate) static RETRY_FAILED_SYNC: Bug = Bug::new(
     "PostgreSQL's fsync errors, 2018",
     "activemq-chaos",
     "A failed sync is retried and believed.",
-);
+)
+.caught_by("store-voters-hold");
 pub(crate) static DAMAGE_AS_TORN_TAIL: Bug = Bug::new(
     "damage-as-torn-tail",
     "Protocol-Aware Recovery, FAST 2018",
     "activemq-chaos",
     "Damage in synced data is cut like a torn tail, and the node still votes.",
-);
+)
+.caught_by("store-voters-hold");
 pub(crate) static SKIP_DIRECTORY_SYNC: Bug = Bug::new(
     "skip-directory-sync",
     "generic",
     "activemq-chaos",
     "A file is renamed into place, and its directory is not synced.",
-);
+)
+.caught_by("store-promises-hold");
 pub(crate) static UNNOTICED_TRUNCATION: Bug = Bug::new(
     "unnoticed-truncation",
     "generic",
-    "kafka-chaos",
+    "kv-primary-chaos",
     "A log that has lost its synced tail passes for whole, and its node may lead.",
-);
+)
+.caught_by("store-voters-hold");
 
 /// The bugs that can be planted in the journal, and so in every role.
 pub static BUGS: &[&Bug] = &[

@@ -7,7 +7,10 @@
 use caplab_env::Instruments;
 use serde::{Deserialize, Serialize};
 
-use crate::{instruments::RANK_BY_POSITION, lineage::Lineage, replica::Replica, stored::Standing};
+use crate::{
+    Position, Report, instruments::RANK_BY_POSITION, lineage::Lineage, replica::Replica,
+    stored::Standing,
+};
 
 /// Keeps a ballot within its frame. A slave that parted earlier than this takes a new copy.
 const REIGNS_TOLD: usize = 1024;
@@ -33,6 +36,12 @@ impl Ballot {
             last: replica.log.last(),
             commit: replica.commit,
         }
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let (standing, epoch, index) = (self.standing, self.lineage.last_epoch(), self.last);
+        let last = Position { epoch, index };
+        Report::Voted { standing, last }
     }
 }
 

@@ -10,7 +10,7 @@ use caplab_env::{Backoff, Env, Instant};
 use caplab_journal::identity::ClusterId;
 
 use crate::{
-    Config, Error,
+    Config, Error, Report,
     admission::{Applicant, Origin, Step},
     instruments::{IGNORE_LOST_CLAIM, OLD_CLAIM},
     message::Card,
@@ -277,9 +277,14 @@ impl Election {
     fn claim(&mut self, latest: u64) -> Claim {
         let token = self.env.random();
         (self.attempt, self.heir) = (Some(token), None);
+        let epoch = latest.max(self.floor).saturating_add(1);
+        (self.env.instruments()).state(|| Report::Claimed {
+            claim: token,
+            epoch,
+        });
         Claim {
             cluster: self.cluster_id(),
-            epoch: latest.max(self.floor).saturating_add(1),
+            epoch,
             token,
             card: self.card.clone(),
         }

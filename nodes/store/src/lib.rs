@@ -34,6 +34,7 @@ mod master;
 mod message;
 mod registry;
 mod replica;
+mod report;
 mod session;
 mod slave;
 mod store;
@@ -45,7 +46,9 @@ use caplab_env::{Address, Role};
 pub use config::{Config, MAX_RECORD_BYTES, Sizes, SyncMode, UnknownSyncMode};
 pub use error::{ApplyError, Error};
 pub use instruments::{BUGS, PROBES};
+pub use report::{KeptCheckpoint, KeptReplica, Position, Report};
 pub use store::Store;
+pub use stored::Standing;
 
 /// The replicated state: a pure function of the committed records.
 pub trait Application {

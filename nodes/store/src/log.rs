@@ -30,6 +30,11 @@ impl Kind {
     }
 }
 
+/// The epoch of the master that wrote `record`.
+pub(crate) fn epoch_of(record: &Record) -> u64 {
+    record.tag >> 2
+}
+
 /// What is known of a log without reading it.
 #[derive(Default)]
 pub(crate) struct Outline {
@@ -40,7 +45,7 @@ pub(crate) struct Outline {
 
 impl Outline {
     pub(crate) fn note(&mut self, index: u64, record: &Record) {
-        self.lineage.note(index, record.tag >> 2);
+        self.lineage.note(index, epoch_of(record));
         if Kind::of(record) != Kind::Continued {
             self.sealed = self.sealed.max(index);
         }

@@ -12,11 +12,14 @@ use caplab_journal::{Record, Ticket};
 pub(crate) use self::door::Warned;
 use self::peer::{Peers, STALLED_HEARTBEATS, Stage};
 use crate::{
-    Application, Event, MAX_RECORD_BYTES, ReplicaStatus,
+    Application, Event, MAX_RECORD_BYTES, ReplicaStatus, Report,
     ballot::{Ballot, Cast, Verdict, tally},
     bodies::Bodies,
     feed::Feed,
-    instruments::{HALF_A_UNIT, HANDOVER, NEVER_STEP_DOWN, STEP_DOWN, UNIT_CUT},
+    instruments::{
+        COMMIT_BY_COUNTING, HALF_A_UNIT, HANDOVER, NEVER_STEP_DOWN, STALE_CONFIRMATION, STEP_DOWN,
+        UNIT_CUT,
+    },
     log::Kind,
     message::ToSlave,
     registry::Claim,
@@ -66,6 +69,10 @@ pub(crate) struct Master {
 impl Master {
     pub(crate) fn new(claim: Claim, node: &Node) -> Self {
         let now = node.env.now();
+        (node.env.instruments()).state(|| Report::Stood {
+            claim: claim.token,
+            at: now,
+        });
         Self {
             claim,
             bodies: Bodies::default(),
@@ -140,8 +147,11 @@ impl Master {
     }
 
     /// Asks for a round that no slave has been sent yet.
-    pub(crate) fn confirm(&mut self) -> u64 {
-        self.asked = self.round + 1;
+    pub(crate) fn confirm(&mut self, node: &Node) -> u64 {
+        self.asked = match node.env.instruments().planted(&STALE_CONFIRMATION) {
+            true => self.round.max(self.confirmed + 1),
+            false => self.round + 1,
+        };
         self.asked
     }
 
@@ -244,6 +254,7 @@ impl Master {
 
     fn accede(&mut self, node: &mut Node) {
         let replica = &mut node.replica;
+        (replica.instruments).state(|| Ballot::of(replica, true).report());
         if replica.vote.standing == Standing::Wiped {
             tracing::warn!("leading from a directory that was emptied: no replica has more");
             replica.set_standing(Standing::Voter);
@@ -263,6 +274,10 @@ impl Master {
         let first = replica
             .log
             .append(Kind::Accession.record(self.claim.epoch, Bytes::new()));
+        replica.instruments.state(|| Report::Elected { first });
+        if replica.instruments.planted(&COMMIT_BY_COUNTING) && first - 1 > replica.commit {
+            self.units.push_back((first - 1, 0));
+        }
         self.units.push_back((first, 0));
         self.phase = Phase::Elected(first);
     }
@@ -343,6 +358,7 @@ impl Master {
             return;
         }
         self.heartbeat_at = now + timeout / 4;
+        node.env.instruments().state(|| self.peers.report(now));
 
         let heard_from = |count| {
             let heard = |peer: &peer::Peer| peer.card.as_ref().map_or(0, |_| peer.heard.as_nanos());

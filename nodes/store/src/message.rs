@@ -7,11 +7,13 @@
 //! A replica that the registry has not admitted says `Knock`, and may get a `Refusal`.
 
 use bytes::Bytes;
-use caplab_env::{Address, ConnectionId, Connections};
+use caplab_env::{Address, ConnectionId, Connections, Env};
 use caplab_journal::{Record, identity::ClusterId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, MAX_RECORD_BYTES, ballot::Ballot, config::MAX_BATCH_BYTES, registry::Claim};
+use crate::{
+    Config, MAX_RECORD_BYTES, Report, ballot::Ballot, config::MAX_BATCH_BYTES, registry::Claim,
+};
 
 /// The version of these messages. It leads the first of them.
 pub(crate) const PROTOCOL: u32 = 2;
@@ -27,6 +29,13 @@ pub(crate) enum Breach {
     Frame(#[from] caplab_env::frame::FrameError),
     #[error("{0}")]
     Rule(&'static str),
+}
+
+impl Breach {
+    pub(crate) fn report(&self) -> Report {
+        let cause = self.to_string();
+        Report::Breach { cause }
+    }
 }
 
 /// How a replica is known to the others.
@@ -88,7 +97,18 @@ pub(crate) enum ToMaster {
 }
 
 impl ToMaster {
-    pub(crate) fn send(&self, hub: &mut Connections, link: ConnectionId, name: &'static str) {
+    pub(crate) fn send(
+        &self,
+        env: &Env,
+        hub: &mut Connections,
+        link: ConnectionId,
+        name: &'static str,
+    ) {
+        env.instruments().state(|| match self {
+            Self::Hello(it) | Self::Knock(it) => Report::Dialled { claim: it.claim },
+            Self::Ballot(it) => it.report(),
+            Self::Ack(it) => Report::Acknowledged { stored: it.stored },
+        });
         // Not `Debug`, which would put the security token in reports.
         hub.send_frame_with(link, name, self, || match self {
             Self::Hello(hello) | Self::Knock(hello) => format!("epoch {}", hello.epoch),

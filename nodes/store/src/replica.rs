@@ -9,10 +9,10 @@ use std::{
 use bytes::Bytes;
 use caplab_env::{Env, Instruments};
 use caplab_journal::{Record, Ticket};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{
-    Application, Config, Error, Sizes,
+    Application, Config, Error, Report, Sizes,
     instruments::{
         ACKNOWLEDGE_BEFORE_SYNC, CHECKPOINT, CHECKPOINT_AHEAD, COPY, DAMAGED, FORGET_PROMISE,
     },
@@ -91,6 +91,7 @@ impl Replica {
             replay: None,
             replayed: Vec::new(),
         };
+        replica.report_state(application);
         if let Some(path) = contents.damage {
             replica.found_damage(&path)?;
         } else if replica.vote.standing == Standing::Damaged && replica.alone {
@@ -108,6 +109,7 @@ impl Replica {
 
     /// Gives up the vote and the log, until a master has sent a new copy.
     pub(crate) fn found_damage(&mut self, path: &Path) -> Result<(), Error> {
+        self.instruments.state(|| Report::FoundDamage);
         if self.alone {
             return Err(Error::BeyondRepair(path.to_owned()));
         }
@@ -236,8 +238,17 @@ impl Replica {
             .applied(self.applied, self.digest, self.settled);
     }
 
+    fn report_state(&self, application: &dyn Application) {
+        self.instruments.state(|| Report::Captured {
+            index: self.applied,
+            digest: self.digest,
+            state: xxh3_64(&application.checkpoint()),
+        });
+    }
+
     /// Describes the state as it is now.
     pub(crate) fn checkpoint(&self, application: &dyn Application) -> Checkpoint {
+        self.report_state(application);
         let mut lineage = self.log.outline.lineage.clone();
         lineage.truncate_after(self.applied);
         Checkpoint {
@@ -289,6 +300,7 @@ impl Replica {
         self.replay = None;
         self.replayed.clear();
         self.report();
+        self.report_state(application);
         Ok(())
     }
 }

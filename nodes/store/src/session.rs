@@ -16,7 +16,7 @@ use caplab_coordinator::{
 use caplab_env::{Env, Instant};
 
 use crate::{
-    Config, Error,
+    Config, Error, Report,
     gate::Gate,
     instruments::{SESSION_EXPIRED, STALE_ELECTION_VIEW},
     registry::{self, Claim, Registry},
@@ -146,6 +146,10 @@ impl Session {
                 Request::Multi(vec![update, create])
             }
             Write::Withdraw(_) => {
+                let claim = self
+                    .view()
+                    .and_then(|view| Some(view.claim.as_ref()?.token));
+                self.env.instruments().state(|| Report::Withdrew { claim });
                 let (path, version) = (self.claim_path.clone(), ANY_VERSION);
                 Request::Multi(vec![update, Request::Delete { path, version }])
             }
@@ -174,6 +178,7 @@ impl Session {
             Event::Disconnected => self.doubtful_from = self.env.now() + self.timeout / 3,
             Event::Expired => {
                 self.env.instruments().probe(&SESSION_EXPIRED);
+                (self.env.instruments()).state(|| Report::Saw { own_claim: None });
                 self.client.renew();
                 // The watches ended with the session.
                 self.stale |= !self.env.instruments().planted(&STALE_ELECTION_VIEW);
@@ -237,8 +242,10 @@ impl Session {
             ),
             None => (Registry::default(), None),
         };
+        let own_claim = claim.as_ref().filter(|it| it.1).map(|it| it.0.token);
+        self.env.instruments().state(|| Report::Saw { own_claim });
         self.view = Some(View {
-            owns_claim: matches!(claim, Some((_, true))),
+            owns_claim: own_claim.is_some(),
             claim: claim.map(|(claim, _)| claim),
             registry,
             version,

@@ -9,7 +9,7 @@ use caplab_journal::Record;
 use crate::{
     Application, Error,
     ballot::Ballot,
-    instruments::{COPY_ABANDONED, REPAIRED, TAIL_CUT},
+    instruments::{COPY_ABANDONED, REPAIRED, TAIL_CUT, VOTE_BEFORE_CATCH_UP},
     message::{Ack, Attach, Breach, Hello, TO_SLAVE_LIMIT, ToMaster, ToSlave},
     registry::Claim,
     store::Node,
@@ -93,7 +93,7 @@ impl Slave {
             has_vote: replica.vote.standing == Standing::Voter || !replica.is_quiet(),
             ..Hello::new(&node.config, &node.card, cluster, &self.claim)
         };
-        ToMaster::Hello(Box::new(hello)).send(&mut node.hub, id, "hello");
+        ToMaster::Hello(Box::new(hello)).send(&node.env, &mut node.hub, id, "hello");
         self.link = Some(Link {
             id,
             stage: Stage::Promising,
@@ -133,6 +133,7 @@ impl Slave {
         }
         if let Err(breach) = link.read(node) {
             tracing::warn!("left the master at {}: {breach}", self.claim.card.address);
+            node.env.instruments().state(|| breach.report());
             self.hang_up(node);
         }
     }
@@ -151,7 +152,7 @@ impl Slave {
             Stage::Promising if self.promised && replica.is_quiet() => {
                 replica.instruments.promised(self.claim.epoch);
                 let ballot = Ballot::of(replica, node.election.is_willing());
-                ToMaster::Ballot(ballot).send(&mut node.hub, link.id, "ballot");
+                ToMaster::Ballot(ballot).send(&node.env, &mut node.hub, link.id, "ballot");
                 link.stage = Stage::Voted;
             }
             Stage::Copying(attach, checkpoint, state)
@@ -172,7 +173,10 @@ impl Slave {
             Stage::Following(attach) => {
                 let commit = link.commit.min(replica.log.outline.sealed);
                 replica.commit = replica.commit.max(commit);
-                if replica.vote.standing != Standing::Voter && replica.log.last() >= attach.target {
+                if replica.vote.standing != Standing::Voter
+                    && (replica.log.last() >= attach.target
+                        || replica.instruments.planted(&VOTE_BEFORE_CATCH_UP))
+                {
                     // The save waits for the records, so the vote never returns without them.
                     replica.set_standing(Standing::Voter);
                     replica.instruments.probe(&REPAIRED);
@@ -193,7 +197,7 @@ impl Slave {
 impl Link {
     fn tell(&mut self, ack: Ack, node: &mut Node) {
         (self.told, self.told_at) = (ack, node.env.now());
-        ToMaster::Ack(ack).send(&mut node.hub, self.id, "ack");
+        ToMaster::Ack(ack).send(&node.env, &mut node.hub, self.id, "ack");
     }
 
     fn read(&mut self, node: &mut Node) -> Result<(), Breach> {

@@ -15,7 +15,7 @@ use caplab_journal::{
 };
 
 use crate::{
-    Application, Config, Error, Event, ReplicaStatus, Status,
+    Application, Config, Error, Event, ReplicaStatus, Report, Status,
     admission::{self, Applicant, Origin, Start},
     election::{Election, Succession},
     instruments::{DEPOSED, TRUST_ANY_CLUSTER, WIPED},
@@ -48,6 +48,9 @@ pub(crate) struct Node {
 impl Node {
     /// Ends the candidacy or the reign. No replica has promised an epoch after `floor`.
     pub(crate) fn resign(&mut self, heir: Option<u64>, floor: u64) {
+        if let Some(heir) = heir {
+            self.env.instruments().state(|| Report::Yielded { heir });
+        }
         self.election.resign(heir, floor);
         self.unsettled = true;
     }
@@ -98,6 +101,9 @@ impl Store {
             address,
             weight: config.weight,
         };
+        (env.instruments()).state(|| Report::Starting {
+            identity: card.identity,
+        });
         let (directory, kind) = (&config.directory, application.kind());
         let marks = Marks::read(env, directory).await?;
         let origin = stored::origin(env, directory, &marks).await?;
@@ -130,6 +136,7 @@ impl Store {
             identity::write(env, directory, cluster).await?;
         }
         let replica = Replica::open(env, &config, application).await?;
+        env.instruments().state(|| Report::Opened);
         own.member.incarnation = Some(replica.vote.incarnation);
         let reported = (Role::Electing, replica.vote.epoch);
         env.instruments().role(reported.0, reported.1);
@@ -156,6 +163,7 @@ impl Store {
     /// Makes the journal durable and leaves the election, so that a successor need not wait for
     /// the session to expire.
     pub async fn close(mut self) -> Result<(), Error> {
+        self.node.env.instruments().state(|| Report::Closing);
         self.take_part(Part::Idle);
         self.node.election.close().await;
         let node = &mut self.node;
@@ -227,7 +235,7 @@ impl Store {
     /// holds all that was acknowledged before this call.
     pub fn confirm(&mut self) -> u64 {
         self.serving()
-            .map_or(u64::MAX, |(master, _)| master.confirm())
+            .map_or(u64::MAX, |(master, node)| master.confirm(node))
     }
 
     /// Does the store's work, and gives the next event. Call it until it is `Pending`, and again
@@ -244,6 +252,12 @@ impl Store {
                 self.advance(application)?;
             }
             if let Some(event) = self.node.events.pop_front() {
+                let instruments = self.node.env.instruments();
+                match event {
+                    Event::Promoted { .. } => instruments.state(|| Report::Promoted),
+                    Event::Demoted => instruments.state(|| Report::Demoted),
+                    _ => {}
+                }
                 return Poll::Ready(Ok(event));
             }
             if !self.node.unsettled && !self.poll_world(context)? {
@@ -280,6 +294,7 @@ impl Store {
             self.settle();
         }
         let node = &mut self.node;
+        let before = (node.replica.commit, node.replica.applied);
         match &mut self.part {
             _ if !node.events.is_empty() => {}
             Part::Idle => {}
@@ -289,6 +304,10 @@ impl Store {
         if node.events.is_empty() && node.replica.apply(application)? {
             let index = node.replica.applied;
             node.events.push_back(Event::Committed { index });
+        }
+        let (commit, applied) = (node.replica.commit, node.replica.applied);
+        if (commit, applied) != before {
+            (node.env.instruments()).state(|| Report::Advanced { commit, applied });
         }
         let current = (self.role(), self.node.replica.vote.epoch);
         if mem::replace(&mut self.reported, current) != current {
@@ -350,6 +369,7 @@ impl Store {
         match mem::replace(&mut self.part, part) {
             Part::Idle => {}
             Part::Master(master) => {
+                node.env.instruments().state(|| Report::Left);
                 if master.is_serving() {
                     node.events.push_back(Event::Demoted);
                     if node.election.is_willing() {
@@ -372,6 +392,7 @@ impl Store {
         }
         while let Poll::Ready(event) = self.node.replica.log.journal.poll(context) {
             self.journal_event(event)?;
+            self.node.env.instruments().state(|| Report::Wrote);
             happened = true;
         }
         while let Poll::Ready(event) = self.node.replica.spare.journal.poll(context) {
@@ -379,6 +400,7 @@ impl Store {
             if !matches!(event, Err(journal::Error::Damaged(_))) {
                 event?;
             }
+            self.node.env.instruments().state(|| Report::Wrote);
             happened = true;
         }
         if happened {

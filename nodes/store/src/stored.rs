@@ -27,11 +27,11 @@ const FORMAT: u32 = 1;
 pub(crate) const VOTE: &str = "vote";
 pub(crate) const CHECKPOINT: &str = "checkpoint";
 /// One holds the log. The other takes a new copy, and is empty otherwise.
-const SLOTS: [&str; 2] = ["journal-a", "journal-b"];
+pub(crate) const SLOTS: [&str; 2] = ["journal-a", "journal-b"];
 
 /// How far a replica's log can be trusted to hold all that the replica ever acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Standing {
+pub enum Standing {
     /// The directory is new, and the coordinator has yet to say whether it replaces another.
     New,
     /// It can be trusted.
@@ -221,7 +221,7 @@ pub(crate) async fn open(
     })
 }
 
-fn parse<T: DeserializeOwned>(file: &Stored) -> Option<(T, Bytes)> {
+pub(crate) fn parse<T: DeserializeOwned>(file: &Stored) -> Option<(T, Bytes)> {
     match file {
         Stored::Intact(bytes) => decode(bytes),
         Stored::Missing | Stored::Damaged => None,

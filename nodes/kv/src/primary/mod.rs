@@ -58,6 +58,21 @@ impl Reads {
     ];
 }
 
+/// What a replica tells the invariants of a simulation about its reads.
+#[derive(Clone, Copy, Debug)]
+pub enum ReadReport {
+    /// It takes clients from now on.
+    Listening,
+    /// A read has come, while it was master.
+    Asked(Reader),
+    /// It answers a read from its state.
+    Answered(Reader),
+}
+
+/// Tells a read from the others that one process has had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reader(Caller);
+
 /// A replica's settings.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -106,6 +121,7 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
         Either::Left((store, _)) => store?,
         Either::Right(_) => return Ok(()),
     };
+    env.instruments().state(|| ReadReport::Listening);
     let mut replica = Replica {
         store,
         front: Front::new(&env, (&listen, also_on_loopback), max_clients, WRITE_WINDOW)?,
@@ -173,7 +189,7 @@ impl Replica {
                 while let Some((_, caller, read)) =
                     self.unconfirmed.pop_front_if(|(it, ..)| *it <= round)
                 {
-                    let reply = self.answer(read);
+                    let reply = self.answer(caller, read);
                     self.front.reply(caller, reply);
                 }
             }
@@ -236,10 +252,13 @@ impl Replica {
     }
 
     fn read(&mut self, caller: Caller, read: Batch) -> Option<Reply> {
+        if self.is_master {
+            (self.env.instruments()).state(|| ReadReport::Asked(Reader(caller)));
+        }
         match self.reads {
-            Reads::Local => Some(self.answer(read)),
+            Reads::Local => Some(self.answer(caller, read)),
             _ if !self.is_master => Some(self.redirect()),
-            Reads::Leader => Some(self.answer(read)),
+            Reads::Leader => Some(self.answer(caller, read)),
             Reads::Linearizable => {
                 let round = self.store.confirm();
                 self.unconfirmed.push_back((round, caller, read));
@@ -248,7 +267,8 @@ impl Replica {
         }
     }
 
-    fn answer(&mut self, read: Batch) -> Reply {
+    fn answer(&mut self, caller: Caller, read: Batch) -> Reply {
+        (self.env.instruments()).state(|| ReadReport::Answered(Reader(caller)));
         match &read.watch {
             Some(watch) if watch.is_broken() => Reply::NoArray,
             _ => self.data.run(read),

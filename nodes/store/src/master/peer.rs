@@ -6,6 +6,7 @@ use caplab_env::{ConnectionId, Connections, Instant};
 
 use super::door::{Answer, Door};
 use crate::{
+    Report,
     ballot::{Ballot, Cast},
     feed::Feed,
     message::{Breach, Card, Hello, TO_MASTER_LIMIT, ToMaster, ToSlave},
@@ -98,6 +99,12 @@ impl Peers {
             .for_each(|peer| hub.close(peer.link));
     }
 
+    pub(super) fn report(&self, at: Instant) -> Report {
+        let let_in = self.iter().filter(|peer| peer.card.is_some());
+        let links = let_in.map(|peer| peer.link).collect();
+        Report::Heartbeat { links, at }
+    }
+
     /// Call this at each heartbeat.
     pub(super) fn drop_silent(&mut self, now: Instant, timeout: Duration, hub: &mut Connections) {
         for peer in &self.all {
@@ -133,6 +140,7 @@ impl Peers {
         node: &mut Node,
     ) {
         if let Err(breach) = self.read(link, claim, serves, node) {
+            node.env.instruments().state(|| breach.report());
             if let Some(address) = node.hub.peer(link) {
                 tracing::warn!("dropped the replication link from {address}: {breach}");
             }
@@ -151,7 +159,9 @@ impl Peers {
             let Some(peer) = self.all.iter_mut().find(|peer| peer.link == link) else {
                 break;
             };
-            peer.heard = node.env.now();
+            let at = node.env.now();
+            node.env.instruments().state(|| Report::Heard { link, at });
+            peer.heard = at;
             match (message, &mut peer.stage, peer.card.is_some()) {
                 (ToMaster::Hello(hello), _, false) => match self.answer(link, &hello, serves, node)
                 {

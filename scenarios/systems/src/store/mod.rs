@@ -1,4 +1,14 @@
-//! The `[store]` table, for the services that run on the replicated store.
+//! The `[store]` table, for the services that run on the replicated store, and its invariants.
+
+mod audit;
+mod commits;
+mod facts;
+mod logs;
+mod mastership;
+mod promises;
+mod reads;
+mod reigns;
+mod voters;
 
 use std::time::Duration;
 
@@ -7,6 +17,7 @@ use caplab_env::{Bug, Probe};
 use caplab_faults::Kind;
 use caplab_store::{Config, Sizes, SyncMode};
 
+use self::facts::Terms;
 use crate::{
     coordinator::service as coordinator,
     recovery::{may_be_crowded, may_limp},
@@ -36,10 +47,14 @@ impl Store {
         let table = top.table("store")?;
         let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
         let timeouts = Duration::from_millis(10)..=Duration::from_secs(600);
+        let (usual, others) = (
+            Duration::from_secs(4),
+            [2, 2, 2, 3, 6].map(Duration::from_secs),
+        );
         let mut sizes = Sizes::default();
         vary!(table, sizes, {
-            segment_bytes: [8 << 10, 64 << 10, 256 << 10],
-            checkpoint_bytes: [32 << 10, 128 << 10, 512 << 10],
+            segment_bytes: [2 << 10, 8 << 10, 8 << 10, 64 << 10, 256 << 10],
+            checkpoint_bytes: [4 << 10, 12 << 10, 32 << 10, 128 << 10, 512 << 10],
             cache_bytes: [1, 1 << 10, 16 << 10],
             batch_bytes: [1, 64, 512, 8 << 10],
             window_bytes: [512, 16 << 10],
@@ -47,7 +62,7 @@ impl Store {
         Ok(Self {
             sizes,
             sync: table.choice("sync", SyncMode::default(), modes)?,
-            session_timeout: table.duration("session_timeout", Duration::from_secs(4), timeouts)?,
+            session_timeout: table.vary_within("session_timeout", usual, &others, timeouts)?,
             hosts: top.hosts()?,
         })
     }
@@ -65,9 +80,14 @@ impl Store {
         config
     }
 
-    /// Those among the replicas of `_service`.
-    pub(crate) fn invariants(&self, _service: &'static str, _faults: &[Kind]) -> Vec<Invariant> {
-        Vec::new()
+    /// Those among the replicas of `service`.
+    pub(crate) fn invariants(&self, service: &'static str, faults: &[Kind]) -> Vec<Invariant> {
+        audit::invariants(Terms::new(self, service, faults))
+    }
+
+    /// That of a key-value `service` whose reads are linearizable.
+    pub(crate) fn reads_confirmed(&self, service: &'static str, faults: &[Kind]) -> Invariant {
+        reads::invariant(Terms::new(self, service, faults))
     }
 
     pub(crate) fn timeouts(&self) -> Vec<Timeout> {
