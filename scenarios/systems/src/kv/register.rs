@@ -2,6 +2,8 @@
 //!
 //! Every written value is the number of its operation, so a read names the write that it saw.
 
+mod watch;
+
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -9,15 +11,17 @@ use caplab_core::{
     Client, Evidence, Invariant, Operation, Outcome, ScenarioError, Seat, Service, Table,
     Tolerance, Workload,
 };
-use caplab_env::Instant;
+use caplab_env::{Env, Instant};
 use caplab_faults::Kind;
 use caplab_history::{
     Check, Completion, Limits, Model, Text, Value, linearizable, register, swaps,
 };
+use caplab_kv::{Answer, ClientError, primary::Reads};
 use futures::future::LocalBoxFuture;
 
+use self::watch::Watching;
 use super::{Keys, Reading, Session};
-use crate::kv::service::Kv;
+use crate::kv::service::{CLIENT_PORT, Kv};
 
 /// The search's limit, beyond what is in proportion to the history.
 const SEARCH_STEPS: u64 = 10_000_000;
@@ -31,13 +35,18 @@ pub(crate) struct Register {
     delete_share: f64,
     /// Of the writes, in the mode that has compare-and-sets.
     cas_share: f64,
+    /// Of the compare-and-sets, those that are made of `WATCH`, `MULTI` and `EXEC`.
+    watch_share: f64,
 }
 
 impl Register {
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
         let table = top.table("workload")?;
+        let kv = Kv::read(top)?;
+        let swapping = table.used_if(kv.has_compare_and_set());
         Ok(Self {
-            kv: Kv::read(top)?,
+            kv,
+            watch_share: swapping.vary_within("watch_share", 0.0, &[0.5, 1.0], 0.0..=1.0)?,
             keys: Keys::read(top, 4)?,
             read_share: table.number("read_share", 0.5, 0.0..=1.0)?,
             delete_share: table.number("delete_share", 0.05, 0.0..=1.0)?,
@@ -58,6 +67,7 @@ impl Workload for Register {
                 session,
                 settings: self.clone(),
                 latest: latest.clone(),
+                master: Cell::new(None),
             })
         };
         Session::all(seats, &self.kv, &self.keys)
@@ -73,7 +83,7 @@ impl Workload for Register {
             let steps = SEARCH_STEPS + 100 * it.history.events().len() as u64;
             linearizable(it.history, Model::CasRegister, Limits::steps(steps))
         };
-        vec![
+        let mut invariants = vec![
             Invariant::of_history(Check::Linearizable, is_linearizable).promised(is_final),
             Invariant::of_history(Check::MonotonicReads, |it| {
                 register::monotonic_reads(it.history)
@@ -85,7 +95,16 @@ impl Workload for Register {
             .promised(is_fresh),
             Invariant::of_history(Check::Converges, super::converges)
                 .promised(kv.converges(faults)),
-        ]
+        ];
+        if let Kv::Primary {
+            reads: Reads::Linearizable,
+            store,
+            ..
+        } = kv
+        {
+            invariants.push(store.reads_confirmed(kv.name(), faults));
+        }
+        invariants
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
@@ -107,6 +126,8 @@ struct RegisterClient {
     settings: Register,
     /// Each key's last acknowledged write by any client, so that most swaps expect the right value.
     latest: Rc<[Cell<Option<u64>>]>,
+    /// The server that took this client's last write.
+    master: Cell<Option<usize>>,
 }
 
 /// Bytes that are no number stay text, and so show as a value that nobody wrote.
@@ -114,6 +135,11 @@ fn decode(value: &Bytes) -> Value {
     let text = String::from_utf8_lossy(value);
     text.parse::<u64>()
         .map_or_else(|_| Value::from(&*text), Value::from)
+}
+
+/// A number from 0 to 1.
+fn draw_share(env: &Env) -> f64 {
+    env.random() as f64 / 2f64.powi(64)
 }
 
 impl RegisterClient {
@@ -137,6 +163,7 @@ impl RegisterClient {
         call.complete(match value.map(|it| it.to_string()) {
             Some(text) => {
                 let outcome = client.set(key, text.as_bytes(), deadline).await;
+                self.master.set(outcome.as_ref().ok().map(|it| it.server));
                 session.completion(outcome, |()| served())
             }
             None => session.completion(client.delete(key, deadline).await, |_| served()),
@@ -145,6 +172,13 @@ impl RegisterClient {
 
     async fn swap(&self, position: usize, value: u64, deadline: Instant) -> Outcome {
         let (session, key) = (&self.session, &self.session.keys[position]);
+        if let Some((server, watching)) = self.watch(key, deadline).await {
+            let argument = Value::pair(watching.value(), value);
+            let call = session.seat.recorder.invoke("cas", key.clone(), argument);
+            let outcome = watching.set(key, value, deadline).await;
+            let outcome = outcome.map(|value| Answer { value, server });
+            return self.complete_swap(position, value, outcome, |it| call.complete(it));
+        }
         let expected = self.latest[position].get();
         let argument = Value::pair(expected, value);
         let call = session.seat.recorder.invoke("cas", key.clone(), argument);
@@ -154,8 +188,30 @@ impl RegisterClient {
             .client
             .compare_and_set(key, old, new.as_bytes(), deadline)
             .await;
+        self.complete_swap(position, value, outcome, |it| call.complete(it))
+    }
+
+    /// Watches and reads `key` at the master, if this swap is to be made so and the master answers.
+    async fn watch(&self, key: &Text, deadline: Instant) -> Option<(usize, Watching)> {
+        let (Seat { env, site, .. }, share) = (&self.session.seat, self.settings.watch_share);
+        let server = self
+            .master
+            .get()
+            .filter(|_| share > 0.0 && draw_share(env) < share)?;
+        let address = site.address(server + 1, CLIENT_PORT);
+        Some((server, Watching::begin(env, &address, key, deadline).await?))
+    }
+
+    fn complete_swap(
+        &self,
+        position: usize,
+        value: u64,
+        outcome: Result<Answer<bool>, ClientError>,
+        record: impl FnOnce(Completion) -> Outcome,
+    ) -> Outcome {
         let was_served = outcome.is_ok();
-        let recorded = call.complete(session.completion(outcome, |has_swapped| {
+        self.master.set(outcome.as_ref().ok().map(|it| it.server));
+        let recorded = record(self.session.completion(outcome, |has_swapped| {
             if !has_swapped {
                 return Completion::fail(swaps::MISMATCH);
             }
@@ -176,7 +232,7 @@ impl Client for RegisterClient {
         } = operation;
         // The same draws in every mode, so that a comparison gives each the same load.
         let (position, env) = (self.session.draw_key(), &self.session.seat.env);
-        let [first, second] = [(); 2].map(|()| env.random() as f64 / 2f64.powi(64));
+        let [first, second] = [(); 2].map(|()| draw_share(env));
         let Register {
             kv,
             read_share,
