@@ -10,7 +10,10 @@ use caplab_env::{ConnectionId, Instant, Role};
 use caplab_faults::{Kind, Strike};
 use caplab_store::Report;
 
-use super::{audit::Verdict, facts::Facts};
+use super::{
+    audit::Verdict,
+    facts::{Facts, Terms},
+};
 
 /// In timeouts: how long a candidacy may last, and how long a master bears a disk that hangs.
 const LONGEST_CANDIDACY: u32 = 8;
@@ -39,11 +42,10 @@ struct Term {
     /// When it had last heard from a majority, as of its last heartbeat, and when that was.
     supported: Instant,
     heartbeat: Instant,
-    has_lost_claim: bool,
+    /// The true time at which it learnt that its claim was gone.
+    lost_claim: Option<Duration>,
     /// Whether it was stopped, found damage or met a better log.
     is_excused: bool,
-    /// Why it should have left at its last heartbeat.
-    overdue: Option<String>,
 }
 
 impl Term {
@@ -60,24 +62,25 @@ impl Term {
             }
     }
 
-    fn beat(&mut self, facts: &Facts, links: &[ConnectionId], at: Instant) -> Verdict {
-        if let Some(cause) = self.overdue.take() {
-            return Err(cause);
+    /// Fails if it should have left before this heartbeat, which comes at the true `time`.
+    fn may_go_on(&self, terms: Terms, time: Duration) -> Verdict {
+        let needs_slaves = !self.is_elected || terms.slaves > 0;
+        if self.lost_claim.is_some_and(|it| it < time) {
+            Err("it had learnt that its claim was gone".into())
+        } else if needs_slaves && self.is_deserted(terms.timeout) {
+            let seconds = self.silence().as_secs_f64();
+            Err(format!("it had heard from no majority for {seconds:.1} s"))
+        } else {
+            Ok(())
         }
-        let terms = facts.terms;
+    }
+
+    fn beat(&mut self, terms: Terms, links: &[ConnectionId], at: Instant) {
         self.heard.retain(|link, _| links.contains(link));
         let mut times = Vec::from_iter(self.heard.values().copied().chain([at]));
         times.sort_unstable_by(|a, b| b.cmp(a));
         let by_majority = times.get(terms.hosts / 2).copied().unwrap_or(self.began);
         (self.supported, self.heartbeat) = (self.supported.max(by_majority), at);
-        let needs_slaves = !self.is_elected || terms.slaves > 0;
-        if self.has_lost_claim {
-            self.overdue = Some("it had learnt that its claim was gone".into());
-        } else if needs_slaves && self.is_deserted(terms.timeout) {
-            let seconds = self.silence().as_secs_f64();
-            self.overdue = Some(format!("it had heard from no majority for {seconds:.1} s"));
-        }
-        Ok(())
     }
 }
 
@@ -105,11 +108,12 @@ impl Mastership {
             (&Report::Heard { link, at }, Some(term)) => _ = term.heard.insert(link, at),
             (Report::Heartbeat { links, at }, Some(term)) => {
                 let epoch = facts.claims.get(&term.claim).map_or(0, |it| it.epoch);
-                let verdict = term.beat(facts, links, *at);
+                let verdict = term.may_go_on(facts.terms, change.time());
+                term.beat(facts.terms, links, *at);
                 return verdict.map_err(|it| format!("{name} kept to epoch {epoch}, though {it}"));
             }
-            (Report::Saw { own_claim }, Some(term)) => {
-                term.has_lost_claim |= *own_claim != Some(term.claim);
+            (Report::Saw { own_claim }, Some(term)) if *own_claim != Some(term.claim) => {
+                term.lost_claim.get_or_insert(change.time());
             }
             (Report::Closing | Report::FoundDamage | Report::Yielded { .. }, term) => {
                 own.attached = None;
@@ -162,7 +166,7 @@ impl Mastership {
             true => age >= terms.timeout * LONGEST_STALL && has_had_a_slow_disk(change),
             false => age >= terms.timeout * LONGEST_CANDIDACY,
         };
-        if term.is_excused || term.has_lost_claim || is_overtaken || has_waited_enough {
+        if term.is_excused || term.lost_claim.is_some() || is_overtaken || has_waited_enough {
             return Ok(());
         }
         let is_within_reach = |slave: &usize| {

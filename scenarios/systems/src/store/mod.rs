@@ -57,7 +57,7 @@ impl Store {
             checkpoint_bytes: [4 << 10, 12 << 10, 32 << 10, 128 << 10, 512 << 10],
             cache_bytes: [1, 1 << 10, 16 << 10],
             batch_bytes: [1, 64, 512, 8 << 10],
-            window_bytes: [512, 16 << 10],
+            window_bytes: [64, 512, 16 << 10],
         });
         Ok(Self {
             sizes,
