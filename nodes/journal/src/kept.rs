@@ -40,9 +40,11 @@ struct Segment {
 impl Segment {
     /// Adds the groups that have come since the last call. False if the file is missing.
     fn read_on(&mut self, disk: &DiskView) -> bool {
-        let Some(bytes) = disk.read_from(&self.path, self.end as usize * SECTOR) else {
+        let Some(mut bytes) = disk.read_from(&self.path, self.end as usize * SECTOR) else {
             return false;
         };
+        // Recovery reads on into the padding, which can complete a sector that was cut short.
+        bytes.resize(bytes.len().next_multiple_of(SECTOR), 0);
         let place = Place {
             segment: self.entry.number,
             sector: self.end,
