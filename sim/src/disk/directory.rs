@@ -114,6 +114,14 @@ impl Directory {
         }
     }
 
+    pub(super) fn lose_unsynced(&mut self, random: &mut Random) {
+        self.unsynced.clear();
+        self.visible = self.durable.clone();
+        for file in self.visible.values() {
+            file.borrow_mut().lose_power(Fate::AllLost, random);
+        }
+    }
+
     /// Tells `note` the name of each file that suffered, and how.
     pub(super) fn lose_power(
         &mut self,

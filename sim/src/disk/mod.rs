@@ -106,6 +106,14 @@ impl Drive {
         }
     }
 
+    /// A power loss that keeps nothing unsynced. It draws no random number.
+    pub(crate) fn lose_unsynced(&self) {
+        self.boots.update(|it| it + 1);
+        for directory in self.directories.borrow_mut().values_mut() {
+            directory.lose_unsynced(&mut self.random.borrow_mut());
+        }
+    }
+
     /// The changes of names that a sync which begins now covers, besides its own subject.
     fn journaled_names(&self) -> Vec<(PathBuf, usize)> {
         let directories = self.directories.borrow();

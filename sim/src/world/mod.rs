@@ -156,6 +156,11 @@ impl World {
         self.0.hosts.iter().map(view).collect()
     }
 
+    /// Leaves the disk of `host` as the worst power loss would. Its processes should be down.
+    pub fn lose_unsynced(&self, host: usize) {
+        self.host(host).drive.lose_unsynced();
+    }
+
     pub(crate) fn scheduler(&self) -> &Scheduler {
         &self.0.scheduler
     }

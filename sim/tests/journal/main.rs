@@ -1,6 +1,8 @@
 //! A journal on the simulated disk recovers to a state that it really passed through, and to none
 //! older than what it had reported as safe.
 
+mod kept;
+
 use std::{
     cell::RefCell, collections::VecDeque, future::poll_fn, io, rc::Rc, task::Poll, time::Duration,
 };
@@ -263,13 +265,19 @@ async fn live(
     .await
 }
 
-async fn inflict(world: &World, env: &Env, kind: Kind) {
+/// Starts a fault, and gives what heals it.
+fn strike(world: &World, kind: Kind) -> impl FnOnce() {
     let fault = Fault::new(kind, Start::At(Duration::ZERO), vec![Target::Host(1)]);
     let strike = Strike::aim(&fault, world.topology(), &*world.monitor(), None).unwrap();
     world.strike(&fault, &strike);
+    move || world.heal(&fault, &strike)
+}
+
+async fn inflict(world: &World, env: &Env, kind: Kind) {
+    let heal = strike(world, kind);
     if !kind.is_instant() {
         env.sleep(Duration::from_millis(3)).await;
-        world.heal(&fault, &strike);
+        heal();
     }
     if matches!(kind, Kind::DiskError | Kind::DiskFull) {
         // Spares the wait for a restart, and leaves what was unsynced at risk.
@@ -290,23 +298,33 @@ async fn truncate(env: &Env, file: Option<Index>, size: Index, unit: usize) -> i
     file.sync().await
 }
 
+/// Starts the process that takes `steps`.
+fn install(
+    world: &World,
+    options: caplab_journal::Options,
+    steps: Vec<Step>,
+) -> Rc<RefCell<Model>> {
+    let model = Rc::new(RefCell::new(Model {
+        steps: steps.into(),
+        states: vec![State::default()],
+        ..Model::default()
+    }));
+    let shared = model.clone();
+    world.install(
+        world.topology().process(0, 1),
+        Rc::new(move |env| {
+            let life = live(env, options, shared.clone());
+            Box::pin(async { life.await.map_err(|error| error.to_string()) })
+        }),
+    );
+    model
+}
+
 fn run(case: Case, plant: Option<&str>) -> Trace {
     let mut options = Options::new(case.seed, Topology::new(1, &["journal"]));
     options.plants.extend(plant.map(String::from));
     let (_, trace) = simulate(options, move |world| async move {
-        let model = Rc::new(RefCell::new(Model {
-            steps: case.steps.into(),
-            states: vec![State::default()],
-            ..Model::default()
-        }));
-        let shared = model.clone();
-        world.install(
-            world.topology().process(0, 1),
-            Rc::new(move |env| {
-                let life = live(env, case.options, shared.clone());
-                Box::pin(async { life.await.map_err(|error| error.to_string()) })
-            }),
-        );
+        let model = install(&world, case.options, case.steps);
         let env = world.client(0);
         for (delay, blow) in case.faults {
             env.sleep(Duration::from_micros(delay)).await;
