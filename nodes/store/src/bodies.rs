@@ -30,11 +30,6 @@ impl Bodies {
         if let Some(record) = found {
             return Some(record.body.clone());
         }
-        let kept = journal.first_index()..=journal.last_index();
-        assert!(
-            kept.contains(&index),
-            "record {index} is needed, but the journal has {kept:?}"
-        );
         self.wanted.insert(index);
         self.read_next(replica);
         None
@@ -46,7 +41,7 @@ impl Bodies {
 
     fn read_next(&mut self, replica: &mut Replica) {
         if let (None, Some(index)) = (self.reading, self.oldest_wanted()) {
-            self.reading = Some(replica.log.journal.read(index, replica.sizes.read_bytes()));
+            self.reading = Some(replica.log.read(index, replica.sizes.read_bytes()));
         }
     }
 

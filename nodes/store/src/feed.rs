@@ -132,7 +132,7 @@ impl Feed {
         replica: &mut Replica,
         batch: &mut Vec<Record>,
     ) -> Option<u64> {
-        let (journal, sizes) = (&mut replica.log.journal, replica.sizes);
+        let (journal, sizes) = (&replica.log.journal, replica.sizes);
         let full = self.in_flight_bytes >= sizes.window_bytes;
         if self.next > journal.last_index() || full || self.reading.is_some() {
             return None;
@@ -146,7 +146,7 @@ impl Feed {
             batch.push(record.clone());
         }
         if batch.is_empty() {
-            self.reading = Some(journal.read(self.next, sizes.batch_bytes));
+            self.reading = Some(replica.log.read(self.next, sizes.batch_bytes));
             return None;
         }
         let first = self.next;

@@ -1,7 +1,7 @@
 //! A journal whose records carry their epoch, and come in units of work.
 
 use bytes::Bytes;
-use caplab_journal::{Journal, Record};
+use caplab_journal::{Journal, Record, Ticket};
 
 use crate::lineage::Lineage;
 
@@ -65,6 +65,16 @@ impl Log {
     /// The epoch and the index of its last record, by which logs are ranked.
     pub(crate) fn reach(&self) -> (u64, u64) {
         (self.outline.lineage.last_epoch(), self.last())
+    }
+
+    /// Asks for the records from `index` on. A read of one that is gone would be repeated for ever.
+    pub(crate) fn read(&mut self, index: u64, max_bytes: usize) -> Ticket {
+        let kept = self.journal.first_index()..=self.last();
+        assert!(
+            kept.contains(&index),
+            "record {index} is needed, but the journal has {kept:?}"
+        );
+        self.journal.read(index, max_bytes)
     }
 
     pub(crate) fn append(&mut self, record: Record) -> u64 {

@@ -198,7 +198,7 @@ impl Replica {
         while self.applied < self.commit {
             let index = self.applied + 1;
             let Some(record) = replayed.next().or_else(|| self.log.journal.get(index)) else {
-                self.replay = Some(self.log.journal.read(index, self.sizes.read_bytes()));
+                self.replay = Some(self.log.read(index, self.sizes.read_bytes()));
                 break;
             };
             let kind = Kind::of(record);

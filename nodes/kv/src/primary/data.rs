@@ -165,6 +165,10 @@ impl Application for Data {
     }
 
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
+        assert!(
+            self.waiting.front().is_none_or(|(it, ..)| *it >= index),
+            "a write still waits for a record before index {index}"
+        );
         // The master has the batch that the record was made from, with the reads between its writes.
         if let Some((_, caller, batch)) = self.waiting.pop_front_if(|(it, ..)| *it == index) {
             let reply = self.run(batch);
