@@ -41,7 +41,11 @@ impl Ballot {
     pub(crate) fn report(&self) -> Report {
         let (standing, epoch, index) = (self.standing, self.lineage.last_epoch(), self.last);
         let last = Position { epoch, index };
-        Report::Voted { standing, last }
+        Report::Voted {
+            standing,
+            last,
+            reigns: self.lineage.beginnings(),
+        }
     }
 }
 

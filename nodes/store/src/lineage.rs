@@ -5,6 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Position;
+
 /// The start of one master's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Reign {
@@ -25,6 +27,15 @@ impl Default for Lineage {
 impl Lineage {
     pub(crate) fn last_epoch(&self) -> u64 {
         self.0.last().map_or(0, |reign| reign.epoch)
+    }
+
+    /// The first record of each reign.
+    pub(crate) fn beginnings(&self) -> Vec<Position> {
+        let first = |&Reign { epoch, first }| Position {
+            epoch,
+            index: first,
+        };
+        self.0.iter().map(first).collect()
     }
 
     /// Takes note of a record. One that the lineage already covers changes nothing.

@@ -46,8 +46,13 @@ pub enum Report {
     Stood { claim: u64, at: Instant },
     /// It has opened a link to the holder of `claim`.
     Dialled { claim: u64 },
-    /// It has cast a ballot for the claim that it last dialled or stood on.
-    Voted { standing: Standing, last: Position },
+    /// It has cast a ballot for the claim that it last dialled or stood on. `reigns` has the first
+    /// record of each of the latest epochs in its log.
+    Voted {
+        standing: Standing,
+        last: Position,
+        reigns: Vec<Position>,
+    },
     /// It gives its candidacy to the replica with the identity `heir`.
     Yielded { heir: u64 },
     /// It is master, and its first record has the index `first`.
@@ -56,9 +61,10 @@ pub enum Report {
     Left,
     /// A message has come to a candidate or a master.
     Heard { link: ConnectionId, at: Instant },
-    /// A candidate or a master, which has let in these `links`, considers whether to go on.
+    /// A candidate or a master, which has let in these `links`, considers whether to go on. Each
+    /// comes with the identity of its replica.
     Heartbeat {
-        links: Vec<ConnectionId>,
+        links: Vec<(ConnectionId, u64)>,
         at: Instant,
     },
     /// It has answered the master, and vouched for the records through `stored`.

@@ -100,8 +100,8 @@ impl Peers {
     }
 
     pub(super) fn report(&self, at: Instant) -> Report {
-        let let_in = self.iter().filter(|peer| peer.card.is_some());
-        let links = let_in.map(|peer| peer.link).collect();
+        let let_in = |peer: &Peer| Some((peer.link, peer.card.as_ref()?.identity));
+        let links = self.iter().filter_map(let_in).collect();
         Report::Heartbeat { links, at }
     }
 

@@ -102,7 +102,7 @@ impl Workload for Register {
             ..
         } = kv
         {
-            invariants.push(store.reads_confirmed(kv.name(), faults));
+            invariants.push(store.reads_confirmed(faults));
         }
         invariants
     }

@@ -6,11 +6,7 @@ use caplab_core::{Change, Invariant};
 use caplab_store::Report;
 
 use super::{
-    commits,
-    facts::{Facts, Terms},
-    logs::Logs,
-    mastership::Mastership,
-    promises::Promises,
+    commits, facts::Facts, logs::Logs, mastership::Mastership, promises::Promises, terms::Terms,
     voters::Voters,
 };
 
@@ -68,7 +64,7 @@ impl Audit {
     /// That of the run in which `change` was reported.
     pub(super) fn of<'a, S>(change: &'a Change<'_, S>, terms: Terms) -> RefMut<'a, Self> {
         change.shared(|| Self {
-            facts: Facts::new(terms, change.topology()),
+            facts: Facts::new(terms, change.topology(), change.place()),
             voters: Voters::new(terms.hosts),
             promises: Promises::new(terms.hosts),
             logs: Logs::new(terms.hosts),

@@ -3,6 +3,7 @@
 //! A commit needs a majority to hold a record of the committing master's own epoch. Each of them
 //! then outranks every log that lacks the commit, and any majority of voters has one of them.
 
+use caplab_env::ConnectionId;
 use caplab_store::{Position, Report, Standing};
 
 use super::{
@@ -16,6 +17,7 @@ pub(super) fn judge(facts: &mut Facts, host: usize, report: &Report) -> Verdict 
         Report::Advanced { commit, applied } => advance(facts, host, commit.max(applied)),
         Report::Elected { .. } => election(facts, host),
         Report::Yielded { heir } => handover(facts, host, heir),
+        Report::Heartbeat { ref links, .. } => headcount(facts, host, links),
         Report::Promoted => promotion(facts, host),
         _ if reads_the_disk(report) => possible_elections(facts),
         _ => Ok(()),
@@ -164,6 +166,19 @@ fn handover(facts: &Facts, host: usize, heir: u64) -> Verdict {
             words(best.last)
         )),
         _ => Ok(()),
+    }
+}
+
+/// Ballots and copies are counted by link, so a link that lingers must give way to its successor.
+fn headcount(facts: &Facts, host: usize, links: &[(ConnectionId, u64)]) -> Verdict {
+    let links_to = |identity| links.iter().filter(|it| it.1 == identity).count();
+    match facts.replicas.iter().find(|it| links_to(it.identity) > 1) {
+        Some(twice) => Err(format!(
+            "{} counts {} twice, on two links",
+            facts.name(host),
+            twice.name
+        )),
+        None => Ok(()),
     }
 }
 

@@ -1,63 +1,13 @@
-//! What the judges go by: the settings' promises, the disks, and what the replicas told each other.
+//! What the judges go by: the disks, and what the replicas told each other.
 //!
-//! Hosts count from 0 here. Quorums and sync modes are worked out anew, since a mistake in the
-//! store's own arithmetic must not blind its judges.
-
-use std::time::Duration;
+//! Hosts count from 0 here.
 
 use caplab_core::Change;
 use caplab_faults::{Kind, Place, Topology};
-use caplab_store::{KeptReplica, Position, Report, Standing, SyncMode};
+use caplab_store::{KeptReplica, Position, Report, Standing};
 use rustc_hash::FxHashMap;
 
-use super::{LOSE_UNSYNCED, Store, reigns::Reigns};
-
-/// What the settings promise under a run's kinds of fault.
-#[derive(Clone, Copy)]
-pub(super) struct Terms {
-    service: &'static str,
-    pub(super) hosts: usize,
-    pub(super) timeout: Duration,
-    /// How many slaves a commit waits for.
-    pub(super) slaves: usize,
-    /// Whether the master's copy of a record counts only once it is synced.
-    pub(super) master_syncs: bool,
-    /// The same for a slave's.
-    pub(super) slaves_sync: bool,
-    /// Whether a commit is final.
-    pub(super) lasts: bool,
-}
-
-impl Terms {
-    pub(super) fn new(store: &Store, service: &'static str, faults: &[Kind]) -> Self {
-        let hosts = store.hosts;
-        let (slaves, master_syncs, slaves_sync) = match store.sync {
-            SyncMode::LocalMem => (0, false, false),
-            SyncMode::LocalDisk => (0, true, hosts == 1),
-            SyncMode::RemoteMem | SyncMode::QuorumMem => (hosts / 2, false, false),
-            SyncMode::RemoteDisk => (hosts / 2, false, true),
-            SyncMode::QuorumDisk => (hosts / 2, true, true),
-        };
-        let loses_unsynced = faults.iter().any(|it| LOSE_UNSYNCED.contains(it));
-        Self {
-            service,
-            hosts,
-            timeout: store.session_timeout,
-            slaves,
-            master_syncs,
-            slaves_sync,
-            lasts: slaves == hosts / 2 && (master_syncs && slaves_sync || !loses_unsynced),
-        }
-    }
-
-    pub(super) fn is_majority(&self, count: usize) -> bool {
-        2 * count > self.hosts
-    }
-
-    fn all_sync(&self) -> bool {
-        self.master_syncs && self.slaves_sync
-    }
-}
+use super::{reigns::Reigns, terms::Terms};
 
 /// One attempt to become master.
 pub(super) struct Claim {
@@ -125,9 +75,10 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    pub(super) fn new(terms: Terms, topology: &Topology) -> Self {
-        let service = (topology.service_named(terms.service)).expect("the service runs");
-        let directory = format!("/{}", terms.service);
+    /// Those of the service that the process at `place` belongs to.
+    pub(super) fn new(terms: Terms, topology: &Topology, place: Place) -> Self {
+        let service = topology.service(place).expect("only replicas report");
+        let directory = format!("/{}", topology.services()[service]);
         let replica = |place| Replica {
             name: topology.name(place),
             place,
@@ -200,7 +151,7 @@ impl Facts {
             (&Report::Dialled { claim } | &Report::Stood { claim, .. }, _) => {
                 replica.claim = Some(claim);
             }
-            (&Report::Voted { standing, last }, Some(claim)) => {
+            (&Report::Voted { standing, last, .. }, Some(claim)) => {
                 if !claim.is_elected {
                     claim.ballots.push(Ballot {
                         host,

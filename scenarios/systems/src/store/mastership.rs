@@ -10,10 +10,7 @@ use caplab_env::{ConnectionId, Instant, Role};
 use caplab_faults::{Kind, Strike};
 use caplab_store::Report;
 
-use super::{
-    audit::Verdict,
-    facts::{Facts, Terms},
-};
+use super::{audit::Verdict, facts::Facts, terms::Terms};
 
 /// In timeouts: how long a candidacy may last, and how long a master bears a disk that hangs.
 const LONGEST_CANDIDACY: u32 = 8;
@@ -75,8 +72,9 @@ impl Term {
         }
     }
 
-    fn beat(&mut self, terms: Terms, links: &[ConnectionId], at: Instant) {
-        self.heard.retain(|link, _| links.contains(link));
+    fn beat(&mut self, terms: Terms, links: &[(ConnectionId, u64)], at: Instant) {
+        self.heard
+            .retain(|link, _| links.iter().any(|it| it.0 == *link));
         let mut times = Vec::from_iter(self.heard.values().copied().chain([at]));
         times.sort_unstable_by(|a, b| b.cmp(a));
         let by_majority = times.get(terms.hosts / 2).copied().unwrap_or(self.began);

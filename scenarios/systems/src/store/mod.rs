@@ -8,6 +8,7 @@ mod mastership;
 mod promises;
 mod reads;
 mod reigns;
+mod terms;
 mod voters;
 
 use std::time::Duration;
@@ -17,7 +18,7 @@ use caplab_env::{Bug, Probe};
 use caplab_faults::Kind;
 use caplab_store::{Config, Sizes, SyncMode};
 
-use self::facts::Terms;
+use self::terms::Terms;
 use crate::{
     coordinator::service as coordinator,
     recovery::{may_be_crowded, may_limp},
@@ -39,6 +40,8 @@ pub(crate) struct Store {
     sync: SyncMode,
     session_timeout: Duration,
     sizes: Sizes,
+    /// Whether each replica has its host's number as its weight.
+    is_weighted: bool,
     hosts: usize,
 }
 
@@ -61,6 +64,7 @@ impl Store {
         });
         Ok(Self {
             sizes,
+            is_weighted: table.vary("weighted", false, &[false, true])?,
             sync: table.choice("sync", SyncMode::default(), modes)?,
             session_timeout: table.vary_within("session_timeout", usual, &others, timeouts)?,
             hosts: top.hosts()?,
@@ -77,17 +81,20 @@ impl Store {
         config.sync = self.sync;
         config.session_timeout = self.session_timeout;
         config.sizes = self.sizes;
+        if self.is_weighted {
+            config.weight = site.host() as u32;
+        }
         config
     }
 
-    /// Those among the replicas of `service`.
-    pub(crate) fn invariants(&self, service: &'static str, faults: &[Kind]) -> Vec<Invariant> {
-        audit::invariants(Terms::new(self, service, faults))
+    /// Those among the replicas. A run has one service on the store.
+    pub(crate) fn invariants(&self, _service: &'static str, faults: &[Kind]) -> Vec<Invariant> {
+        audit::invariants(Terms::new(self, faults))
     }
 
-    /// That of a key-value `service` whose reads are linearizable.
-    pub(crate) fn reads_confirmed(&self, service: &'static str, faults: &[Kind]) -> Invariant {
-        reads::invariant(Terms::new(self, service, faults))
+    /// That of a key-value service whose reads are linearizable.
+    pub(crate) fn reads_confirmed(&self, faults: &[Kind]) -> Invariant {
+        reads::invariant(Terms::new(self, faults))
     }
 
     pub(crate) fn timeouts(&self) -> Vec<Timeout> {
@@ -107,14 +114,12 @@ impl Store {
     }
 
     fn syncs_on_a_majority(&self) -> bool {
-        self.sync.durable_copies(self.hosts) > self.hosts / 2
+        Terms::new(self, LOSE_UNSYNCED).lasts
     }
 
     /// Whether what was committed outlasts these kinds of fault.
     pub(crate) fn is_durable(&self, faults: &[Kind]) -> bool {
-        let replicates = self.sync.slaves_needed(self.hosts) == self.hosts / 2;
-        let survives = |kind: &Kind| !LOSE_UNSYNCED.contains(kind) || self.syncs_on_a_majority();
-        faults.iter().all(|kind| replicates && survives(kind))
+        faults.is_empty() || Terms::new(self, faults).lasts
     }
 
     pub(crate) fn tolerance(&self, hosts: usize) -> Tolerance {

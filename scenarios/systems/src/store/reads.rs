@@ -9,7 +9,8 @@ use caplab_kv::primary::{ReadReport, Reader};
 
 use super::{
     audit::{Audit, Verdict},
-    facts::{Facts, Terms},
+    facts::Facts,
+    terms::Terms,
 };
 
 #[derive(Clone, Copy)]

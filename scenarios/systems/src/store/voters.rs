@@ -61,7 +61,16 @@ impl Voters {
                     "{name} gave up its vote, though no fault had harmed its disk"
                 ));
             }
-            Report::Voted { standing, last } => ballot(facts, host, standing, last)?,
+            Report::Voted {
+                standing,
+                last,
+                ref reigns,
+            } => {
+                ballot(facts, host, standing, last)?;
+                if standing != Standing::Damaged {
+                    lineage(facts, host, reigns)?;
+                }
+            }
             Report::Acknowledged { stored } => acknowledgement(facts, host, stored)?,
             _ => {}
         }
@@ -131,6 +140,23 @@ fn ballot(facts: &Facts, host: usize, standing: Standing, last: Position) -> Ver
         ))
     } else {
         Ok(())
+    }
+}
+
+/// The master goes by a ballot's `reigns` when it tells the replica where to cut its log.
+fn lineage(facts: &Facts, host: usize, reigns: &[Position]) -> Verdict {
+    let is_wrong = |pair: &&[Position]| {
+        let base = facts.reigns.base(pair[1].epoch);
+        base.is_none_or(|it| (it.epoch, it.index + 1) != (pair[0].epoch, pair[1].index))
+    };
+    match reigns.windows(2).find(is_wrong) {
+        Some(&[before, first]) => Err(format!(
+            "{} said in its ballot that epoch {} ends before {}, as in no master's log",
+            facts.name(host),
+            before.epoch,
+            words(first)
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -10,6 +10,7 @@ mod kv;
 mod mistakes;
 mod pipeline;
 mod settings;
+mod store;
 mod stream;
 mod verdicts;
 mod waits;
