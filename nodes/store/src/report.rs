@@ -57,6 +57,8 @@ pub enum Report {
     Yielded { heir: u64 },
     /// It is master, and its first record has the index `first`.
     Elected { first: u64 },
+    /// Its application has appended several records as one unit of work.
+    Appended { first: u64, last: u64 },
     /// It is neither candidate nor master any more.
     Left,
     /// A message has come to a candidate or a master.

@@ -218,7 +218,12 @@ impl Store {
     /// If a record is longer than [`MAX_RECORD_BYTES`](crate::MAX_RECORD_BYTES).
     pub fn append(&mut self, unit: impl IntoIterator<Item = Bytes>) -> Option<u64> {
         let (master, node) = self.serving()?;
-        Some(master.append(unit.into_iter(), node))
+        let first = node.replica.log.last() + 1;
+        let last = master.append(unit.into_iter(), node);
+        if last > first {
+            (node.env.instruments()).state(|| Report::Appended { first, last });
+        }
+        Some(last)
     }
 
     /// A master's applied record, if it is in memory. Otherwise [`Event::Read`] follows.

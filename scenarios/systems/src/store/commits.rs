@@ -151,22 +151,25 @@ fn election(facts: &Facts, host: usize) -> Verdict {
 
 /// A candidate that gives way to a worse log ranks logs wrongly, and so will its heir.
 fn handover(facts: &Facts, host: usize, heir: u64) -> Verdict {
-    let (own, ballots) = (
-        &facts.replicas[host],
-        facts.claim_of(host).map(|it| &it.ballots),
-    );
-    let ballots = ballots.into_iter().flatten();
+    let (own, claim) = (&facts.replicas[host], facts.claim_of(host));
+    let ballots = claim.into_iter().flat_map(|it| &it.ballots);
     let ballots = ballots.filter(|it| facts.replicas[it.host].identity == heir);
-    match ballots.max_by_key(|it| it.last) {
-        Some(best) if own.is_answerable && best.last < own.disk.last() => Err(format!(
-            "{}, whose log ends at {}, gave its candidacy to {}, whose log ends at {}",
-            own.name,
-            words(own.disk.last()),
-            facts.name(best.host),
-            words(best.last)
-        )),
-        _ => Ok(()),
-    }
+    let Some(best) = ballots.max_by_key(|it| (it.standing != Standing::Damaged, it.last)) else {
+        return Ok(());
+    };
+    let flaw = if best.standing == Standing::Damaged {
+        "is damaged".into()
+    } else if own.is_answerable && best.last < own.disk.last() {
+        format!("ends at {}", words(best.last))
+    } else {
+        return Ok(());
+    };
+    Err(format!(
+        "{}, whose log ends at {}, gave its candidacy to {}, whose log {flaw}",
+        own.name,
+        words(own.disk.last()),
+        facts.name(best.host)
+    ))
 }
 
 /// Ballots and copies are counted by link, so a link that lingers must give way to its successor.

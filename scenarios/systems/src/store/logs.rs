@@ -3,6 +3,8 @@
 //! Its log is part of one master's, so that the last record speaks for all of it. Its checkpoint is
 //! the state at a committed record, and the log goes on from there.
 
+use std::collections::VecDeque;
+
 use caplab_store::{KeptReplica, Position, Report, Standing};
 use rustc_hash::FxHashMap;
 
@@ -15,6 +17,8 @@ use super::{
 pub(super) struct Logs {
     /// The last record of each host's log that was found to fit.
     checked: Vec<Position>,
+    /// The units of several records that each master has yet to write: the last, and the first index.
+    units: Vec<VecDeque<(Position, u64)>>,
     /// For an index and the digest of the records through it: the state's hash, and who had it.
     states: FxHashMap<(u64, u64), (u64, usize)>,
 }
@@ -23,6 +27,7 @@ impl Logs {
     pub(super) fn new(hosts: usize) -> Self {
         Self {
             checked: vec![Position::default(); hosts],
+            units: vec![VecDeque::new(); hosts],
             states: FxHashMap::default(),
         }
     }
@@ -35,6 +40,11 @@ impl Logs {
             // The link is made anew and hides the mistake, until the guard is the one that is wrong.
             Report::Breach { cause } => {
                 Err(format!("{name} dropped a link to another replica: {cause}"))
+            }
+            &Report::Appended { first, last } => {
+                let epoch = facts.reign_of(host).map_or(0, |it| it.epoch);
+                self.units[host].push_back((Position { epoch, index: last }, first));
+                Ok(())
             }
             &Report::Captured {
                 index,
@@ -51,7 +61,9 @@ impl Logs {
                 }
             }
             _ if reads_the_disk(report) && replica.is_answerable && is_in_use => {
-                let flaw = (self.checkpoint(facts, disk)).and_then(|()| self.records(facts, host));
+                let flaw = (self.checkpoint(facts, disk))
+                    .and_then(|()| self.records(facts, host))
+                    .and_then(|()| self.whole_units(disk, host));
                 flaw.map_err(|flaw| format!("A power loss would leave {name} with {flaw}"))
             }
             _ => Ok(()),
@@ -82,6 +94,24 @@ impl Logs {
             return Ok(());
         };
         Err(format!("a checkpoint at {}, {flaw}", words(at)))
+    }
+
+    fn whole_units(&mut self, disk: &KeptReplica, host: usize) -> Verdict {
+        while let Some((last, first)) = self.units[host].pop_front_if(|it| it.0 <= disk.last()) {
+            let is_own = |index| {
+                disk.position(index)
+                    .is_some_and(|it| it.epoch == last.epoch)
+            };
+            if let Some(end) =
+                (first..last.index).find(|it| is_own(*it) && !disk.is_within_a_unit(*it))
+            {
+                return Err(format!(
+                    "a log that ends a unit of work at index {end}, though it goes on to {}",
+                    words(last)
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn records(&mut self, facts: &Facts, host: usize) -> Verdict {
