@@ -3,10 +3,6 @@
 use caplab_core::{RunResult, Scenario};
 use caplab_store::SyncMode;
 
-/// With these a checkpoint comes soon, and a slave catches up in several steps.
-const SMALL_SIZES: &str =
-    "store = { checkpoint_bytes = 4096, batch_bytes = 64, window_bytes = 512 }";
-
 /// Ten seconds of registers on three hosts, with these top-level `keys`.
 fn registers(keys: &str) -> Scenario {
     let text = format!(
@@ -26,7 +22,11 @@ fn assert_no_alarm(result: &RunResult) {
 
 /// The check that `plant` names sees it under `faults`, though no client does.
 fn assert_seen(plant: &str, faults: &str, witness: &str) {
-    let scenario = registers(&format!("{SMALL_SIZES}\nfault = [{faults}]"));
+    assert_seen_with("", plant, faults, witness);
+}
+
+fn assert_seen_with(sizes: &str, plant: &str, faults: &str, witness: &str) {
+    let scenario = registers(&format!("{sizes}\nfault = [{faults}]"));
     assert_no_alarm(scenario.run(1).result());
     let mut bugs = caplab_store::BUGS.iter().chain(caplab_journal::BUGS);
     let name = bugs.find(|it| it.name == plant).unwrap().check.unwrap();
@@ -65,7 +65,14 @@ fn a_commit_of_an_earlier_epoch_shows_at_the_first_failover_that_leaves_one_in_d
 #[test]
 fn a_vote_that_returns_too_early_shows_with_one_wipe() {
     let faults = r#"{ kind = "disk-wipe", at = "3s", for = "1s", targets = ["kv:follower:host"] }"#;
-    assert_seen("vote-before-catch-up", faults, "the cluster relies on it");
+    // The records must come in several steps, or they are there before the vote is.
+    let sizes = "store = { batch_bytes = 64, window_bytes = 64 }";
+    assert_seen_with(
+        sizes,
+        "vote-before-catch-up",
+        faults,
+        "the cluster relies on it",
+    );
 }
 
 #[test]
@@ -78,7 +85,8 @@ fn a_master_that_stays_shows_before_the_fault_heals() {
 fn a_checkpoint_with_the_state_of_another_index_shows_without_a_restart() {
     let faults =
         r#"{ kind = "latency", at = "1s", for = "8s", targets = ["kv:all"], delay = "100ms" }"#;
-    assert_seen("checkpoint-ahead", faults, "that of another index");
+    let sizes = "store.checkpoint_bytes = 4096";
+    assert_seen_with(sizes, "checkpoint-ahead", faults, "that of another index");
 }
 
 #[test]
