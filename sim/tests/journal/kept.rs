@@ -1,4 +1,5 @@
-//! `DiskView` and `KeptLog` foretell what a crash leaves, and a power loss that keeps nothing unsynced.
+//! `DiskView` and `KeptLog` foretell what a crash leaves, and a power loss that keeps nothing
+//! unsynced.
 
 use std::time::Duration;
 
@@ -164,7 +165,9 @@ proptest! {
     }
 
     #[test]
-    fn a_view_has_the_names_and_bytes_that_are_left(seed: u64, changes in changes(), loses_power: bool) {
-        with_disk(seed, async move |world, env| change_a_file(world, env, changes, loses_power).await);
+    fn a_view_has_the_bytes_that_are_left(seed: u64, changes in changes(), loses_power: bool) {
+        with_disk(seed, async move |world, env| {
+            change_a_file(world, env, changes, loses_power).await;
+        });
     }
 }

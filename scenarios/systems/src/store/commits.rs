@@ -111,7 +111,8 @@ fn possible_elections(facts: &Facts) -> Verdict {
         return Ok(());
     }
     Err(format!(
-        "The record at {} is committed, but {} could now elect {}, whose log lacks it and ends at {}",
+        "The record at {} is committed, but {} could now elect {}, whose log lacks it and ends at \
+         {}",
         words(committed),
         Vec::from_iter(voters.map(|it| facts.name(it))).join(", "),
         facts.name(candidate),
@@ -127,7 +128,8 @@ fn election(facts: &Facts, host: usize) -> Verdict {
     let base = facts.reigns.base(epoch).unwrap_or_default();
     if !facts.reigns.has(base, facts.committed) {
         return Err(format!(
-            "{name} became master of epoch {epoch} with a log that ends at {}, and lacks the committed {}",
+            "{name} became master of epoch {epoch} with a log that ends at {}, and lacks the \
+             committed {}",
             words(base),
             words(facts.committed)
         ));
@@ -141,7 +143,8 @@ fn election(facts: &Facts, host: usize) -> Verdict {
     let votes = (0..facts.terms.hosts).filter(is_outranked).count();
     if !facts.terms.is_majority(votes) {
         return Err(format!(
-            "{name} became master of epoch {epoch}, though only {votes} of {} replicas had voted with a log no better than its own, which ends at {}",
+            "{name} became master of epoch {epoch}, though only {votes} of {} replicas had voted \
+             with a log no better than its own, which ends at {}",
             facts.terms.hosts,
             words(own)
         ));
@@ -193,7 +196,8 @@ fn promotion(facts: &Facts, host: usize) -> Verdict {
     match base {
         Some(base) if applied > base.index => Ok(()),
         _ => Err(format!(
-            "{name} began to serve before it had applied a record of its own, and so all earlier ones"
+            "{name} began to serve before it had applied a record of its own, and so all earlier \
+             ones"
         )),
     }
 }

@@ -200,7 +200,8 @@ pub(super) fn reads_the_disk(report: &Report) -> bool {
     )
 }
 
-/// Two bad sectors in the journal's last write look like a torn write, so no replica can notice them.
+/// Two bad sectors in the journal's last write look like a torn write, so no replica can notice
+/// them.
 fn may_hide_rot(change: &Change<'_, Report>) -> bool {
     let rots = (change.faults().iter()).filter(|it| it.fault.kind() == Kind::BitRot);
     let strikes = rots.filter_map(|it| it.strike.as_ref());

@@ -1,4 +1,5 @@
-//! `store-logs-fit`: whenever the power fails, a replica's files make up a state that the cluster had.
+//! `store-logs-fit`: whenever the power fails, a replica's files make up a state that the cluster
+//! had.
 //!
 //! Its log is part of one master's, so that the last record speaks for all of it. Its checkpoint is
 //! the state at a committed record, and the log goes on from there.
@@ -17,7 +18,8 @@ use super::{
 pub(super) struct Logs {
     /// The last record of each host's log that was found to fit.
     checked: Vec<Position>,
-    /// The units of several records that each master has yet to write: the last, and the first index.
+    /// The units of several records that each master has yet to write: the last, and the first
+    /// index.
     units: Vec<VecDeque<(Position, u64)>>,
     /// For an index and the digest of the records through it: the state's hash, and who had it.
     states: FxHashMap<(u64, u64), (u64, usize)>,
@@ -37,7 +39,8 @@ impl Logs {
         let (name, disk) = (&replica.name, &replica.disk);
         let is_in_use = matches!(disk.standing(), Standing::Voter | Standing::Wiped);
         match report {
-            // The link is made anew and hides the mistake, until the guard is the one that is wrong.
+            // The link is made anew and hides the mistake, until the guard is the one that is
+            // wrong.
             Report::Breach { cause } => {
                 Err(format!("{name} dropped a link to another replica: {cause}"))
             }
@@ -55,7 +58,8 @@ impl Logs {
                 match first.0 == state {
                     true => Ok(()),
                     false => Err(format!(
-                        "{name} has another state at index {index} than {} had after the same records",
+                        "{name} has another state at index {index} than {} had after the same \
+                         records",
                         facts.name(first.1)
                     )),
                 }

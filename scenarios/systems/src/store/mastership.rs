@@ -139,15 +139,19 @@ impl Mastership {
                 own.attached = facts.claim_of(host).map(|it| it.token);
             }
             (&Report::Dialled { claim }, _) => {
-                if own.attached.take() == Some(claim) {
-                    return redial(facts, change);
-                }
+                let was_attached = own.attached.take() == Some(claim);
+                return if was_attached {
+                    redial(facts, change)
+                } else {
+                    Ok(())
+                };
             }
             (Report::Promoted, _) => own.serves = true,
             (Report::Demoted, _) => own.serves = false,
             (Report::Advanced { .. }, None) if own.serves => {
                 return Err(format!(
-                    "{name} applied records as a slave, and had not told its application to stop serving"
+                    "{name} applied records as a slave, and had not told its application to stop \
+                     serving"
                 ));
             }
             _ => {}
@@ -177,11 +181,13 @@ impl Mastership {
         let (name, seconds) = (facts.name(host), term.silence().as_secs_f64());
         if !term.is_deserted(terms.timeout) {
             Err(format!(
-                "{name} gave up epoch {epoch} without cause: it held its claim, and had heard from a majority {seconds:.1} s before its last heartbeat"
+                "{name} gave up epoch {epoch} without cause: it held its claim, and had heard \
+                 from a majority {seconds:.1} s before its last heartbeat"
             ))
         } else if terms.is_majority(slaves + 1) {
             Err(format!(
-                "{name} gave up epoch {epoch} for lack of slaves, though no fault had come between it and {slaves} that followed it"
+                "{name} gave up epoch {epoch} for lack of slaves, though no fault had come \
+                 between it and {slaves} that followed it"
             ))
         } else {
             Ok(())

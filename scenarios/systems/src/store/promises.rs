@@ -65,7 +65,8 @@ impl Promises {
             self.promised[host] = epoch;
             if replica.is_answerable && kept != (epoch, claim.token) {
                 return Err(format!(
-                    "{name} promised epoch {epoch} to {}, but a power loss would leave it an earlier promise, of epoch {}",
+                    "{name} promised epoch {epoch} to {}, but a power loss would leave it an \
+                     earlier promise, of epoch {}",
                     facts.name(claim.host),
                     kept.0
                 ));

@@ -60,12 +60,14 @@ fn answer(facts: &Facts, host: usize, read: Option<Read>) -> Verdict {
         .count();
     if !facts.terms.is_majority(slaves + 1) {
         Err(format!(
-            "{name} answered a read in epoch {}, though only {slaves} of its slaves had answered it since the read came",
+            "{name} answered a read in epoch {}, though only {slaves} of its slaves had answered \
+             it since the read came",
             claim.epoch
         ))
     } else if applied < read.committed {
         Err(format!(
-            "{name} answered a read from its state at index {applied}, though index {} was committed when the read came",
+            "{name} answered a read from its state at index {applied}, though index {} was \
+             committed when the read came",
             read.committed
         ))
     } else {

@@ -1,7 +1,8 @@
 //! The masters' logs, as a tree.
 //!
-//! Each master continues a prefix of an earlier one's log. So a position stands for a whole log, and
-//! two logs can be compared by their last records. `store-logs-fit` holds the disks to this tree.
+//! Each master continues a prefix of an earlier one's log. So a position stands for a whole log,
+//! and two logs can be compared by their last records. `store-logs-fit` holds the disks to this
+//! tree.
 
 use std::collections::BTreeMap;
 

@@ -136,7 +136,8 @@ fn ballot(facts: &Facts, host: usize, standing: Standing, last: Position) -> Ver
     } else if counts && last != disk.last() {
         let (told, kept) = (words(last), words(disk.last()));
         Err(format!(
-            "{name} cast a ballot for a log that ends at {told}, but its disk has one that ends at {kept}"
+            "{name} cast a ballot for a log that ends at {told}, but its disk has one that ends \
+             at {kept}"
         ))
     } else {
         Ok(())

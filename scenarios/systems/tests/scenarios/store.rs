@@ -1,4 +1,5 @@
-//! The store's invariants see a broken rule when it breaks, and demand only what the settings promise.
+//! The store's invariants see a broken rule when it breaks, and demand only what the settings
+//! promise.
 
 use caplab_core::{RunResult, Scenario};
 use caplab_store::SyncMode;
@@ -91,7 +92,8 @@ fn a_checkpoint_with_the_state_of_another_index_shows_without_a_restart() {
 
 #[test]
 fn a_longer_log_of_an_earlier_epoch_must_not_win() {
-    // The first master writes alone. It is back for the election that follows its successor's crash.
+    // The first master writes alone. It is back for the election that follows its successor's
+    // crash.
     let faults = r#"
         { kind = "partition", at = "1s", for = "7s", targets = ["kv:leader"], from = ["kv:all"] },
         { kind = "crash", at = "1s", on = "kv:leading", for = "8s", targets = ["trigger"] },

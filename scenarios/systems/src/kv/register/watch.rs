@@ -1,4 +1,5 @@
-//! A compare-and-set as Redis's libraries make it: `WATCH` and `GET`, then `MULTI`, `SET` and `EXEC`.
+//! A compare-and-set as Redis's libraries make it: `WATCH` and `GET`, then `MULTI`, `SET` and
+//! `EXEC`.
 
 use std::{io, time::Duration};
 
