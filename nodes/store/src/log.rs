@@ -1,7 +1,7 @@
 //! A journal whose records carry their epoch, and come in units of work.
 
 use bytes::Bytes;
-use caplab_journal::{Journal, Record};
+use caplab_journal::{Journal, Record, Ticket};
 
 use crate::lineage::Lineage;
 
@@ -30,6 +30,11 @@ impl Kind {
     }
 }
 
+/// The epoch of the master that wrote `record`.
+pub(crate) fn epoch_of(record: &Record) -> u64 {
+    record.tag >> 2
+}
+
 /// What is known of a log without reading it.
 #[derive(Default)]
 pub(crate) struct Outline {
@@ -40,7 +45,7 @@ pub(crate) struct Outline {
 
 impl Outline {
     pub(crate) fn note(&mut self, index: u64, record: &Record) {
-        self.lineage.note(index, record.tag >> 2);
+        self.lineage.note(index, epoch_of(record));
         if Kind::of(record) != Kind::Continued {
             self.sealed = self.sealed.max(index);
         }
@@ -60,6 +65,16 @@ impl Log {
     /// The epoch and the index of its last record, by which logs are ranked.
     pub(crate) fn reach(&self) -> (u64, u64) {
         (self.outline.lineage.last_epoch(), self.last())
+    }
+
+    /// Asks for the records from `index` on. A read of one that is gone would be repeated for ever.
+    pub(crate) fn read(&mut self, index: u64, max_bytes: usize) -> Ticket {
+        let kept = self.journal.first_index()..=self.last();
+        assert!(
+            kept.contains(&index),
+            "record {index} is needed, but the journal has {kept:?}"
+        );
+        self.journal.read(index, max_bytes)
     }
 
     pub(crate) fn append(&mut self, record: Record) -> u64 {

@@ -1,4 +1,15 @@
-//! The `[store]` table, for the services that run on the replicated store.
+//! The `[store]` table, for the services that run on the replicated store, and its invariants.
+
+mod audit;
+mod commits;
+mod facts;
+mod logs;
+mod mastership;
+mod promises;
+mod reads;
+mod reigns;
+mod terms;
+mod voters;
 
 use std::time::Duration;
 
@@ -7,6 +18,7 @@ use caplab_env::{Bug, Probe};
 use caplab_faults::Kind;
 use caplab_store::{Config, Sizes, SyncMode};
 
+use self::terms::Terms;
 use crate::{
     coordinator::service as coordinator,
     recovery::{may_be_crowded, may_limp},
@@ -28,6 +40,8 @@ pub(crate) struct Store {
     sync: SyncMode,
     session_timeout: Duration,
     sizes: Sizes,
+    /// Whether each replica has its host's number as its weight.
+    is_weighted: bool,
     hosts: usize,
 }
 
@@ -36,18 +50,23 @@ impl Store {
         let table = top.table("store")?;
         let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
         let timeouts = Duration::from_millis(10)..=Duration::from_secs(600);
+        let (usual, others) = (
+            Duration::from_secs(4),
+            [2, 2, 2, 3, 6].map(Duration::from_secs),
+        );
         let mut sizes = Sizes::default();
         vary!(table, sizes, {
-            segment_bytes: [8 << 10, 64 << 10, 256 << 10],
-            checkpoint_bytes: [32 << 10, 128 << 10, 512 << 10],
+            segment_bytes: [2 << 10, 8 << 10, 8 << 10, 64 << 10, 256 << 10],
+            checkpoint_bytes: [4 << 10, 12 << 10, 32 << 10, 128 << 10, 512 << 10],
             cache_bytes: [1, 1 << 10, 16 << 10],
             batch_bytes: [1, 64, 512, 8 << 10],
-            window_bytes: [512, 16 << 10],
+            window_bytes: [64, 512, 16 << 10],
         });
         Ok(Self {
             sizes,
+            is_weighted: table.vary("weighted", false, &[false, true])?,
             sync: table.choice("sync", SyncMode::default(), modes)?,
-            session_timeout: table.duration("session_timeout", Duration::from_secs(4), timeouts)?,
+            session_timeout: table.vary_within("session_timeout", usual, &others, timeouts)?,
             hosts: top.hosts()?,
         })
     }
@@ -62,12 +81,20 @@ impl Store {
         config.sync = self.sync;
         config.session_timeout = self.session_timeout;
         config.sizes = self.sizes;
+        if self.is_weighted {
+            config.weight = site.host() as u32;
+        }
         config
     }
 
-    /// Those among the replicas of `_service`.
-    pub(crate) fn invariants(&self, _service: &'static str, _faults: &[Kind]) -> Vec<Invariant> {
-        Vec::new()
+    /// Those among the replicas. A run has one service on the store.
+    pub(crate) fn invariants(&self, _service: &'static str, faults: &[Kind]) -> Vec<Invariant> {
+        audit::invariants(Terms::new(self, faults))
+    }
+
+    /// That of a key-value service whose reads are linearizable.
+    pub(crate) fn reads_confirmed(&self, faults: &[Kind]) -> Invariant {
+        reads::invariant(Terms::new(self, faults))
     }
 
     pub(crate) fn timeouts(&self) -> Vec<Timeout> {
@@ -87,14 +114,12 @@ impl Store {
     }
 
     fn syncs_on_a_majority(&self) -> bool {
-        self.sync.durable_copies(self.hosts) > self.hosts / 2
+        Terms::new(self, LOSE_UNSYNCED).lasts
     }
 
     /// Whether what was committed outlasts these kinds of fault.
     pub(crate) fn is_durable(&self, faults: &[Kind]) -> bool {
-        let replicates = self.sync.slaves_needed(self.hosts) == self.hosts / 2;
-        let survives = |kind: &Kind| !LOSE_UNSYNCED.contains(kind) || self.syncs_on_a_majority();
-        faults.iter().all(|kind| replicates && survives(kind))
+        faults.is_empty() || Terms::new(self, faults).lasts
     }
 
     pub(crate) fn tolerance(&self, hosts: usize) -> Tolerance {
