@@ -19,7 +19,7 @@ use self::link::{Link, Progress};
 use crate::{command::Command, resp::Reply};
 
 /// Whom a reply is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Caller {
     connection: ConnectionId,
     number: u64,
