@@ -20,6 +20,7 @@ use super::{
     membership::{Mark, Membership},
     mesh::{Event, Mesh},
     node::Node,
+    reports::{Report, place},
     table::Change,
 };
 use crate::{
@@ -46,11 +47,13 @@ pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error
 async fn drive(env: Env, config: Config) -> Result<(), Error> {
     config.validate()?;
     let config = Rc::new(config);
+    env.instruments().state(|| Report::Starting);
     let (mark, has_moved) = directory::inspect(&env, &config).await?;
     let membership = Membership::new(config.clone(), mark, has_moved);
     let mut mesh = Mesh::new(&env, config.clone(), membership)?;
     let front = admission::wait(&env, &config, &mut mesh).await?;
     let opened = directory::open(&env, &config).await?;
+    env.instruments().state(|| Report::Opened);
 
     let (durable, now) = (opened.journal.durable(), env.now());
     let mut node = Node::new(
@@ -133,15 +136,18 @@ impl Driver {
             }
             let is_marked = self.poll_identity(context)?;
             for (caller, reply) in self.node.rounds.replies.drain(..) {
+                (self.env.instruments()).state(|| Report::replied(caller, &reply));
                 self.front.reply(caller, reply);
             }
             while let Poll::Ready((caller, command)) = self.front.poll(context) {
+                (self.env.instruments()).state(|| Report::commanded(caller, &command));
                 self.node.handle_command(caller, command);
             }
             // Whatever queues a message or a reply needs another turn, to flush it.
             let mut is_busy = self.carry_out() || is_marked || !self.node.rounds.replies.is_empty();
             if let Poll::Ready(event) = self.journal.poll(context) {
                 event?;
+                self.env.instruments().state(|| Report::Synced);
                 self.node.handle_durable(self.journal.durable());
                 self.compact();
                 is_busy = true;
@@ -161,6 +167,7 @@ impl Driver {
         match event {
             Event::Link(peer, is_up) => self.node.handle_link(peer, is_up),
             Event::Refilling(peer, incarnation) => {
+                (self.env.instruments()).state(|| Report::Warned(place(peer), incarnation));
                 if self.node.handle_refilling(peer, incarnation) {
                     self.mesh.reconnect(peer);
                 }
@@ -211,14 +218,16 @@ impl Driver {
     /// Sends and saves what the node has queued. Returns whether anything was sent.
     fn carry_out(&mut self) -> bool {
         let (node, mut has_sent) = (&mut self.node, false);
-        let me = node.peers.me;
+        let (me, instruments) = (node.peers.me, self.env.instruments());
         loop {
             if let Some((to, topic, request)) = node.peers.outbox.pop_front() {
+                instruments.state(|| Report::asked(to, topic, &request));
                 match to == me {
                     true => node.handle_request(None, topic, request),
                     false => self.mesh.send_request(to, topic, request),
                 }
             } else if let Some((origin, topic, answer)) = node.answers.pop_front() {
+                instruments.state(|| Report::answered(origin, topic, &answer));
                 match origin {
                     None => node.handle_answer(me, topic, answer),
                     Some(id) => self.mesh.send_answer(id, topic, answer),
@@ -328,5 +337,8 @@ impl Driver {
             _ => {}
         }
         self.env.instruments().role(role, 0);
+        if role == Role::Peer {
+            (self.env.instruments()).state(|| Report::serving(&self.node.replica.table));
+        }
     }
 }

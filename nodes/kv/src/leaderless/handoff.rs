@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use caplab_env::Instruments;
+use caplab_env::{Bug, Instruments};
 
 use super::{
     message::{Answer, Request, Topic},
@@ -12,6 +12,17 @@ use super::{
     table::{Change, Table},
 };
 use crate::instruments::HANDED_OFF;
+
+static DROP_NEWER_HINT: Bug = Bug::new(
+    "drop-newer-hint",
+    "generic",
+    "kv-sloppy-chaos",
+    "A stand-in drops its copy after a hand-off, though a write has changed it meanwhile.",
+)
+.caught_by("hints-handed-over");
+
+/// The bugs that can be planted in the leaderless mode. The journal has its own.
+pub static BUGS: &[&Bug] = &[&DROP_NEWER_HINT];
 
 pub(super) struct Handoff {
     /// The index through which the journal is durable.
@@ -80,7 +91,8 @@ impl Handoff {
             return;
         };
         // A write that came meanwhile has not been handed over.
-        if let Some(entry) = table.get(&key).filter(|entry| entry.digest == digest) {
+        let is_handed = |it: u64| it == digest || self.instruments.planted(&DROP_NEWER_HINT);
+        if let Some(entry) = table.get(&key).filter(|entry| is_handed(entry.digest)) {
             self.instruments.probe(&HANDED_OFF);
             let mut copy = entry.copy.clone();
             copy.hints.retain(|&hint| hint != owner);

@@ -22,6 +22,7 @@ mod node;
 mod object;
 mod peers;
 mod replica;
+pub mod reports;
 mod ring;
 mod round;
 mod rounds;
@@ -31,3 +32,4 @@ mod tests;
 
 pub use config::{Config, ReadRepair, Versions};
 pub use driver::run;
+pub use handoff::BUGS;

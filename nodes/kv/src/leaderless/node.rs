@@ -14,6 +14,7 @@ use super::{
     object::{Clock, Content, Object},
     peers::Peers,
     replica::Replica,
+    reports::Report,
     ring::{NodeId, leaf_of, partition_of},
     rounds::Rounds,
     table::Table,
@@ -40,6 +41,7 @@ pub(super) struct Node {
     /// Whether the disk is so far behind that no more is taken on.
     pub(super) is_congested: bool,
     config: Rc<Config>,
+    instruments: Instruments,
     handoff: Handoff,
     /// Answers that wait for the journal to be durable through an index, in order.
     held: VecDeque<(u64, Envelope)>,
@@ -68,6 +70,7 @@ impl Node {
             peers,
             replica,
             config,
+            instruments: instruments.clone(),
             answers: VecDeque::new(),
             is_congested: false,
             held: VecDeque::new(),
@@ -122,6 +125,7 @@ impl Node {
         topic: Topic,
         request: Request,
     ) {
+        (self.instruments).state(|| Report::received(origin, topic, &request));
         let (answer, index) = match self.is_congested || self.held.len() >= MAX_HELD {
             true => (Answer::NotNow, 0),
             false => self.replica.answer(request),
@@ -143,6 +147,7 @@ impl Node {
     }
 
     pub(super) fn handle_answer(&mut self, node: NodeId, topic: Topic, answer: Answer) {
+        (self.instruments).state(|| Report::heard(node, topic, &answer));
         let (peers, replica) = (&mut self.peers, &mut self.replica);
         peers.answered(node);
         match topic {

@@ -34,7 +34,7 @@ pub(super) struct Content {
 
 /// For each actor, the highest of its counters that was seen, along with all below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Clock(BTreeMap<u64, u64>);
+pub(super) struct Clock(pub(super) BTreeMap<u64, u64>);
 
 impl Clock {
     fn covers(&self, stamp: Stamp) -> bool {
@@ -72,7 +72,7 @@ impl Clock {
 pub(super) struct Object {
     pub(super) clock: Clock,
     /// The versions that nothing has replaced, sorted by stamp.
-    siblings: Vec<(Stamp, Content)>,
+    pub(super) siblings: Vec<(Stamp, Content)>,
 }
 
 impl Object {

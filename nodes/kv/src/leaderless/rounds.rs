@@ -24,6 +24,7 @@ use super::{
     message::{Answer, Request, Topic},
     object::{Clock, Content, Object, Stamp},
     peers::Peers,
+    reports::{Report, Ticket},
     ring::NodeId,
     round::{Round, State, Step},
 };
@@ -113,6 +114,9 @@ impl Rounds {
     /// Each round has its own number, so a late answer to one never counts for the next.
     fn begin(&mut self, round: Round, peers: &mut Peers) {
         self.last_number += 1;
+        if let Some(caller) = round.caller {
+            (self.instruments).state(|| Report::Began(Ticket(caller), self.last_number));
+        }
         let review = peers.now + self.config.patience;
         self.reviews.push_back((review, self.last_number));
         self.advance(self.last_number, round, peers);

@@ -232,6 +232,10 @@ impl Table {
         self.entries.get(&place(key))
     }
 
+    pub(super) fn copies(&self) -> impl Iterator<Item = (&Bytes, &Object)> {
+        (self.entries.iter()).map(|((_, key), entry)| (key, &entry.copy.object))
+    }
+
     pub(super) fn leaf(&self, leaf: Leaf, from: Bytes) -> impl Iterator<Item = (&Bytes, &Entry)> {
         let later = self.entries.range((leaf, from)..);
         later.map_while(move |((it, key), entry)| (*it == leaf).then_some((key, entry)))

@@ -1,5 +1,6 @@
 //! The workloads of the key-value service, and what their clients share.
 
+mod leaderless;
 mod register;
 pub(crate) mod service;
 mod set;

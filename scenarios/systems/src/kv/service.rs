@@ -188,10 +188,28 @@ fn repair_time(config: &leaderless::Config) -> Option<Duration> {
 fn read_leaderless(table: &Table) -> Result<leaderless::Config, ScenarioError> {
     let (hosts, unplaced) = (table.hosts()?, Address::new("", 0));
     let mut config = leaderless::Config::new(1, vec![unplaced.clone(); hosts], unplaced, "".into());
+    let usual = config.clone();
     config.n = table.count("n", config.n, "hosts", hosts)?;
     config.r = table.count("r", config.n / 2 + 1, "n", config.n)?;
     config.w = table.count("w", config.n / 2 + 1, "n", config.n)?;
-    read_replication(table, &mut config, MILLISECOND..=3_650 * DAY)?;
+    let times = MILLISECOND..=3_650 * DAY;
+    read_replication(table, &mut config, times.clone())?;
+    // Faults are planned for the usual `n`, and none of these tolerates fewer. Two owners leave a
+    // stand-in among three hosts.
+    let owners: &[usize] = if config.sloppy { &[2] } else { &[3, 4, 5] };
+    let owners = Vec::from_iter(owners.iter().copied().filter(|it| *it <= hosts));
+    config.n = table.vary_within("n", usual.n, &owners, 1..=hosts)?;
+    let time = |key, usual, millis: [u64; 2]| {
+        table.vary_within(
+            key,
+            usual,
+            &millis.map(Duration::from_millis),
+            times.clone(),
+        )
+    };
+    config.anti_entropy = time("anti_entropy", usual.anti_entropy, [400, 3_000])?;
+    config.patience = time("patience", usual.patience, [20, 600])?;
+    config.timeout = time("timeout", usual.timeout, [1_000, 4_000])?;
     vary!(table, config, {
         segment_bytes: [4 << 10, 32 << 10, 256 << 10],
         batch_bytes: [1, 200],
@@ -266,7 +284,7 @@ impl Service for Kv {
     fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
         match self {
             Self::Primary { store, .. } => store.invariants(self.name(), faults),
-            Self::Leaderless(_) => Vec::new(),
+            Self::Leaderless(config) => super::leaderless::invariants(config),
         }
     }
 
@@ -289,7 +307,7 @@ impl Service for Kv {
     fn bugs(&self) -> Vec<&'static Bug> {
         match self {
             Self::Primary { .. } => Store::bugs(),
-            Self::Leaderless(_) => caplab_journal::BUGS.to_vec(),
+            Self::Leaderless(_) => [leaderless::BUGS, caplab_journal::BUGS].concat(),
         }
     }
 }

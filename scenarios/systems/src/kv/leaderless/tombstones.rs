@@ -1,0 +1,122 @@
+//! `tombstones-kept`: no node forgets a delete within the grace period, or says that one is older
+//! than it is.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use caplab_faults::Effect;
+use caplab_kv::leaderless::reports::{Answer, Content, Question, Report, State};
+use rustc_hash::FxHashMap;
+
+use super::{Change, Rules, Verdict, disks::Disks, quoted, states::is_tombstone};
+
+/// For the rounding of clocks that drift.
+const SLACK: Duration = Duration::from_millis(1);
+
+/// When each delete truly left its coordinator.
+#[derive(Clone)]
+pub(super) struct Deletes {
+    grace: Duration,
+    /// By key and by the coordinator's own time for it.
+    times: FxHashMap<(Bytes, u64), Duration>,
+    earliest: FxHashMap<Bytes, Duration>,
+}
+
+impl Deletes {
+    pub(super) fn new(rules: Rules) -> Self {
+        Self {
+            grace: rules.grace,
+            times: FxHashMap::default(),
+            earliest: FxHashMap::default(),
+        }
+    }
+
+    pub(super) fn see(&mut self, change: &Change) {
+        let mut note = |key: &Bytes, content: &Content| {
+            if content.value.is_none() {
+                let time = self.times.entry((key.clone(), content.written_at));
+                time.or_insert(change.time());
+                self.earliest.entry(key.clone()).or_insert(change.time());
+            }
+        };
+        match change.now {
+            Report::Asked(.., Question::Mint(key, _, content, _)) => note(key, content),
+            Report::Asked(.., Question::Store(key, state, _)) => {
+                state.versions.values().for_each(|it| note(key, it));
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether a node may have purged `key`. Its copies may then go back to any earlier state.
+    pub(super) fn may_be_forgotten(&self, change: &Change, key: &Bytes) -> bool {
+        (self.earliest.get(key)).is_some_and(|it| longest_since(change, *it) > self.grace)
+    }
+
+    /// The most that any clock can make of a tombstone's age.
+    fn age(&self, change: &Change, key: &Bytes, state: &State) -> Option<Duration> {
+        let deletes = state.versions.values().filter(|_| is_tombstone(state));
+        let times = deletes.filter_map(|it| self.times.get(&(key.clone(), it.written_at)));
+        Some(longest_since(change, *times.max()?))
+    }
+}
+
+fn longest_since(change: &Change, time: Duration) -> Duration {
+    let drifts = change.faults().iter().map(|it| match it.fault.effect {
+        Effect::ClockSkew { drift, .. } => drift.max(0.0),
+        _ => 0.0,
+    });
+    (change.time() - time).mul_f64(1.0 + drifts.sum::<f64>()) + SLACK
+}
+
+#[derive(Clone)]
+pub(super) struct Purges {
+    deletes: Deletes,
+    disks: Disks,
+}
+
+impl Purges {
+    pub(super) fn new(rules: Rules) -> Self {
+        Self {
+            deletes: Deletes::new(rules),
+            disks: Disks::new(rules.hosts),
+        }
+    }
+
+    pub(super) fn see(&mut self, change: &Change) -> Verdict {
+        self.deletes.see(change);
+        self.disks.see(change);
+        if self.deletes.earliest.is_empty() {
+            return Ok(());
+        }
+        let host = change.host;
+        for step in self.disks.steps(change) {
+            // A stand-in may have handed it over.
+            if step.after.is_none()
+                && step.before.hints.is_empty()
+                && let Some(age) = self.deletes.age(change, &step.key, &step.before.state)
+                && age <= self.deletes.grace
+            {
+                let key = quoted(&step.key);
+                return Err(format!(
+                    "kv-{host} forgot the delete of {key}, which is at most {age:.3?} old"
+                ));
+            }
+        }
+        let judge = |key: &Bytes, state: &State| match self.deletes.age(change, key, state) {
+            Some(age) if state.age > age => Err(format!(
+                "kv-{host} says that {} was deleted {:.3?} ago, but it is at most {age:.3?}",
+                quoted(key),
+                state.age
+            )),
+            _ => Ok(()),
+        };
+        match change.now {
+            Report::Asked(.., Question::Store(key, state, _)) => judge(key, state),
+            Report::Answered(.., Answer::States(all)) => {
+                all.iter().try_for_each(|(key, state)| judge(key, state))
+            }
+            _ => Ok(()),
+        }
+    }
+}
