@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use caplab_env::{Env, Instant, Timer};
+use caplab_env::{Env, Instant, Instruments, Timer};
 use caplab_store::{Application, ApplyError, Event, Store};
 use futures::future::{Either, LocalBoxFuture, select};
 
@@ -18,6 +18,7 @@ use crate::gateway::{Gateway, Moment};
 use crate::ledger::Ledger;
 use crate::probes;
 use crate::record::{Record, RecordError};
+use crate::reports::{Entry, Report};
 use crate::space::SpaceWatch;
 
 /// Rounds after which the task yields, so that a flood cannot starve the runtime's timers and disk.
@@ -53,6 +54,7 @@ pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error
 
 async fn drive(env: Env, config: Config) -> Result<(), Error> {
     let (mut state, mut stop) = (State::default(), env.terminated()?);
+    state.instruments = env.instruments().clone();
     let store = match select(
         pin!(Store::open(&env, config.store.clone(), &mut state)),
         &mut stop,
@@ -92,6 +94,7 @@ struct State {
     ledger: Ledger,
     /// Only on the master.
     exchange: Option<Exchange>,
+    instruments: Instruments,
 }
 
 impl Application for State {
@@ -100,6 +103,7 @@ impl Application for State {
     }
 
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
+        (self.instruments).state(|| Report::Applied(index, Entry::decode(record)));
         Ok(match &mut self.exchange {
             Some(exchange) => exchange.applied(&mut self.ledger, index, record),
             None => self.ledger.apply(index, record, &mut |_| {}),
@@ -235,6 +239,7 @@ impl Driver {
             return Ok(appended);
         }
         let (limits, instruments) = (self.config.limits.clone(), self.env.instruments().clone());
+        instruments.state(|| Report::Opened(self.store.status().applied));
         self.state.exchange = Some(Exchange::new(&self.state.ledger, limits, instruments));
         self.opening = None;
         self.term = Some(Term {
@@ -261,6 +266,7 @@ impl Driver {
         let State {
             ledger,
             exchange: Some(exchange),
+            ..
         } = &mut self.state
         else {
             return Ok(false);

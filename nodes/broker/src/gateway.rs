@@ -13,6 +13,7 @@ use crate::exchange::{Exchange, Output};
 use crate::openwire::OpenWireSession;
 use crate::probes;
 use crate::record::RecordError;
+use crate::reports::Report;
 use crate::session::{GREETING_TIMEOUT, Session, Turn};
 use crate::stomp::StompSession;
 
@@ -322,6 +323,7 @@ impl Gateway {
             let (session, mut outcome) = (&mut link.session, Ok(()));
             match output {
                 Output::Delivery(delivery) => {
+                    (self.env.instruments()).state(|| Report::delivered(&delivery));
                     self.hub.send(id, session.delivery_name(), |out| {
                         outcome = session.deliver(&delivery, out)
                     });

@@ -21,6 +21,7 @@ mod openwire;
 mod probes;
 mod record;
 mod refusal;
+pub mod reports;
 mod session;
 mod space;
 mod stomp;
@@ -29,4 +30,4 @@ mod tests;
 
 pub use config::{Access, Config, Connector, Console, Limits, Protocol};
 pub use driver::{Error, run};
-pub use probes::PROBES;
+pub use probes::{BUGS, PROBES};

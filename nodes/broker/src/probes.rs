@@ -1,6 +1,6 @@
-//! The broker's rare paths, which a sweep counts.
+//! The broker's rare paths, which a sweep counts, and the bug that can be planted in it.
 
-use caplab_env::Probe;
+use caplab_env::{Bug, Probe};
 
 macro_rules! probes {
     ($($constant:ident = $name:literal, $description:literal;)*) => {
@@ -25,3 +25,14 @@ probes! {
     FLOW_CONTROL = "broker.flow-control", "made a producer wait for room";
     PENDING_DROPPED = "broker.pending-dropped", "dropped a slow subscriber's oldest message";
 }
+
+pub(crate) static REQUEUE_AT_BACK: Bug = Bug::new(
+    "requeue-at-back",
+    "generic",
+    "activemq-chaos",
+    "A message that a consumer gives back goes to the end of its queue.",
+)
+.caught_by("queue-order");
+
+/// The bugs that can be planted in the broker. The store and the journal have their own.
+pub static BUGS: &[&Bug] = &[&REQUEUE_AT_BACK];

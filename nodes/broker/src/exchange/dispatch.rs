@@ -17,6 +17,7 @@ use crate::address::Kind;
 use crate::ledger::Ledger;
 use crate::probes;
 use crate::record::{self, Location, Record, RecordError};
+use crate::reports::Report;
 
 /// What dispatching reads.
 pub(crate) struct Sources<'a> {
@@ -85,6 +86,7 @@ impl Exchange {
     }
 
     fn drain(&mut self, name: &Rc<str>, sources: &mut Sources<'_>) -> Result<(), RecordError> {
+        (self.instruments).state(|| Report::Clock(sources.wall_millis));
         while let Some(consumer) = self.choose_consumer(name) {
             let feed = self
                 .feeds
@@ -175,6 +177,7 @@ impl Exchange {
         facts: Facts,
         sources: &mut Sources<'_>,
     ) -> Result<(), RecordError> {
+        self.instruments.state(|| Report::Assigned(id.0, slot.id()));
         let consumer = self.consumers.get_mut(&id).expect("it was just chosen");
         consumer.outstanding += 1;
         let client = consumer.client;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::{ConsumerId, Exchange};
 use crate::address;
 use crate::ledger::{Ledger, Mailbox};
+use crate::probes::REQUEUE_AT_BACK;
 use crate::record::Location;
 use crate::refusal::Refusal;
 
@@ -117,6 +118,14 @@ impl Facts {
 }
 
 impl Slot {
+    /// Its id in the ledger, if it is stored.
+    pub(super) fn id(&self) -> Option<Location> {
+        match self.body {
+            Body::Stored(id) => Some(id),
+            Body::Kept(_) => None,
+        }
+    }
+
     /// `None` if the message was purged while a consumer held it.
     pub(super) fn facts(&self, feed: &str, ledger: &Ledger) -> Option<Facts> {
         Some(match &self.body {
@@ -247,7 +256,10 @@ impl Exchange {
     }
 
     /// Puts a message back in its old place, ahead of all that came later.
-    pub(super) fn give_back(&mut self, name: &str, slot: Slot) {
+    pub(super) fn give_back(&mut self, name: &str, mut slot: Slot) {
+        if self.instruments.planted(&REQUEUE_AT_BACK) {
+            slot.order = self.next_number();
+        }
         if name.starts_with(address::Kind::Queue.prefix()) {
             self.open_queue(name);
         }

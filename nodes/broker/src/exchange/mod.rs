@@ -29,7 +29,8 @@ pub(crate) use self::dispatch::Sources;
 use self::feed::{Feed, Memory};
 pub(crate) use self::inspect::{Content, Standing, Summary, TopicSummary};
 use self::send::{Pending, Shortage, Unit};
-pub(crate) use self::settle::{Reach, Verdict};
+pub(crate) use self::settle::Reach;
+pub use self::settle::Verdict;
 use self::settle::{Removals, Transaction};
 use self::subscribe::Consumer;
 pub(crate) use self::subscribe::{Mode, Subscription};
@@ -41,6 +42,7 @@ use crate::message::Envelope;
 use crate::probes;
 use crate::record::Location;
 use crate::refusal::Refusal;
+use crate::reports::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConsumerId(pub(crate) u64);
@@ -259,6 +261,7 @@ impl Exchange {
     /// Notes that a client's input has ended. It keeps what it holds, since acknowledgements may be among
     /// the requests still to be read, but its id is free for its successor.
     pub(crate) fn note_leaving(&mut self, id: ConnectionId) {
+        self.instruments.state(|| Report::Leaving(id));
         let Some(client) = self.clients.get_mut(&id) else {
             return;
         };

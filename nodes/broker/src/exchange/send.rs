@@ -22,6 +22,7 @@ use crate::message::{Envelope, Message};
 use crate::probes;
 use crate::record::{Location, Record, RecordError};
 use crate::refusal::Refusal;
+use crate::reports::{Entry, Report};
 
 /// Under a smaller limit, a few waiting producers would already make an overrun.
 const LEAST_OVERRUN: u64 = 1 << 20;
@@ -207,7 +208,9 @@ impl Exchange {
             if !append(&mut self.unwritten.range(..length).cloned()) {
                 return;
             }
-            self.unwritten.drain(..length);
+            let unit = self.unwritten.drain(..length);
+            (self.instruments)
+                .state(|| Report::Appended(unit.map(|it| Entry::decode(&it)).collect()));
             self.unit_lengths.pop_front();
         }
     }

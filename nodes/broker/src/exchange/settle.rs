@@ -16,6 +16,7 @@ use crate::message::Tag;
 use crate::probes;
 use crate::record::{Location, Record};
 use crate::refusal::Refusal;
+use crate::reports::Report;
 
 /// The most open transactions of one connection.
 const TRANSACTION_LIMIT: usize = 1000;
@@ -48,13 +49,16 @@ pub(crate) enum Reach {
     },
 }
 
+/// Why a message leaves its mailbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub enum Verdict {
+    /// Its consumer has acknowledged it.
     Consumed,
     /// It goes to the dead-letter queue.
     Rejected,
     /// A stored message goes to the dead-letter queue; any other is dropped.
     Expired,
+    /// An operator has deleted it.
     Deleted,
 }
 
@@ -89,6 +93,7 @@ impl Exchange {
         verdict: Verdict,
         transaction: Option<&str>,
     ) -> Result<(), Refusal> {
+        (self.instruments).state(|| Report::acknowledged(consumer, reach));
         let Some(name) = transaction else {
             for held in self.take_held(consumer, reach)? {
                 self.dispose_held(consumer, held, verdict);
@@ -191,6 +196,7 @@ impl Exchange {
             (Body::Kept(kept), Verdict::Rejected) => return self.keep_dead_letter(&kept.message),
             (Body::Kept(_), _) => return,
         };
+        (self.instruments).state(|| Report::Discarded(mailbox.clone(), id, verdict));
         if matches!(verdict, Verdict::Rejected | Verdict::Expired) && **mailbox != *DEAD_LETTERS {
             self.instruments.probe(&probes::DEAD_LETTER);
             return self.log(Record::DeadLetter { mailbox, id }.encode());

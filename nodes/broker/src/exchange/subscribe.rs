@@ -13,6 +13,7 @@ use super::{ConsumerId, Exchange};
 use crate::address::{self, Kind};
 use crate::record::Record;
 use crate::refusal::Refusal;
+use crate::reports::Report;
 
 /// The most subscriptions, and the most temporary destinations, of one connection.
 pub(super) const PER_CLIENT_LIMIT: usize = 10_000;
@@ -137,6 +138,7 @@ impl Exchange {
             declined: Vec::new(),
             unbrowsed: browsing.then_some(0..0),
         };
+        (self.instruments).state(|| Report::Joined(id.0, client, feeds.clone()));
         self.consumers.insert(id, consumer);
         for name in &feeds {
             if browsing {
@@ -292,6 +294,7 @@ impl Exchange {
     /// Removes a consumer and gives back what it holds. Deliveries numbered above `seen_through` only sat
     /// in its prefetch buffer, so the next consumer does not get them as redeliveries.
     pub(crate) fn unsubscribe(&mut self, id: ConsumerId, seen_through: u64) {
+        self.instruments.state(|| Report::Left(id.0));
         let Some(consumer) = self.consumers.remove(&id) else {
             return;
         };

@@ -12,6 +12,7 @@ use super::{Exchange, Verdict};
 use crate::ledger::Ledger;
 use crate::probes;
 use crate::record::{self, Location, Record, RecordError};
+use crate::reports::Report;
 
 #[derive(Default)]
 pub(super) struct Compaction {
@@ -26,6 +27,7 @@ pub(super) struct Compaction {
 
 impl Exchange {
     pub(crate) fn expire(&mut self, ledger: &Ledger, wall_millis: u64) {
+        self.instruments.state(|| Report::Clock(wall_millis));
         let mut expired = Vec::new();
         for (name, feed) in self.feeds.iter_mut().filter(|(_, feed)| feed.may_expire) {
             feed.may_expire = false;

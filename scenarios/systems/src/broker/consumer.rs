@@ -2,13 +2,16 @@
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_broker::client::{self, Subscription};
+use caplab_broker::{
+    client::{self, Subscription},
+    reports::Report,
+};
 use caplab_core::{Call, Seat};
-use caplab_history::{Completion, Text, Value};
+use caplab_history::{Completion, Kind, Text, Value};
 use futures::FutureExt;
 
 use super::{
-    Body, Phase, Shared,
+    Body, DEAD_LETTERS, Phase, Shared, drill,
     settings::{Acknowledge, Shape},
 };
 
@@ -23,6 +26,8 @@ pub(super) struct Consumer {
     seat: Seat,
     shared: Rc<Shared>,
     key: Text,
+    /// How the name of its mailbox ends.
+    mailbox: Rc<str>,
     connection: client::Client,
     subscription: client::Consumer,
     prefetch: u16,
@@ -47,7 +52,7 @@ impl Consumer {
                 if seat.number == 0 && expiring > 0.0 {
                     wanted.push((
                         &shared.keys[0],
-                        Subscription::new("/queue/ActiveMQ.DLQ".into(), prefetch),
+                        Subscription::new(DEAD_LETTERS.into(), prefetch),
                     ));
                 }
             }
@@ -75,6 +80,10 @@ impl Consumer {
                 seat: seat.clone(),
                 shared: shared.clone(),
                 key: key.clone(),
+                mailbox: match &subscription.durable {
+                    Some(name) => format!("/{key}:{name}").into(),
+                    None => subscription.destination.clone(),
+                },
                 prefetch: subscription.prefetch,
                 subscription: connection.subscribe(subscription),
                 connection,
@@ -125,11 +134,13 @@ impl Consumer {
                     .until(seat.env.now() + shared.settings.consume_time)
                     .await;
             }
-            let call = self.invoke();
+            let call = self.invoke(&message);
             match shared.settings.acknowledge {
                 Acknowledge::Confirmed => self.confirm(vec![(call, body)], !dawdles).await,
                 mode => {
-                    call.complete(Completion::ok().value(body.value));
+                    if let Some(call) = call {
+                        call.complete(Completion::ok().value(body.value));
+                    }
                     batch.0 += 1;
                     let full = f64::from(batch.0) >= BATCH.0 * f64::from(self.prefetch);
                     if mode == Acknowledge::Auto || full || seat.env.now() >= batch.1 + BATCH.1 {
@@ -143,21 +154,21 @@ impl Consumer {
         }
     }
 
-    fn invoke(&self) -> Call {
-        self.seat
-            .recorder
-            .invoke("dequeue", self.key.clone(), Value::Nil)
+    /// A drill's dead letters are no part of the history.
+    fn invoke(&self, message: &client::Incoming) -> Option<Call> {
+        let invoke = || (self.seat.recorder).invoke("dequeue", self.key.clone(), Value::Nil);
+        (!message.body.starts_with(drill::MARK.as_bytes())).then(invoke)
     }
 
     /// Acknowledges what was `taken`, and records it as delivered only if the broker confirms that.
-    async fn confirm(&self, mut taken: Vec<(Call, Body)>, may_hurry: bool) {
+    async fn confirm(&self, mut taken: Vec<(Option<Call>, Body)>, may_hurry: bool) {
         let Self {
             seat,
             shared,
             subscription,
             ..
         } = self;
-        let is_late = |(_, body): &(Call, Body)| {
+        let is_late = |(_, body): &(_, Body)| {
             shared.lag_ends.get() <= shared.clock.now()
                 || body.sent + shared.settings.lag + LATE < shared.clock.now()
         };
@@ -165,13 +176,18 @@ impl Consumer {
             && taken.last().is_some_and(is_late)
             && let Some(message) = subscription.receive().now_or_never()
         {
-            taken.push((self.invoke(), Body::decode(&message.body)));
+            taken.push((self.invoke(&message), Body::decode(&message.body)));
         }
         let completion = match subscription.acknowledge().await {
             Ok(broker) => Completion::ok().node(shared.broker_at(seat, &broker)),
             Err(failure) => Completion::info(failure.to_string()),
         };
         for (call, body) in taken {
+            let Some(call) = call else { continue };
+            if completion.kind() == Kind::Ok {
+                (seat.env.instruments())
+                    .state(|| Report::Removed(self.mailbox.clone(), body.value));
+            }
             call.complete(completion.clone().value(body.value));
         }
     }

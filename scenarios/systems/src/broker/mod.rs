@@ -5,26 +5,33 @@
 //! consumed would go unseen. A topic is judged as one queue for each subscriber: a send is recorded
 //! once under each subscriber's key.
 
+mod book;
 mod consumer;
+mod dispatch;
+mod drill;
 mod evidence;
 mod one_shot;
 mod operator;
 mod producer;
+mod receipts;
 mod service;
 mod settings;
 
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
-use caplab_broker::{Protocol, client};
+use caplab_broker::{Protocol, client, reports::Report};
 use caplab_core::{
-    Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
+    Change, Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance,
+    Workload,
 };
 use caplab_env::{Address, Env, Instant};
 use caplab_faults::Kind;
 use caplab_history::{Check, Text, queue};
 
 use self::{
+    dispatch::{Dispatch, Rule},
     producer::Producer,
+    receipts::Receipts,
     settings::{Acknowledge, Settings, Shape},
 };
 use crate::{
@@ -34,6 +41,7 @@ use crate::{
 
 /// A message's value is its operation's number times this, plus its place in the transaction.
 const VALUES_PER_OPERATION: i64 = 10;
+const DEAD_LETTERS: &str = "/queue/ActiveMQ.DLQ";
 /// More than a broker needs for a message in memory, beyond its body.
 const MESSAGE_OVERHEAD: usize = 512;
 /// How long consumers keep their backlog once the load has ended. A fault that starts then should
@@ -70,6 +78,23 @@ impl Messaging {
             coordinator: Coordinator::read(top)?,
         })
     }
+
+    /// These follow messages through the store's log, so they need a log that no failover undoes.
+    fn of_stored_messages(&self, one_consumer: bool) -> [Invariant; 3] {
+        let mut receipts = Receipts::new(self.settings.transaction_length);
+        let dispatch = |rule| {
+            let mut dispatch = Dispatch::new(rule, self.settings.prefetch, one_consumer);
+            move |it: &Change<Report>| dispatch.see(it)
+        };
+        [
+            Invariant::of_state("stored-first", move |it: &Change<Report>| receipts.see(it))
+                .demands("A receipt comes only after the store has committed what it confirms"),
+            Invariant::of_state("queue-order", dispatch(Rule::Order))
+                .demands("Each consumer gets the oldest message that waits, given back or not"),
+            Invariant::of_state("held-once", dispatch(Rule::Custody))
+                .demands("A message has one holder, within its prefetch, and goes only with cause"),
+        ]
+    }
 }
 
 impl Workload for Messaging {
@@ -105,7 +130,7 @@ impl Workload for Messaging {
         let may_drop = !kept && self.broker.pending_limit.is_some();
         let loses_nothing = (calm && !may_refuse && !may_drop) || (stored && !async_send);
         let keeps_order = calm || (stored && one_consumer && !async_send);
-        vec![
+        let mut invariants = vec![
             Invariant::of_history(Check::NoLoss, move |it| evidence::no_loss(it, shape))
                 .promised(loses_nothing),
             Invariant::of_history("whole-transactions", evidence::whole_transactions)
@@ -116,7 +141,12 @@ impl Workload for Messaging {
                 .promised(calm || (stored && acknowledge == Acknowledge::Confirmed)),
             Invariant::of_history(Check::InOrder, |it| queue::in_order(it.history))
                 .promised(shape.has_one_route() && keeps_order),
-        ]
+        ];
+        if stored {
+            invariants.extend(self.of_stored_messages(one_consumer));
+        }
+        invariants.extend(self.settings.drills.then(drill::invariant));
+        invariants
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {

@@ -6,7 +6,7 @@
 use std::{io, rc::Rc, time::Duration};
 
 use bytes::BytesMut;
-use caplab_broker::client;
+use caplab_broker::{client, reports::Report};
 use caplab_core::Seat;
 use caplab_env::Address;
 use caplab_history::{Completion, Value};
@@ -63,12 +63,16 @@ async fn delete_one(seat: &Seat, shared: &Shared, console: &Address) -> Option<(
         .recorder
         .invoke("dequeue", shared.keys[0].clone(), Value::Nil);
     let form = format!("name={queue}&epoch={epoch}&order={order}");
+    let value = Body::decode(body.as_bytes()).value;
     let completion = match request(seat, console, "POST /delete", &form).await {
-        Ok((303, _)) => Completion::ok().node(shared.broker_at(seat, console)),
+        Ok((303, _)) => {
+            (seat.env.instruments()).state(|| Report::Removed(queue.clone(), value));
+            Completion::ok().node(shared.broker_at(seat, console))
+        }
         Ok((400..500, cause)) => Completion::fail(cause.trim()),
         _ => Completion::info("the console did not confirm the delete"),
     };
-    call.complete(completion.value(Body::decode(body.as_bytes()).value));
+    call.complete(completion.value(value));
     Some(())
 }
 

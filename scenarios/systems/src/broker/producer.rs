@@ -2,14 +2,17 @@
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_broker::client::{self, Failure, Outgoing, Receipt};
+use caplab_broker::{
+    client::{self, Failure, Outgoing, Receipt},
+    reports::Report,
+};
 use caplab_core::{Client, Operation, Outcome, Seat};
 use caplab_env::{Address, Instant};
 use caplab_history::{Completion, Kind};
 use futures::future::LocalBoxFuture;
 
 use super::{
-    Body, Phase, Shared, VALUES_PER_OPERATION, consumer::Consumer, one_shot, operator,
+    Body, Phase, Shared, VALUES_PER_OPERATION, consumer::Consumer, drill, one_shot, operator,
     settings::Shape,
 };
 use crate::broker::service::STOMP_PORT;
@@ -89,6 +92,7 @@ impl Producer {
         let master = (connection.connection()).filter(|_| {
             !is_transaction && !operation.is_probe && self.draws(self.shared.settings.one_shots)
         });
+        let is_async = shared.settings.async_send && !is_transaction && !operation.is_probe;
         let completion = if let Some((master, _)) = master {
             let (broker, message) = (Address::new(master.host(), STOMP_PORT), self.message(first));
             let sending = one_shot::send(&seat.env, broker, &message);
@@ -96,7 +100,7 @@ impl Producer {
                 .env
                 .timeout(operation.deadline - seat.env.now(), sending);
             (outcome.await).map_or_else(|_| Completion::info("timed out"), |it| self.completion(it))
-        } else if shared.settings.async_send && !is_transaction && !operation.is_probe {
+        } else if is_async {
             let receipt = connection.send_async(self.message(first));
             match self.confirm(receipt, operation.deadline).await {
                 // It was only written to a socket, so no broker is named.
@@ -105,11 +109,16 @@ impl Producer {
             }
         } else {
             let receipt = match is_transaction {
-                true => connection.send_all(values.map(|value| self.message(value)).collect()),
+                true => {
+                    connection.send_all(values.clone().map(|value| self.message(value)).collect())
+                }
                 false => connection.send(self.message(first)),
             };
             self.confirm(receipt, operation.deadline).await
         };
+        for value in values.filter(|_| !is_async && completion.kind() == Kind::Ok) {
+            seat.env.instruments().state(|| Report::Sent(value));
+        }
         calls.into_iter().fold(Outcome::Unknown, |_, call| {
             call.complete(completion.clone())
         })
@@ -145,6 +154,10 @@ impl Client for Producer {
             for consumer in &self.consumers {
                 consumer.subscribed().await;
                 seat.env.spawn(consumer.clone().run());
+            }
+            if seat.number == 0 && shared.settings.drills {
+                let guide = self.connection.clone();
+                (seat.env).spawn(drill::run(seat.clone(), shared.clone(), guide));
             }
             if seat.number == 0
                 && matches!(shared.settings.shape, Shape::Queue { deletes: true, .. })

@@ -149,6 +149,6 @@ impl Service for Broker {
     }
 
     fn bugs(&self) -> Vec<&'static Bug> {
-        Store::bugs()
+        [caplab_broker::BUGS, &Store::bugs()].concat()
     }
 }

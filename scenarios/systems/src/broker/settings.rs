@@ -79,6 +79,8 @@ pub(super) struct Settings {
     pub(super) transaction_length: i64,
     /// The share of sends that have a connection to themselves, and half-close it.
     pub(super) one_shots: f64,
+    /// Whether a client goes through the features that the load does not use.
+    pub(super) drills: bool,
     pub(super) message_bytes: usize,
     pub(super) prefetch: u16,
     pub(super) acknowledge: Acknowledge,
@@ -105,7 +107,12 @@ impl Settings {
 
     pub(super) fn queue(table: &Table) -> Result<Self, ScenarioError> {
         let shape = Shape::Queue {
-            exclusive: table.flag("exclusive", false)?,
+            exclusive: table.vary_within(
+                "exclusive",
+                false,
+                &[false, false, true],
+                false..=true,
+            )?,
             deletes: table.flag("deletes", false)?,
             expiring: table.number("expiring", 0.0, 0.0..=1.0)?,
         };
@@ -135,6 +142,7 @@ impl Settings {
             ("auto", Acknowledge::Auto),
             ("batched", Acknowledge::Batched),
         ];
+        let seconds = Duration::from_secs;
         let silences = Duration::from_millis(300)..=MINUTE / 2;
         // Sends on different connections have no order.
         let may_reorder = !shape.has_one_route();
@@ -145,8 +153,14 @@ impl Settings {
             one_shots: if may_reorder { one_shots } else { 0.0 },
             transaction_length: table.vary("transaction_length", usual, &[usual, long, long])?,
             protocol: table.choice("protocol", None, protocols)?,
-            inactivity: table.duration("inactivity", Duration::from_secs(3), silences)?,
+            inactivity: table.vary_within(
+                "inactivity",
+                seconds(3),
+                &[2, 6].map(seconds),
+                silences,
+            )?,
             persistent: table.flag("persistent", true)?,
+            drills: table.flag("drills", false)?,
             async_send: table.flag("async_send", false)?,
             transactions: table.number("transactions", 0.05, 0.0..=1.0)?,
             message_bytes: table.integer("message_bytes", 32, 1..=64 << 10)?,
@@ -157,7 +171,12 @@ impl Settings {
                 1..=32_767,
             )?,
             acknowledge: table.choice("acknowledge", Acknowledge::Confirmed, acknowledgements)?,
-            lag: table.duration("lag", Duration::from_secs(3), Duration::ZERO..=60 * MINUTE)?,
+            lag: table.vary_within(
+                "lag",
+                seconds(3),
+                &[1, 3, 5].map(seconds),
+                Duration::ZERO..=60 * MINUTE,
+            )?,
             consume_time: table.duration(
                 "consume_time",
                 Duration::ZERO,
