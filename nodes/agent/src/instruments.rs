@@ -30,7 +30,8 @@ pub(crate) static UNCLOSED_LOG: Bug = Bug::new(
     "FLUME-540",
     "flume-chaos",
     "A log that a crash left without its closing marker is resent for ever.",
-);
+)
+.caught_by("recovers");
 
 /// The bugs that can be planted in the agent.
 pub static BUGS: &[&Bug] = &[&UNCLOSED_LOG];

@@ -21,6 +21,7 @@ mod instruments;
 mod lines;
 mod node;
 mod patient_disk;
+pub mod reports;
 mod seen;
 mod sink;
 mod source;

@@ -33,7 +33,11 @@ use futures::{
 
 use self::{numbering::Numbering, pump::Pump};
 use crate::{
-    Intake, Reliability, Sink, Source, health::Health, patient_disk::patient, spool::Spool,
+    Intake, Reliability, Sink, Source,
+    health::Health,
+    patient_disk::patient,
+    reports::{Report, Step},
+    spool::Spool,
 };
 
 /// The longest pause after a failure of the sink, and the pause after any other.
@@ -102,6 +106,7 @@ impl LogicalNode {
         spool.set_bookmark(numbering.bookmark().clone());
         spool.note_progress();
         spool.flush().await?;
+        self.report(|| Step::Opened);
         {
             let health = &mut *self.health.borrow_mut();
             (health.fault, health.source_ended) = (None, false);
@@ -122,6 +127,10 @@ impl LogicalNode {
             pump.shut_down().await?;
         }
         Ok(outcome?)
+    }
+
+    fn report(&self, step: impl FnOnce() -> Step) {
+        (self.env.instruments()).state(|| Report::Node(self.directory.clone(), step()));
     }
 
     /// What `source` gives. A failure is shown in the node's health, and the read is tried again.

@@ -15,6 +15,7 @@ use super::{LONGEST_PAUSE, LogicalNode, numbering::Numbering};
 use crate::{
     Batch, Intake, Reliability, Sink,
     instruments::{DROPPED, RESENT, SPILLED, SPOOL_FULL},
+    reports::Step,
     source::{Content, Receipt},
     spool::{Bookmark, Spool, WRITE_BYTES},
 };
@@ -53,8 +54,8 @@ fn confirm(receipt: Option<Receipt>) {
 }
 
 /// A write to the sink.
-struct Flight {
-    write: LocalBoxFuture<'static, (Box<dyn Sink>, io::Result<()>)>,
+struct Flight<'a> {
+    write: LocalBoxFuture<'a, (Box<dyn Sink>, io::Result<()>)>,
     from_memory: Vec<Waiting>,
     has_oldest_log: bool,
     events: u64,
@@ -78,7 +79,7 @@ pub(super) struct Pump<'a> {
     receipts: VecDeque<(u64, Receipt)>,
     /// The flight has it meanwhile.
     sink: Option<Box<dyn Sink>>,
-    flight: Option<Flight>,
+    flight: Option<Flight<'a>>,
     backoff: Backoff,
     retry_at: Instant,
     note_at: Instant,
@@ -140,7 +141,10 @@ impl<'a> Pump<'a> {
                 self.note_at = Instant::NEVER;
                 self.spool.note_progress();
             }
-            moved |= self.spool.poll(context)?.is_ready();
+            if self.spool.poll(context)?.is_ready() {
+                self.node.report(|| Step::Synced);
+                moved = true;
+            }
             self.confirm_durable();
             self.note_health(now);
             if self.is_over(now) {
@@ -166,6 +170,7 @@ impl<'a> Pump<'a> {
         self.spool.close_log();
         self.spool.note_progress();
         self.spool.flush().await?;
+        self.node.report(|| Step::Stopped);
         self.confirm_durable();
         self.note_health(self.node.env.now());
         Ok(())
@@ -227,6 +232,7 @@ impl<'a> Pump<'a> {
                 (batch, Some(self.numbering.bookmark().clone()))
             }
         };
+        self.node.report(|| Step::Accepted(batch.clone()));
         let (events, is_own, mut after) = (batch.count(), bookmark.is_some(), 0);
         {
             let counts = &mut self.node.health.borrow_mut().counts;
@@ -395,7 +401,8 @@ impl<'a> Pump<'a> {
 
     fn fly(&mut self, batches: Vec<Batch>, from_memory: Vec<Waiting>, now: Instant) {
         let mut sink = self.sink.take().expect("no write is in flight");
-        let events = batches.iter().map(Batch::count).sum();
+        let (node, events) = (self.node, batches.iter().map(Batch::count).sum());
+        node.report(|| Step::Sending(batches.clone()));
         self.flight = Some(Flight {
             events,
             has_oldest_log: from_memory.is_empty(),
@@ -407,6 +414,9 @@ impl<'a> Pump<'a> {
                 } else {
                     Ok(())
                 };
+                if outcome.is_ok() {
+                    node.report(|| Step::Sent(batches));
+                }
                 (sink, outcome)
             }),
         });

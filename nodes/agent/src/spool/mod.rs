@@ -43,7 +43,7 @@ pub(crate) struct Bookmark {
 
 /// A record of the journal. Its tag is the number of its log.
 #[derive(Serialize, Deserialize)]
-enum Entry {
+pub(crate) enum Entry {
     Events(Batch, Option<Bookmark>),
     Close,
     /// Logs numbered below the tag are retired.

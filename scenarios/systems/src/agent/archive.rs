@@ -76,7 +76,7 @@ impl Archive {
     }
 }
 
-fn parts_of(line: &[u8]) -> Option<(EventId, &[u8])> {
+pub(super) fn parts_of(line: &[u8]) -> Option<(EventId, &[u8])> {
     let tab = line.iter().position(|it| *it == b'\t')?;
     EventId::from_key(&line[..tab]).zip(Some(&line[tab + 1..]))
 }

@@ -7,14 +7,17 @@ use std::{
     time::Duration,
 };
 
-use caplab_agent::Seen;
+use caplab_agent::{Seen, reports::Report};
 use caplab_core::{Client, Operation, Outcome, Seat};
-use caplab_history::{Completion, Value};
+use caplab_env::Instant;
+use caplab_history::{Completion, Kind, Value};
 use futures::future::LocalBoxFuture;
 use rustc_hash::FxHashSet;
 
-use super::{KEY, Settings, application::Application, archive::Archive, line_of, operator::Desk};
-use crate::agent::lines::LineClient;
+use super::{
+    FIRST_ASIDE, KEY, Settings, application::Application, archive::Archive, line_of, operator::Desk,
+};
+use crate::agent::{lines::LineClient, service::ASIDES_PORT};
 
 const GLANCE: Duration = Duration::from_millis(250);
 /// How long every logical node must have had nothing to do before an event counts as lost.
@@ -79,12 +82,14 @@ pub(super) struct EventClient {
     seat: Seat,
     shared: Rc<Shared>,
     lines: LineClient,
+    asides: Rc<LineClient>,
 }
 
 impl EventClient {
     pub(super) fn new(seat: Seat, shared: Rc<Shared>) -> Self {
         Self {
             lines: LineClient::new(&seat),
+            asides: Rc::new(LineClient::to_port(&seat, ASIDES_PORT)),
             seat,
             shared,
         }
@@ -101,13 +106,21 @@ impl EventClient {
     ) -> Outcome {
         let Self { seat, shared, .. } = self;
         let call = seat.recorder.invoke("enqueue", KEY, number as i64);
-        let is_logged = (seat.env.random() as f64) < shared.settings.logged * u64::MAX as f64;
+        let draws = |share: f64| (seat.env.random() as f64) < share * u64::MAX as f64;
+        let is_logged = draws(shared.settings.logged);
+        if !is_probe && shared.settings.asides > 0.0 && draws(shared.settings.asides) {
+            let (seat, asides) = (seat.clone(), self.asides.clone());
+            self.seat.env.spawn(async move {
+                send_line(&seat, &asides, FIRST_ASIDE + number, deadline).await;
+            });
+        }
         let completion = if is_probe || !is_logged {
-            self.lines.send(line_of(number), deadline).await
+            send_line(seat, &self.lines, number, deadline).await
         } else if shared.applications[seat.site.host() - 1]
             .log(line_of(number))
             .await
         {
+            (seat.env.instruments()).state(|| Report::Logged(line_of(number)));
             Completion::sent()
         } else {
             Completion::info("the log could not be written")
@@ -153,7 +166,7 @@ impl EventClient {
                 let call = reader.recorder.invoke("remnant", KEY, Value::Nil);
                 call.complete(Completion::ok().value(text).node(collector.clone()));
             }
-            for (id, number) in copies {
+            for (id, number) in copies.into_iter().filter(|it| it.1 < FIRST_ASIDE) {
                 let f = if seen.insert(id) { "dequeue" } else { "repeat" };
                 let call = reader.recorder.invoke(f, KEY, Value::Nil);
                 call.complete(
@@ -164,6 +177,14 @@ impl EventClient {
             }
         }
     }
+}
+
+async fn send_line(seat: &Seat, client: &LineClient, number: u64, deadline: Instant) -> Completion {
+    let completion = client.send(line_of(number), deadline).await;
+    if completion.kind() == Kind::Ok {
+        (seat.env.instruments()).state(|| Report::Acknowledged(line_of(number)));
+    }
+    completion
 }
 
 impl Client for EventClient {

@@ -39,8 +39,12 @@ pub(crate) struct LineClient {
 
 impl LineClient {
     pub(crate) fn new(seat: &Seat) -> Self {
+        Self::to_port(seat, LINES_PORT)
+    }
+
+    pub(super) fn to_port(seat: &Seat, port: u16) -> Self {
         let (env, host) = (seat.env.clone(), seat.site.host());
-        let address = seat.site.address(host, LINES_PORT);
+        let address = seat.site.address(host, port);
         let (requests, mut queue) = mpsc::unbounded();
         seat.env.spawn(async move {
             while let Some(first) = queue.next().await {

@@ -8,22 +8,29 @@
 mod application;
 mod archive;
 mod client;
+mod custody;
 mod evidence;
 pub(crate) mod lines;
 mod operator;
 pub(crate) mod service;
+mod spooling;
+mod spools;
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use caplab_agent::{Reliability, SinkKind};
+use caplab_agent::{Reliability, SinkKind, reports::Report};
 use caplab_core::{
-    Client, Evidence, Invariant, ScenarioError, Seat, Service, Site, Table, Timeout, Tolerance,
-    Workload,
+    Change, Client, Evidence, Invariant, ScenarioError, Seat, Service, Site, Table, Timeout,
+    Tolerance, Workload,
 };
 use caplab_faults::Kind;
 use caplab_history::{Check, queue};
 
-use self::client::{EventClient, Shared};
+use self::{
+    client::{EventClient, Shared},
+    custody::Custody,
+    spooling::Spooling,
+};
 use crate::{
     agent::service::{Agents, COLLECTOR_PORT},
     coordinator::service::Coordinator,
@@ -31,6 +38,8 @@ use crate::{
 
 /// What the history calls the one flow of events.
 const KEY: &str = "events";
+/// Asides are numbered from here.
+const FIRST_ASIDE: u64 = 1 << 40;
 const SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Copy)]
@@ -38,6 +47,9 @@ struct Settings {
     agents: Agents,
     /// The share of events that go through a log file.
     logged: f64,
+    /// The share of events beside which an aside is sent: a line that is stored only on failure,
+    /// and is no part of the history.
+    asides: f64,
     /// Whether an operator keeps changing the flows that follow those files.
     reconfigures: bool,
     /// Whether an operator keeps reading the table of logical nodes.
@@ -70,12 +82,15 @@ pub(crate) struct Events {
 impl Events {
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
         let table = top.table("workload")?;
-        let agents = Agents::read(top, true)?;
+        let mut agents = Agents::read(top, true)?;
+        let asides = table.number("asides", 0.0, 0.0..=1.0)?;
+        agents.has_asides = asides > 0.0;
         let logged = table.number("logged", 0.0, 0.0..=1.0)?;
         let rotations = [300, 1 << 20];
         let settings = Settings {
             agents,
             logged,
+            asides,
             rotate_bytes: (table.used_if(logged > 0.0)).vary(
                 "rotate_bytes",
                 2 << 10,
@@ -121,7 +136,7 @@ impl Workload for Events {
         } = self.settings;
         let keeps_disks = !faults.iter().any(|it| it.is_destructive());
         let is_exact = agents.reliability == Reliability::EndToEnd && keeps_disks;
-        vec![
+        let mut invariants = vec![
             Invariant::of_history(Check::NoLoss, |it| queue::no_loss(it.history, it.finished))
                 .promised(is_exact || (faults.is_empty() && !reconfigures)),
             Invariant::of_history(Check::NoPhantom, |it| {
@@ -130,7 +145,19 @@ impl Workload for Events {
             // Only a file is ever read twice.
             Invariant::of_history(Check::NoDuplicates, |it| queue::no_duplicates(it.history))
                 .promised(is_exact || logged == 0.0 || faults.is_empty()),
-        ]
+        ];
+        if agents.reliability != Reliability::BestEffort {
+            let (mut spooling, mut custody) = (Spooling::default(), Custody::default());
+            invariants.extend([
+                Invariant::of_state("spooled-first", move |it: &Change<Report>| spooling.see(it))
+                    .demands("An event is safe before it is acknowledged, or its source moves on"),
+                Invariant::of_state("kept-until-stored", move |it: &Change<Report>| {
+                    custody.see(it)
+                })
+                .demands("A node lets go of an event only once the next hop answers for it"),
+            ]);
+        }
+        invariants
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {

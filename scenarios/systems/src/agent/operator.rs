@@ -66,7 +66,8 @@ impl Desk {
             matches!(row.status.state, State::Running | State::Failing) && row.status.lag == 0
         };
         let own = rows.iter().filter(|row| !row.central).count();
-        own == 2 * self.seats[0].site.hosts() && rows.iter().all(is_idle)
+        let each = 2 + usize::from(self.settings.agents.has_asides);
+        own == each * self.seats[0].site.hosts() && rows.iter().all(is_idle)
     }
 
     fn usual_flow(&self, seat: &Seat) -> Flow {

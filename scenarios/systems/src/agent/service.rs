@@ -13,6 +13,8 @@ use crate::coordinator::service as coordinator;
 
 /// Takes lines, and answers `OK` for each.
 pub(crate) const LINES_PORT: u16 = 5140;
+/// The same for lines that are stored only on failure.
+pub(super) const ASIDES_PORT: u16 = 5141;
 pub(crate) const COLLECTOR_PORT: u16 = 35853;
 const LEAST_SPOOL: u64 = 4 << 10;
 
@@ -21,6 +23,8 @@ const LEAST_SPOOL: u64 = 4 << 10;
 pub(crate) struct Agents {
     pub(crate) reliability: Reliability,
     pub(crate) collector_linger: Duration,
+    /// Whether each agent also has a logical node on [`ASIDES_PORT`].
+    pub(super) has_asides: bool,
     spool_bytes: u64,
     linger: Duration,
     roll_bytes: u64,
@@ -44,22 +48,25 @@ impl Agents {
             &spools,
             LEAST_SPOOL..=1 << 30,
         )?;
-        let rolls = [2 << 10, 16 << 10];
+        let (rolls, collectors) = ([2 << 10, 16 << 10], table.used_if(has_collectors));
         Ok(Self {
             reliability: table.choice("reliability", Reliability::EndToEnd, levels)?,
-            collector_linger: table.duration(
+            collector_linger: collectors.vary_within(
                 "collector_linger",
                 Duration::ZERO,
+                &[0, 20, 100].map(Duration::from_millis),
                 Duration::ZERO..=second,
             )?,
+            has_asides: false,
             spool_bytes,
             linger: table.vary("linger", usual.linger, &lingers)?,
-            roll_bytes: (table.used_if(has_collectors)).vary(
-                "roll_bytes",
-                usual.roll_bytes,
-                &rolls,
+            roll_bytes: collectors.vary("roll_bytes", usual.roll_bytes, &rolls)?,
+            timeout: collectors.vary_within(
+                "timeout",
+                3 * second,
+                &[second, 5 * second],
+                second / 10..=minute,
             )?,
-            timeout: table.duration("timeout", 3 * second, second / 10..=minute)?,
             stuck_after: table.duration("stuck_after", 5 * second, 2 * second..=minute)?,
         })
     }
@@ -69,24 +76,28 @@ impl Agents {
         self,
         sink: impl Fn(&Site) -> SinkKind + Send + Sync + 'static,
     ) -> Arc<dyn Service> {
-        let flow = move |site: &Site| {
-            let mut flow = self.flow(SourceKind::Tcp(site.listen(LINES_PORT)), sink(site));
+        let flow = move |site: &Site, port| {
+            let mut flow = self.flow(SourceKind::Tcp(site.listen(port)), sink(site));
             flow.acknowledge = true;
+            if port == ASIDES_PORT {
+                flow.reliability = Reliability::StoreOnFailure;
+            }
             flow
         };
+        let mut nodes = vec![("lines", LINES_PORT)];
+        nodes.extend(self.has_asides.then_some(("asides", ASIDES_PORT)));
         Arc::new(Agent {
             name: "agent",
-            port: LINES_PORT,
-            node: "lines",
+            nodes,
             flow: Box::new(flow),
-            reliability: self.reliability,
+            settings: self,
         })
     }
 
     /// The service `collector`, which writes rolling files in the host's [`archive`].
     pub(crate) fn collectors(self) -> Arc<dyn Service> {
-        let flow = move |site: &Site| {
-            let source = SourceKind::Collector(site.listen(COLLECTOR_PORT));
+        let flow = move |site: &Site, port| {
+            let source = SourceKind::Collector(site.listen(port));
             let mut flow = self.flow(source, SinkKind::Files(archive(site)));
             flow.roll_bytes = self.roll_bytes;
             (flow.linger, flow.with_ids) = (self.collector_linger, true);
@@ -94,10 +105,9 @@ impl Agents {
         };
         Arc::new(Agent {
             name: "collector",
-            port: COLLECTOR_PORT,
-            node: "archive",
+            nodes: vec![("archive", COLLECTOR_PORT)],
             flow: Box::new(flow),
-            reliability: self.reliability,
+            settings: self,
         })
     }
 
@@ -155,12 +165,15 @@ pub(crate) fn logs(site: &Site) -> PathBuf {
     shared(site, "logs")
 }
 
+/// Gives the flow of the logical node that listens on a port.
+type FlowOn = dyn Fn(&Site, u16) -> Flow + Send + Sync;
+
 struct Agent {
     name: &'static str,
-    port: u16,
-    node: &'static str,
-    flow: Box<dyn Fn(&Site) -> Flow + Send + Sync>,
-    reliability: Reliability,
+    /// Its own logical nodes, and their ports.
+    nodes: Vec<(&'static str, u16)>,
+    flow: Box<FlowOn>,
+    settings: Agents,
 }
 
 impl Agent {
@@ -168,9 +181,13 @@ impl Agent {
         let mut config = Config::new(format!("{}-{}", self.name, site.host()), site.directory());
         config.control = Some(control(site));
         config.allow.read.push(logs(site));
-        let hosts = site.addresses(self.port);
+        let hosts = site.addresses(COLLECTOR_PORT);
         config.allow.send = hosts.iter().map(|it| it.host().to_owned()).collect();
-        config.flows.insert(self.node.to_owned(), (self.flow)(site));
+        for &(node, port) in &self.nodes {
+            config
+                .flows
+                .insert(node.to_owned(), (self.flow)(site, port));
+        }
         config
     }
 }
@@ -181,7 +198,7 @@ impl Service for Agent {
     }
 
     fn ports(&self) -> Vec<u16> {
-        vec![self.port]
+        self.nodes.iter().map(|it| it.1).collect()
     }
 
     fn start(&self, env: Env, site: &Site) -> LocalBoxFuture<'static, Result<(), String>> {
@@ -197,14 +214,23 @@ impl Service for Agent {
     fn happenings(&self) -> Option<Vec<Happening>> {
         let mut all = crate::happenings_but(&[])?;
         // A collector cuts a torn line off its file.
-        all.extend((self.port == COLLECTOR_PORT).then_some(Happening::Truncate));
+        all.extend(
+            self.ports()
+                .contains(&COLLECTOR_PORT)
+                .then_some(Happening::Truncate),
+        );
         Some(all)
     }
 
     fn probes(&self) -> Vec<&'static Probe> {
+        let Agents {
+            reliability,
+            has_asides,
+            ..
+        } = self.settings;
         let is_possible = |probe: &&Probe| match probe.name {
-            "agent.spilled" => self.reliability == Reliability::StoreOnFailure,
-            "agent.dropped" => self.reliability == Reliability::BestEffort,
+            "agent.spilled" => reliability == Reliability::StoreOnFailure || has_asides,
+            "agent.dropped" => reliability == Reliability::BestEffort,
             _ => true,
         };
         caplab_agent::PROBES

@@ -1,0 +1,124 @@
+//! `spooled-first`: a line is acknowledged only once a spool would keep it through a power loss, or,
+//! if it is stored on failure, once a collector has it.
+//!
+//! End-to-end, an event also leaves only from there, and a spool's bookmark, which holds the place in
+//! a followed file, is exactly behind its last event. A file's line is read only once it is durable.
+
+use std::{collections::BTreeMap, path::Path};
+
+use caplab_agent::{
+    Batch, EventId, Reliability,
+    reports::{Report, Spooled, Step},
+};
+use caplab_core::Change;
+use caplab_faults::Kind;
+use rustc_hash::FxHashSet;
+
+use super::{
+    number_in,
+    spools::{Spools, first_of, is_any_disk_harmed, is_collector, is_trusted_to, name_of},
+};
+
+#[derive(Clone, Default)]
+pub(super) struct Spooling {
+    spools: Spools,
+    /// The numbers that may be acknowledged.
+    safe: FxHashSet<u64>,
+    /// The numbers that are known to be durable in a followed file.
+    logged: FxHashSet<u64>,
+    /// For each origin of end-to-end events, how many of them have been durable in its spool.
+    spooled: BTreeMap<u64, u64>,
+}
+
+impl Spooling {
+    pub(super) fn see(&mut self, change: &Change<Report>) -> Result<(), String> {
+        let (directory, step) = match change.now {
+            _ if is_any_disk_harmed(change) => return Ok(()),
+            Report::Node(directory, step) => (directory, step),
+            Report::Logged(line) => {
+                self.logged.extend(number_in(line.as_bytes()));
+                return Ok(());
+            }
+            Report::Acknowledged(line) => {
+                let number = number_in(line.as_bytes()).filter(|it| !self.safe.remove(it));
+                return number.map_or(Ok(()), |number| {
+                    let host = change.host;
+                    Err(format!(
+                        "agent-{host} acknowledged {number} before it was safe"
+                    ))
+                });
+            }
+        };
+        let outcome = match step {
+            Step::Accepted(batch) if is_trusted_to(directory, batch) => {
+                self.safe.extend(numbers(batch));
+                Ok(())
+            }
+            _ if is_collector(directory) => Ok(()),
+            Step::Accepted(batch) if directory.ends_with("log") => self.judge_read(change, batch),
+            Step::Opened | Step::Synced | Step::Stopped => self.read_on(change, directory),
+            Step::Sending(batches) => batches.iter().try_for_each(|it| self.judge_sending(it)),
+            Step::Accepted(_) | Step::Sent(_) => Ok(()),
+        };
+        outcome.map_err(|flaw| format!("{} {flaw}", name_of(change.host, directory)))
+    }
+
+    fn read_on(&mut self, change: &Change<Report>, directory: &Path) -> Result<(), String> {
+        for Spooled { batch, next, .. } in self.spools.look(change, directory).1.records {
+            self.safe.extend(batch.iter().flat_map(numbers));
+            let batch = batch.filter(|it| it.reliability() == Reliability::EndToEnd);
+            for EventId { origin, sequence } in batch.iter().flat_map(Batch::events).map(|it| it.id)
+            {
+                let count = self.spooled.entry(origin).or_default();
+                if std::mem::replace(count, sequence + 1) != sequence || next.is_none() {
+                    let id = EventId::new(origin, sequence);
+                    return Err(format!(
+                        "has spooled {id} out of turn, or without a bookmark"
+                    ));
+                }
+            }
+            if let Some(next) = next
+                && let Some(&count) = self.spooled.get(&next.origin)
+                && count != next.sequence
+            {
+                return Err(format!(
+                    "has saved its place at {next}, with {count} of that origin's events spooled"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn judge_sending(&self, batch: &Batch) -> Result<(), String> {
+        let is_spooled = |id: &EventId| self.spooled.get(&id.origin) > Some(&id.sequence);
+        match first_of(batch).filter(|it| !is_spooled(it)) {
+            Some(id) if batch.reliability() == Reliability::EndToEnd => {
+                Err(format!("sends {id}, which its spool would not keep"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn judge_read(&mut self, change: &Change<Report>, batch: &Batch) -> Result<(), String> {
+        // After the writer's sync has failed, no other sync makes its lines durable.
+        let has_failed = || (change.faults().iter()).any(|it| it.fault.kind() == Kind::DiskError);
+        let (disk, folder) = (change.disk(change.host), format!("/logs-{}", change.host));
+        for number in numbers(batch).filter(|it| !self.logged.contains(it)) {
+            let mut files = (disk.list(&folder).into_iter())
+                .filter_map(|name| disk.read(Path::new(&folder).join(name)));
+            let has_it = |text: Vec<u8>| {
+                (text.split(|it| *it == b'\n')).any(|line| number_in(line) == Some(number))
+            };
+            if !has_failed() && !files.any(has_it) {
+                return Err(format!(
+                    "has read {number} from a file, from which a power loss would take it"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn numbers(batch: &Batch) -> impl Iterator<Item = u64> {
+    batch.events().filter_map(|it| number_in(it.body))
+}
