@@ -15,7 +15,7 @@ pub struct DiskView {
 /// While it stays the same, a directory has the same files, and no fault has touched them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Generation {
-    /// Rises with each power loss, each fault that harms synced data, and each removed directory.
+    /// Rises with each power loss, failed sync, fault that harms synced data, and removed directory.
     pub disk: u64,
     /// Rises with each creation, rename and removal in the directory.
     pub names: u64,

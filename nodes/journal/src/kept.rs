@@ -10,7 +10,7 @@ use caplab_env::{DiskView, Generation};
 use crate::{
     Record,
     directory::segment_path,
-    files,
+    files::{self, Stored},
     group::{Place, SECTOR, Sectors},
     manifest::{self, Entry, Manifest},
 };
@@ -77,20 +77,25 @@ impl KeptLog {
     pub fn refresh(&mut self, disk: &DiskView) {
         let generation = disk.generation(&self.directory);
         let earlier = self.generation.replace(generation);
-        if earlier != Some(generation) {
+        // A later sync can close a gap that a lazy journal has left.
+        if earlier != Some(generation) || self.has_gap {
             if earlier.is_some_and(|it| it.disk != generation.disk) {
                 self.segments.clear();
             }
             self.follow_manifest(disk);
-        } else if let Some(last) = self.segments.last_mut().filter(|_| !self.has_gap) {
+        } else if let Some(last) = self.segments.last_mut() {
             last.read_on(disk);
         }
     }
 
     fn follow_manifest(&mut self, disk: &DiskView) {
-        let decode = |name| Manifest::decode(&files::kept(disk, self.directory.join(name)));
-        let manifest = decode(manifest::NAME).or_else(|| decode(manifest::COPY));
-        let manifest = manifest.unwrap_or_default();
+        let read = |name| files::kept(disk, self.directory.join(name));
+        let stored = [manifest::NAME, manifest::COPY].map(read);
+        let manifest = stored.iter().find_map(Manifest::decode);
+        let manifest = manifest.unwrap_or_else(|| Manifest {
+            damaged: stored.iter().any(|it| *it != Stored::Missing),
+            ..Manifest::default()
+        });
         let mut known = std::mem::take(&mut self.segments);
         (self.is_damaged, self.has_gap) = (manifest.damaged, false);
         self.revision += 1;
@@ -110,6 +115,7 @@ impl KeptLog {
             };
             if !segment.read_on(disk) {
                 (segment.records, segment.end) = (Vec::new(), 0);
+                self.is_damaged = true;
             }
             self.segments.push(segment);
         }
@@ -132,7 +138,7 @@ impl KeptLog {
         segment.records.get((index - segment.entry.first) as usize)
     }
 
-    /// Whether the journal has noted damage that is not yet repaired, or has a gap.
+    /// Whether the journal has noted damage that is not yet repaired, or lacks a file, or has a gap.
     pub fn is_damaged(&self) -> bool {
         self.is_damaged || self.has_gap
     }

@@ -44,8 +44,9 @@ impl DiskInspector for Inspector {
             true => it.changes(),
             false => it.synced_changes(),
         });
+        let losses = drive.boots.get() + drive.failed_syncs.get() + drive.removals.get();
         Generation {
-            disk: drive.boots.get() + u64::from(drive.harms.get()) + drive.removals.get(),
+            disk: losses + u64::from(drive.harms.get()),
             names: names.unwrap_or(0) as u64,
         }
     }

@@ -51,6 +51,8 @@ pub(crate) struct Drive {
     harms: Cell<u32>,
     /// How many directories have been removed.
     removals: Cell<u64>,
+    /// How many syncs of files have failed, and so may have lost bytes that could be read before.
+    failed_syncs: Cell<u64>,
     /// What power losses did to each file, until a guest's log has told it.
     losses: RefCell<BTreeMap<PathBuf, Loss>>,
     /// How many `disk-full` faults are in force.
@@ -78,6 +80,7 @@ impl Drive {
             boots: Cell::new(0),
             harms: Cell::new(0),
             removals: Cell::new(0),
+            failed_syncs: Cell::new(0),
             losses: RefCell::default(),
             full: Cell::new(0),
             failing: Cell::new(0),

@@ -134,6 +134,7 @@ impl Mount {
                 let random = &mut drive.random.borrow_mut();
                 let fate = Fate::draw(&drive.hardware, random);
                 inode.borrow_mut().fail_sync(extent, fate, random);
+                drive.failed_syncs.update(|it| it + 1);
             }
             outcome
         })
