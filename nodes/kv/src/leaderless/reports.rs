@@ -2,14 +2,14 @@
 //!
 //! Nodes are named by their place in `members`, from 1.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::ConnectionId;
 
 use super::{
     message::{self, Request, Topic},
-    object::Object,
+    object::{self, Object},
     ring::NodeId,
     table::{Change, Table},
 };
@@ -23,7 +23,7 @@ pub enum Report {
     /// It has opened its journal.
     Opened,
     /// It answers reads from now on, and has these keys.
-    Serving(Vec<(Bytes, State)>),
+    Serving(Vec<(Bytes, Arc<State>)>),
     /// Its journal has finished a write.
     Synced,
     /// A client's command has come, with its key and whether it writes, if it needs a quorum.
@@ -65,7 +65,7 @@ pub enum Question {
     /// For its copy of a key.
     Read(Bytes),
     /// To merge this into its copy.
-    Store(Bytes, State, Option<usize>),
+    Store(Bytes, Arc<State>, Option<usize>),
     /// To stamp a write, which replaces what that clock covers.
     Mint(Bytes, Clock, Content, Option<usize>),
     /// For the digests that differ.
@@ -78,13 +78,13 @@ pub enum Question {
 #[derive(Debug)]
 pub enum Answer {
     /// Its copy, after a read or a mint.
-    State(State),
+    State(Arc<State>),
     /// It has what it was given.
     Stored,
     /// Its digests.
     Digests,
     /// The copies that were fetched.
-    States(Vec<(Bytes, State)>),
+    States(Vec<(Bytes, Arc<State>)>),
     /// It has done nothing.
     Refused,
 }
@@ -104,8 +104,11 @@ pub enum Outcome {
     Error,
 }
 
-/// For each actor, the highest counter that was seen. Empty without version vectors.
-pub type Clock = BTreeMap<u64, u64>;
+/// Names a write: a counter, and the actor that counted.
+pub type Stamp = (u64, u64);
+
+/// The last stamp that was seen of each actor, by actor. Empty without version vectors.
+pub type Clock = Vec<Stamp>;
 
 /// What a client wrote.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,8 +122,8 @@ pub struct Content {
 /// One copy of a key. The default is a key that was never written.
 #[derive(Clone, Debug, Default)]
 pub struct State {
-    /// Each version, by its counter and its actor.
-    pub versions: BTreeMap<(u64, u64), Content>,
+    /// Each version.
+    pub versions: Vec<(Stamp, Content)>,
     /// The writes that it has seen.
     pub clock: Clock,
     /// In a message, for how long its sender says that it has been a tombstone.
@@ -131,7 +134,7 @@ pub struct State {
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
     /// Its copy.
-    pub state: State,
+    pub state: Arc<State>,
     /// The owners that it keeps that for.
     pub hints: Vec<usize>,
 }
@@ -207,21 +210,25 @@ fn purpose(topic: Topic) -> Purpose {
     }
 }
 
-fn content(content: &super::object::Content) -> Content {
+fn clock(clock: &object::Clock) -> Clock {
+    clock.0.iter().map(|(actor, n)| (*n, *actor)).collect()
+}
+
+fn content(content: &object::Content) -> Content {
     Content {
         value: content.value.clone(),
         written_at: content.written_at,
     }
 }
 
-fn state(object: &Object, age: Duration) -> State {
+fn state(object: &Object, age: Duration) -> Arc<State> {
     let versions = object.siblings.iter();
     let versions = versions.map(|(stamp, it)| ((stamp.counter, stamp.actor), content(it)));
-    State {
+    Arc::new(State {
         versions: versions.collect(),
-        clock: object.clock.0.clone(),
+        clock: clock(&object.clock),
         age,
-    }
+    })
 }
 
 fn question(request: &Request) -> Question {
@@ -238,12 +245,7 @@ fn question(request: &Request) -> Question {
             context,
             content: new,
             hint,
-        } => Question::Mint(
-            key.clone(),
-            context.0.clone(),
-            content(new),
-            hint.map(place),
-        ),
+        } => Question::Mint(key.clone(), clock(context), content(new), hint.map(place)),
         Request::Compare(_) => Question::Compare,
         Request::Fetch { .. } => Question::Fetch,
     }

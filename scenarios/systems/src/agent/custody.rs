@@ -15,11 +15,11 @@ use caplab_agent::{
     reports::{Report, Step},
 };
 use caplab_core::Change;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     archive::parts_of,
-    spools::{Node, Spools, first_of, is_any_disk_harmed, is_collector, is_trusted_to, name_of},
+    spools::{News, Node, first_of, is_collector, is_trusted_to, name_of, node},
 };
 
 /// The events that the collectors' files would keep through a power loss.
@@ -66,75 +66,75 @@ impl Archives {
 
 #[derive(Clone, Default)]
 pub(super) struct Custody {
-    spools: Spools,
     archives: Archives,
     /// The events, stored on failure, that a collector has accepted.
     collected: FxHashSet<EventId>,
     /// The first event of each batch that a node answers for, and has yet to pass on.
-    due: BTreeMap<Node, VecDeque<EventId>>,
+    due: FxHashMap<Node, VecDeque<EventId>>,
 }
 
 impl Custody {
-    pub(super) fn see(&mut self, change: &Change<Report>) -> Result<(), String> {
-        match change.now {
-            Report::Node(directory, step) if !is_any_disk_harmed(change) => self
-                .follow(change, directory, step)
-                .map_err(|flaw| format!("{} {flaw}", name_of(change.host, directory))),
-            _ => Ok(()),
-        }
+    pub(super) fn see(&mut self, change: &Change<Report>, news: &News) -> Result<(), String> {
+        let Report::Node(directory, step) = change.now else {
+            return Ok(());
+        };
+        let (batches, deed) = match step {
+            Step::Sent(batches) => (batches, "takes its write for done"),
+            _ => (&news.dropped, "has dropped a spooled log"),
+        };
+        (self.follow(change.host, directory, step, news))
+            .and_then(|()| self.demand_next_hop(change, directory, batches, deed))
+            .map_err(|flaw| format!("{} {flaw}.", name_of(change.host, directory)))
     }
 
-    fn follow(&mut self, change: &Change<Report>, node: &Path, step: &Step) -> Result<(), String> {
-        let due = self.due.entry((change.host, node.to_owned())).or_default();
+    fn follow(
+        &mut self,
+        host: usize,
+        directory: &Path,
+        step: &Step,
+        news: &News,
+    ) -> Result<(), String> {
+        let due = self.due.entry(node(host, directory)).or_default();
         // A collector leaves end-to-end events to their agent, which sends them again.
         let own = |batch: &Batch| {
-            first_of(batch).filter(|_| !is_collector(node) || is_trusted_to(node, batch))
+            first_of(batch).filter(|_| !is_collector(directory) || is_trusted_to(directory, batch))
         };
         match step {
+            Step::Opened => *due = news.kept.iter().filter_map(own).collect(),
             Step::Accepted(batch) => {
                 due.extend(own(batch));
-                if is_trusted_to(node, batch) {
+                if is_trusted_to(directory, batch) {
                     self.collected.extend(batch.events().map(|it| it.id));
-                }
-                Ok(())
-            }
-            Step::Sending(batches) => {
-                let mut pairs = batches.iter().filter_map(own).zip(due.iter());
-                match pairs.find(|(sent, due)| sent != *due) {
-                    Some((sent, due)) => Err(format!("sends {sent} and passes over {due}")),
-                    None => Ok(()),
                 }
             }
             Step::Sent(batches) => {
-                due.drain(..batches.iter().filter_map(own).count().min(due.len()));
-                self.demand_next_hop(change, node, batches, "takes its write for done")
-            }
-            Step::Opened | Step::Synced | Step::Stopped => {
-                let (spool, news) = self.spools.look(change, node);
-                let kept = || spool.batches().filter_map(own);
-                if let Step::Opened = step {
-                    *due = kept().collect();
-                } else if let Step::Stopped = step {
-                    let kept = FxHashSet::from_iter(kept());
-                    if let Some(id) = due.iter().find(|it| !kept.contains(it)) {
-                        return Err(format!("has stopped, and its spool lacks {id}"));
+                for sent in batches.iter().filter_map(own) {
+                    if due.pop_front_if(|it| *it == sent).is_none() && due.contains(&sent) {
+                        return Err(format!("has sent {sent}, and passed over {}", due[0]));
                     }
                 }
-                self.demand_next_hop(change, node, &news.dropped, "has dropped a spooled log")
             }
+            Step::Stopped => {
+                let kept = FxHashSet::from_iter(news.kept.iter().filter_map(own));
+                if let Some(id) = due.iter().find(|it| !kept.contains(it)) {
+                    return Err(format!("has stopped, and its spool lacks {id}"));
+                }
+            }
+            Step::Synced | Step::Sending(_) => {}
         }
+        Ok(())
     }
 
     fn demand_next_hop(
         &mut self,
         change: &Change<Report>,
-        node: &Path,
+        directory: &Path,
         batches: &[Batch],
         deed: &str,
     ) -> Result<(), String> {
         for batch in batches {
             let is_trusted =
-                !is_collector(node) && batch.reliability() == Reliability::StoreOnFailure;
+                !is_collector(directory) && batch.reliability() == Reliability::StoreOnFailure;
             // A line with a flaw goes to the dead letters.
             for id in batch
                 .events()

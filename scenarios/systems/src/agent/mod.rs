@@ -30,6 +30,7 @@ use self::{
     client::{EventClient, Shared},
     custody::Custody,
     spooling::Spooling,
+    spools::Spools,
 };
 use crate::{
     agent::service::{Agents, COLLECTOR_PORT},
@@ -147,15 +148,7 @@ impl Workload for Events {
                 .promised(is_exact || logged == 0.0 || faults.is_empty()),
         ];
         if agents.reliability != Reliability::BestEffort {
-            let (mut spooling, mut custody) = (Spooling::default(), Custody::default());
-            invariants.extend([
-                Invariant::of_state("spooled-first", move |it: &Change<Report>| spooling.see(it))
-                    .demands("An event is safe before it is acknowledged, or its source moves on"),
-                Invariant::of_state("kept-until-stored", move |it: &Change<Report>| {
-                    custody.see(it)
-                })
-                .demands("A node lets go of an event only once the next hop answers for it"),
-            ]);
+            invariants.extend(of_spools());
         }
         invariants
     }
@@ -190,6 +183,24 @@ impl Workload for Events {
             .chain(health)
             .collect()
     }
+}
+
+fn of_spools() -> [Invariant; 2] {
+    let (mut spools, mut spooling) = (Spools::default(), Spooling::default());
+    let mut custody = Custody::default();
+    let names = ["spooled-first", "kept-until-stored"];
+    let [first, kept] = Invariant::panel(names, move |it: &Change<Report>| {
+        // An event has one copy, so nothing is promised once a disk has lost what it had synced.
+        if (1..=it.topology().hosts()).any(|host| it.disk(host).harms() > 0) {
+            return [Ok(()), Ok(())];
+        }
+        let news = spools.see(it);
+        [spooling.see(it, &news), custody.see(it, &news)]
+    });
+    [
+        first.demands("An event is safe before it is acknowledged, or its source moves on"),
+        kept.demands("A node lets go of an event only once the next hop answers for it"),
+    ]
 }
 
 /// An event's line: its number, and a check by which a torn line is told from a whole one.

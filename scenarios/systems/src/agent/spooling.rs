@@ -16,12 +16,11 @@ use rustc_hash::FxHashSet;
 
 use super::{
     number_in,
-    spools::{Spools, first_of, is_any_disk_harmed, is_collector, is_trusted_to, name_of},
+    spools::{News, first_of, is_collector, is_trusted_to, name_of},
 };
 
 #[derive(Clone, Default)]
 pub(super) struct Spooling {
-    spools: Spools,
     /// The numbers that may be acknowledged.
     safe: FxHashSet<u64>,
     /// The numbers that are known to be durable in a followed file.
@@ -31,9 +30,8 @@ pub(super) struct Spooling {
 }
 
 impl Spooling {
-    pub(super) fn see(&mut self, change: &Change<Report>) -> Result<(), String> {
+    pub(super) fn see(&mut self, change: &Change<Report>, news: &News) -> Result<(), String> {
         let (directory, step) = match change.now {
-            _ if is_any_disk_harmed(change) => return Ok(()),
             Report::Node(directory, step) => (directory, step),
             Report::Logged(line) => {
                 self.logged.extend(number_in(line.as_bytes()));
@@ -44,7 +42,7 @@ impl Spooling {
                 return number.map_or(Ok(()), |number| {
                     let host = change.host;
                     Err(format!(
-                        "agent-{host} acknowledged {number} before it was safe"
+                        "agent-{host} acknowledged {number} before it was safe."
                     ))
                 });
             }
@@ -56,18 +54,21 @@ impl Spooling {
             }
             _ if is_collector(directory) => Ok(()),
             Step::Accepted(batch) if directory.ends_with("log") => self.judge_read(change, batch),
-            Step::Opened | Step::Synced | Step::Stopped => self.read_on(change, directory),
+            Step::Opened | Step::Synced | Step::Stopped => self.judge_records(news),
             Step::Sending(batches) => batches.iter().try_for_each(|it| self.judge_sending(it)),
             Step::Accepted(_) | Step::Sent(_) => Ok(()),
         };
-        outcome.map_err(|flaw| format!("{} {flaw}", name_of(change.host, directory)))
+        outcome.map_err(|flaw| format!("{} {flaw}.", name_of(change.host, directory)))
     }
 
-    fn read_on(&mut self, change: &Change<Report>, directory: &Path) -> Result<(), String> {
-        for Spooled { batch, next, .. } in self.spools.look(change, directory).1.records {
+    fn judge_records(&mut self, news: &News) -> Result<(), String> {
+        for Spooled { batch, next, .. } in &news.records {
             self.safe.extend(batch.iter().flat_map(numbers));
-            let batch = batch.filter(|it| it.reliability() == Reliability::EndToEnd);
-            for EventId { origin, sequence } in batch.iter().flat_map(Batch::events).map(|it| it.id)
+            let batch = batch
+                .as_ref()
+                .filter(|it| it.reliability() == Reliability::EndToEnd);
+            for EventId { origin, sequence } in
+                batch.into_iter().flat_map(Batch::events).map(|it| it.id)
             {
                 let count = self.spooled.entry(origin).or_default();
                 if std::mem::replace(count, sequence + 1) != sequence || next.is_none() {

@@ -1,22 +1,25 @@
 //! What each spool would have after a power loss, read from its disk.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    path::{Path, PathBuf},
-};
+use std::{collections::VecDeque, ffi::OsString, path::Path};
 
 use caplab_agent::{
     Batch, EventId, Reliability,
-    reports::{Report, Spooled},
+    reports::{Report, Spooled, Step},
 };
 use caplab_core::Change;
+use caplab_env::DiskView;
 use caplab_journal::KeptLog;
+use rustc_hash::FxHashMap;
 
 /// Where a logical node is: its host, and the directory of its spool.
-pub(super) type Node = (usize, PathBuf);
+pub(super) type Node = (usize, OsString);
+
+pub(super) fn node(host: usize, directory: &Path) -> Node {
+    (host, directory.into())
+}
 
 pub(super) fn is_collector(directory: &Path) -> bool {
-    directory.starts_with("/collector")
+    (directory.as_os_str().as_encoded_bytes()).starts_with(b"/collector/")
 }
 
 /// Such as `agent-2/lines`.
@@ -35,21 +38,18 @@ pub(super) fn is_trusted_to(directory: &Path, batch: &Batch) -> bool {
     is_collector(directory) && batch.reliability() == Reliability::StoreOnFailure
 }
 
-/// An event has one copy, so nothing is promised once a disk has lost what it had synced.
-pub(super) fn is_any_disk_harmed(change: &Change<Report>) -> bool {
-    (1..=change.topology().hosts()).any(|host| change.disk(host).harms() > 0)
-}
-
 /// What has changed in a spool.
 #[derive(Default)]
 pub(super) struct News {
     pub(super) records: Vec<Spooled>,
     /// The events that a restart would no longer find.
     pub(super) dropped: Vec<Batch>,
+    /// When its node starts or stops, those that it would find.
+    pub(super) kept: Vec<Batch>,
 }
 
 #[derive(Clone)]
-pub(super) struct Spool {
+struct Spool {
     log: KeptLog,
     last: u64,
     /// The index, the log and the events of each record that is not retired.
@@ -57,24 +57,9 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub(super) fn batches(&self) -> impl Iterator<Item = &Batch> {
-        self.kept.iter().map(|it| &it.2)
-    }
-}
-
-#[derive(Clone, Default)]
-pub(super) struct Spools(BTreeMap<Node, Spool>);
-
-impl Spools {
-    /// Reads on in the spool in `directory`, on the host of whoever has reported.
-    pub(super) fn look(&mut self, change: &Change<Report>, directory: &Path) -> (&Spool, News) {
-        let spool = (self.0.entry((change.host, directory.to_owned()))).or_insert_with(|| Spool {
-            log: KeptLog::new(directory),
-            last: 0,
-            kept: VecDeque::new(),
-        });
-        let (Spool { log, last, kept }, mut news) = (&mut *spool, News::default());
-        log.refresh(change.disk(change.host));
+    fn read_on(&mut self, disk: &DiskView) -> News {
+        let (Self { log, last, kept }, mut news) = (self, News::default());
+        log.refresh(disk);
         for index in (*last + 1).max(log.first_index())..=log.last_index() {
             let Some(record) = log.get(index).and_then(Spooled::decode) else {
                 continue;
@@ -89,6 +74,29 @@ impl Spools {
         while let Some(gone) = kept.pop_front_if(|it| it.0 < log.first_index()) {
             news.dropped.push(gone.2);
         }
-        (spool, news)
+        news
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Spools(FxHashMap<Node, Spool>);
+
+impl Spools {
+    pub(super) fn see(&mut self, change: &Change<Report>) -> News {
+        let Report::Node(directory, step @ (Step::Opened | Step::Synced | Step::Stopped)) =
+            change.now
+        else {
+            return News::default();
+        };
+        let spool = (self.0.entry(node(change.host, directory))).or_insert_with(|| Spool {
+            log: KeptLog::new(directory),
+            last: 0,
+            kept: VecDeque::new(),
+        });
+        let mut news = spool.read_on(change.disk(change.host));
+        if !matches!(step, Step::Synced) {
+            news.kept.extend(spool.kept.iter().map(|it| it.2.clone()));
+        }
+        news
     }
 }

@@ -9,6 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Body, DEAD_LETTERS, drill};
 
+/// A record that has just been applied for the first time, and its index.
+pub(super) type Committed<'a> = Option<(u64, &'a Entry)>;
+
 #[derive(Clone, Copy)]
 pub(super) struct Letter {
     /// -1 for a drill's.
@@ -51,8 +54,7 @@ pub(super) struct Book {
 }
 
 impl Book {
-    /// Gives the record that `change` tells of, if no replica had applied it before.
-    pub(super) fn see<'a>(&mut self, change: &Change<'a, Report>) -> Option<(u64, &'a Entry)> {
+    pub(super) fn see<'a>(&mut self, change: &Change<'a, Report>) -> Committed<'a> {
         match change.now {
             Report::Opened(applied) if *applied < self.last => {
                 let hosts = change.topology().hosts();

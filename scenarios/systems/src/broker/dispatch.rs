@@ -12,10 +12,13 @@ use caplab_core::Change;
 use caplab_env::ConnectionId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Body, DEAD_LETTERS, book::Book, drill};
+use super::{
+    Body, DEAD_LETTERS,
+    book::{Book, Committed},
+    drill,
+};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rule {
+enum Rule {
     Order,
     Custody,
 }
@@ -272,32 +275,33 @@ struct Wishes {
 
 #[derive(Clone)]
 pub(super) struct Dispatch {
-    rule: Rule,
     wishes: Wishes,
-    book: Book,
     /// That of the master which has applied the whole book. A deposed one is not followed.
     term: Option<Term>,
 }
 
 impl Dispatch {
-    pub(super) fn new(rule: Rule, prefetch: u16, exclusive: bool) -> Self {
+    pub(super) fn new(prefetch: u16, exclusive: bool) -> Self {
         let prefetch = prefetch.into();
         Self {
-            rule,
             wishes: Wishes {
                 prefetch,
                 exclusive,
             },
-            book: Book::default(),
             term: None,
         }
     }
 
-    pub(super) fn see(&mut self, change: &Change<Report>) -> Result<(), String> {
-        let (host, committed) = (change.host, self.book.see(change));
-        let (book, term) = (&self.book, self.term.as_mut().filter(|it| it.host == host));
+    /// Answers for `queue-order` and for `held-once`.
+    pub(super) fn see(
+        &mut self,
+        change: &Change<Report>,
+        book: &Book,
+        committed: Committed,
+    ) -> [Result<(), String>; 2] {
+        let host = change.host;
+        let term = self.term.as_mut().filter(|it| it.host == host);
         let outcome = match (change.now, committed, term) {
-            _ if book.is_void => Ok(()),
             (Report::Opened(applied), ..) if *applied >= book.last => {
                 self.term = Some(Term::new(host, book));
                 Ok(())
@@ -310,9 +314,10 @@ impl Dispatch {
             (report, None, Some(term)) => term.see(book, self.wishes, report),
             (_, None, None) => Ok(()),
         };
-        match outcome {
-            Err((rule, text)) if rule == self.rule => Err(format!("broker-{host} {text}")),
-            _ => Ok(()),
+        let mut answers = [Ok(()), Ok(())];
+        if let Err((rule, text)) = outcome {
+            answers[rule as usize] = Err(format!("broker-{host} {text}."));
         }
+        answers
     }
 }

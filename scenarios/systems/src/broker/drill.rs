@@ -140,8 +140,8 @@ const DRILLS: &[&[Step]] = &[
 struct Drilled(Result<(), String>);
 
 pub(super) fn invariant() -> Invariant {
-    Invariant::of_state("drills-pass", |it: &Change<Drilled>| it.now.0.clone())
-        .demands("Rollbacks, rejections, browsing and priorities do what they should")
+    let [drills] = Invariant::panel(["drills-pass"], |it: &Change<Drilled>| [it.now.0.clone()]);
+    drills.demands("Rollbacks, rejections, browsing and priorities do what they should")
 }
 
 pub(super) async fn run(seat: Seat, shared: Rc<Shared>, guide: client::Client) {
@@ -168,7 +168,7 @@ pub(super) async fn run(seat: Seat, shared: Rc<Shared>, guide: client::Client) {
         };
         if let Ok(Ok(outcome)) = env.timeout(REQUEST_TIMEOUT, drill).await {
             let broker = shared.broker_at(&seat, &master);
-            let outcome = outcome.map_err(|flaw| format!("{broker} {flaw}"));
+            let outcome = outcome.map_err(|flaw| format!("{broker} {flaw}."));
             env.instruments().state(|| Drilled(outcome));
         }
     }

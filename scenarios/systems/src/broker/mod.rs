@@ -29,7 +29,8 @@ use caplab_faults::Kind;
 use caplab_history::{Check, Text, queue};
 
 use self::{
-    dispatch::{Dispatch, Rule},
+    book::Book,
+    dispatch::Dispatch,
     producer::Producer,
     receipts::Receipts,
     settings::{Acknowledge, Settings, Shape},
@@ -81,17 +82,24 @@ impl Messaging {
 
     /// These follow messages through the store's log, so they need a log that no failover undoes.
     fn of_stored_messages(&self, one_consumer: bool) -> [Invariant; 3] {
-        let mut receipts = Receipts::new(self.settings.transaction_length);
-        let dispatch = |rule| {
-            let mut dispatch = Dispatch::new(rule, self.settings.prefetch, one_consumer);
-            move |it: &Change<Report>| dispatch.see(it)
-        };
+        let (mut book, mut receipts) = (
+            Book::default(),
+            Receipts::new(self.settings.transaction_length),
+        );
+        let mut dispatch = Dispatch::new(self.settings.prefetch, one_consumer);
+        let names = ["stored-first", "queue-order", "held-once"];
+        let [stored, order, custody] = Invariant::panel(names, move |it: &Change<Report>| {
+            let committed = book.see(it);
+            if book.is_void {
+                return [Ok(()), Ok(()), Ok(())];
+            }
+            let [order, custody] = dispatch.see(it, &book, committed);
+            [receipts.see(it, &book, committed), order, custody]
+        });
         [
-            Invariant::of_state("stored-first", move |it: &Change<Report>| receipts.see(it))
-                .demands("A receipt comes only after the store has committed what it confirms"),
-            Invariant::of_state("queue-order", dispatch(Rule::Order))
-                .demands("Each consumer gets the oldest message that waits, given back or not"),
-            Invariant::of_state("held-once", dispatch(Rule::Custody))
+            stored.demands("A receipt comes only after the store has committed what it confirms"),
+            order.demands("Each consumer gets the oldest message that waits, given back or not"),
+            custody
                 .demands("A message has one holder, within its prefetch, and goes only with cause"),
         ]
     }

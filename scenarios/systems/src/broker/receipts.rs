@@ -5,11 +5,13 @@ use caplab_broker::reports::{Entry, Report};
 use caplab_core::Change;
 use rustc_hash::FxHashMap;
 
-use super::{Body, VALUES_PER_OPERATION, book::Book};
+use super::{
+    Body, VALUES_PER_OPERATION,
+    book::{Book, Committed},
+};
 
 #[derive(Clone)]
 pub(super) struct Receipts {
-    book: Book,
     transaction_length: i64,
     /// The producer and the sequence number of each stored value that is not confirmed yet.
     senders: FxHashMap<i64, (String, u64)>,
@@ -20,27 +22,30 @@ pub(super) struct Receipts {
 impl Receipts {
     pub(super) fn new(transaction_length: i64) -> Self {
         Self {
-            book: Book::default(),
             transaction_length,
             senders: FxHashMap::default(),
             confirmed: FxHashMap::default(),
         }
     }
 
-    pub(super) fn see(&mut self, change: &Change<Report>) -> Result<(), String> {
-        if let Some((_, Entry::Publish { sender, body, .. })) = self.book.see(change) {
+    pub(super) fn see(
+        &mut self,
+        change: &Change<Report>,
+        book: &Book,
+        committed: Committed,
+    ) -> Result<(), String> {
+        if let Some((_, Entry::Publish { sender, body, .. })) = committed {
             (self.senders).insert(Body::decode(body).value, sender.clone());
         }
         match change.now {
-            _ if self.book.is_void => Ok(()),
-            Report::Sent(value) => self.judge_send(*value),
+            Report::Sent(value) => self.judge_send(book, *value),
             Report::Removed(ending, value) => {
-                let mut mailboxes = self.book.mailboxes.iter();
+                let mut mailboxes = book.mailboxes.iter();
                 match mailboxes.find(|it| it.0.ends_with(&**ending) && it.1.ids.contains_key(value))
                 {
                     Some((name, _)) => Err(format!(
                         "A client was told that message {value} has left {name}, but the \
-                         committed log still has it there"
+                         committed log still has it there."
                     )),
                     None => Ok(()),
                 }
@@ -50,10 +55,10 @@ impl Receipts {
         }
     }
 
-    fn judge_send(&mut self, value: i64) -> Result<(), String> {
-        let Some(&index) = self.book.stored.get(&value) else {
+    fn judge_send(&mut self, book: &Book, value: i64) -> Result<(), String> {
+        let Some(&index) = book.stored.get(&value) else {
             return Err(format!(
-                "Message {value} has its receipt, but no replica has committed it"
+                "Message {value} has its receipt, but no replica has committed it."
             ));
         };
         let Some((producer, sequence)) = self.senders.remove(&value) else {
@@ -62,7 +67,7 @@ impl Receipts {
         match self.confirmed.insert(producer, (sequence, index, value)) {
             Some(other) if (other.0 < sequence) != (other.1 < index) => Err(format!(
                 "Messages {} and {value} are stored at the indexes {} and {index}, which is not \
-                 their producer's order",
+                 their producer's order.",
                 other.2, other.1
             )),
             _ => Ok(()),
@@ -82,7 +87,7 @@ impl Receipts {
         match (first..first + self.transaction_length).find(|it| !values.contains(it)) {
             Some(missing) => Err(format!(
                 "broker-{host} stores message {value} in a unit without {missing}, which is of \
-                 the same transaction"
+                 the same transaction."
             )),
             None => Ok(()),
         }

@@ -1,6 +1,6 @@
 //! `quorums-met`: follows each command through the answers that its coordinator hears.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use caplab_kv::leaderless::{
@@ -17,7 +17,7 @@ use super::{
 /// A write of which its client is being told.
 pub(super) struct Acknowledged {
     pub(super) key: Bytes,
-    pub(super) state: State,
+    pub(super) state: Arc<State>,
     /// The replicas whose word for it still stands.
     pub(super) voters: Vec<usize>,
 }
@@ -25,7 +25,7 @@ pub(super) struct Acknowledged {
 /// What one replica has said during a command.
 #[derive(Clone, Default)]
 struct Vote {
-    holds: State,
+    holds: Arc<State>,
     has_read: bool,
     /// The owner in whose place it took the write.
     seat: Option<usize>,
@@ -40,11 +40,11 @@ struct Command {
     questions: BTreeMap<usize, Question>,
     votes: BTreeMap<usize, Vote>,
     /// All that was read, merged.
-    read: State,
+    read: Arc<State>,
     /// What that has been since `r` replicas had answered, and whether it may be the reply.
-    results: Vec<(State, bool)>,
+    results: Vec<(Arc<State>, bool)>,
     has_sent_write: bool,
-    written: Option<State>,
+    written: Option<Arc<State>>,
     /// The most seats that have held it at once.
     seats: usize,
 }
@@ -108,8 +108,8 @@ impl Command {
                 || result.versions.is_empty()
                 || holders.count() >= rules.w;
         }
-        let seats = BTreeSet::from_iter(self.voters().map(|it| it.1));
-        self.seats = self.seats.max(seats.len());
+        let seats = self.voters().fold(0u128, |all, it| all | 1 << it.1);
+        self.seats = self.seats.max(seats.count_ones() as usize);
     }
 
     /// Each replica that has taken the write, and its seat.
@@ -234,6 +234,6 @@ impl Commands {
 
     pub(super) fn see(&mut self, change: &Change) -> Result<Option<Acknowledged>, String> {
         let outcome = self.coordinators[change.host - 1].see(self.rules, change.now);
-        outcome.map_err(|flaw| format!("kv-{} {flaw}", change.host))
+        outcome.map_err(|flaw| format!("kv-{} {flaw}.", change.host))
     }
 }

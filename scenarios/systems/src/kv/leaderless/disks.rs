@@ -1,6 +1,6 @@
-//! What each node would have after a power loss, read from its disk.
+//! What each node would have after a power loss, read from its disk after each of its writes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use caplab_env::DiskView;
@@ -9,9 +9,8 @@ use caplab_kv::leaderless::reports::{Report, State, Stored};
 
 use super::{Change, DIRECTORY, states::covers};
 
-/// A key has changed on a disk.
+/// A key that was on the reporting node's disk has changed there.
 pub(super) struct Step {
-    pub(super) host: usize,
     pub(super) key: Bytes,
     pub(super) before: Stored,
     pub(super) after: Option<Stored>,
@@ -20,13 +19,12 @@ pub(super) struct Step {
 #[derive(Clone)]
 pub(super) struct Disk {
     log: KeptLog,
-    /// The records that `copies` come from.
-    first: u64,
-    next: u64,
-    copies: BTreeMap<Bytes, Stored>,
+    last: u64,
+    /// Each key's last record, with its index.
+    copies: BTreeMap<Bytes, (u64, Stored)>,
     /// The last copy of each key that was removed. An answer can leave just after that.
-    removed: BTreeMap<Bytes, State>,
-    /// The harms that the node had been through when it last opened its journal.
+    removed: BTreeMap<Bytes, Arc<State>>,
+    /// The harms that its node knew of when it last opened it.
     harms: u32,
 }
 
@@ -34,8 +32,7 @@ impl Disk {
     fn new(harms: u32) -> Self {
         Self {
             log: KeptLog::new(DIRECTORY),
-            first: 1,
-            next: 1,
+            last: 0,
             copies: BTreeMap::new(),
             removed: BTreeMap::new(),
             harms,
@@ -43,49 +40,54 @@ impl Disk {
     }
 
     pub(super) fn get(&self, key: &Bytes) -> Option<&Stored> {
-        self.copies.get(key)
+        self.copies.get(key).map(|it| &it.1)
     }
 
     pub(super) fn holds(&self, key: &Bytes, state: &State) -> bool {
         state.versions.is_empty() || self.get(key).is_some_and(|it| covers(&it.state, state))
     }
 
-    pub(super) fn has_held(&self, key: &Bytes, state: &State) -> bool {
-        self.holds(key, state) || self.removed.get(key).is_some_and(|it| covers(it, state))
+    pub(super) fn has_removed(&self, key: &Bytes, state: &State) -> bool {
+        self.removed.get(key).is_some_and(|it| covers(it, state))
     }
 
-    fn records(&self, from: u64) -> impl Iterator<Item = (Bytes, Option<Stored>)> {
-        (from..=self.log.last_index()).filter_map(|it| Stored::decode(&self.log.get(it)?.body))
+    fn records(&self, from: u64) -> impl Iterator<Item = (Bytes, Option<(u64, Stored)>)> {
+        (from..=self.log.last_index()).filter_map(|index| {
+            let (key, stored) = Stored::decode(&self.log.get(index)?.body)?;
+            Some((key, stored.map(|it| (index, it))))
+        })
     }
 
-    fn read_on(&mut self, host: usize, view: &DiskView, steps: &mut Vec<Step>) {
+    fn read_on(&mut self, view: &DiskView) -> Vec<Step> {
+        let revision = self.log.revision();
         self.log.refresh(view);
-        let (first, next) = (self.log.first_index(), self.log.last_index() + 1);
-        let mut changes = Vec::from_iter(self.records(self.next.max(first)));
+        let (first, last) = (self.log.first_index(), self.log.last_index());
+        let changes = match last < self.last {
+            true => Vec::from_iter(BTreeMap::from_iter(self.records(first))),
+            false => Vec::from_iter(self.records(first.max(self.last + 1))),
+        };
+        self.last = last;
+        let mut steps = Vec::from_iter(changes.into_iter().filter_map(|it| self.set(it.0, it.1)));
         // A compaction or a cut may have taken the last record of a key.
-        if first != self.first || next < self.next {
-            let left = BTreeMap::from_iter(self.records(first));
-            let gone = self.copies.keys().filter(|it| !left.contains_key(*it));
-            changes.extend(gone.map(|key| (key.clone(), None)));
-            changes.extend(left);
-        }
-        (self.first, self.next) = (first, next);
-        for (key, after) in changes {
-            let before = match &after {
-                Some(after) => self.copies.insert(key.clone(), after.clone()),
-                None => self.copies.remove(&key),
-            };
-            let Some(before) = before else { continue };
-            if after.is_none() {
-                self.removed.insert(key.clone(), before.state.clone());
+        if self.log.revision() != revision {
+            let gone = (self.copies.iter()).filter(|(_, it)| !(first..=last).contains(&it.0));
+            for key in Vec::from_iter(gone.map(|it| it.0.clone())) {
+                steps.extend(self.set(key, None));
             }
-            steps.push(Step {
-                host,
-                key,
-                before,
-                after,
-            });
         }
+        steps
+    }
+
+    fn set(&mut self, key: Bytes, record: Option<(u64, Stored)>) -> Option<Step> {
+        let after = record.as_ref().map(|it| it.1.clone());
+        let (_, before) = match record {
+            Some(record) => self.copies.insert(key.clone(), record)?,
+            None => self.copies.remove(&key)?,
+        };
+        if after.is_none() {
+            self.removed.insert(key.clone(), before.state.clone());
+        }
+        Some(Step { key, before, after })
     }
 }
 
@@ -104,43 +106,34 @@ impl Disks {
         }
     }
 
-    /// Gives whether the node has opened a disk that was harmed, which is then read afresh.
-    pub(super) fn see(&mut self, change: &Change) -> bool {
+    /// Whether the reporting node opens its disk for the first time since a harm.
+    pub(super) fn is_reopened(&self, change: &Change) -> bool {
+        let at = change.host - 1;
+        matches!(change.now, Report::Opened) && self.disks[at].harms != self.harms_at_start[at]
+    }
+
+    pub(super) fn see(&mut self, change: &Change) -> Vec<Step> {
         let (at, view) = (change.host - 1, change.disk(change.host));
+        if self.is_reopened(change) && !view.is_foreign() {
+            self.disks[at] = Disk::new(self.harms_at_start[at]);
+        }
         match change.now {
             Report::Starting => self.harms_at_start[at] = view.harms(),
-            Report::Opened if self.disks[at].harms != self.harms_at_start[at] => {
-                if !view.is_foreign() {
-                    self.disks[at] = Disk::new(self.harms_at_start[at]);
-                }
-                return true;
+            Report::Opened | Report::Synced if self.disks[at].harms == view.harms() => {
+                return self.disks[at].read_on(view);
             }
             _ => {}
         }
-        false
+        Vec::new()
     }
 
-    /// The disk of `host` as it is now, with what has changed added to `steps`. `None` from a harm
-    /// until its node has opened it again, since that node may not know yet.
-    pub(super) fn look(
-        &mut self,
-        change: &Change,
-        host: usize,
-        steps: &mut Vec<Step>,
-    ) -> Option<&Disk> {
-        let (disk, view) = (&mut self.disks[host - 1], change.disk(host));
-        (disk.harms == view.harms()).then(|| {
-            disk.read_on(host, view, steps);
-            &*disk
-        })
+    /// `None` from a harm until its node has opened it again, since that node may not know yet.
+    pub(super) fn of(&self, change: &Change, host: usize) -> Option<&Disk> {
+        Some(&self.disks[host - 1]).filter(|it| it.harms == change.disk(host).harms())
     }
 
-    /// What has changed on the reporting node's disk, if it has just written.
-    pub(super) fn steps(&mut self, change: &Change) -> Vec<Step> {
-        let mut steps = Vec::new();
-        if matches!(change.now, Report::Opened | Report::Synced) {
-            self.look(change, change.host, &mut steps);
-        }
-        steps
+    /// `None` once it has been harmed, and so may lack what its node has said earlier.
+    pub(super) fn if_unharmed(&self, change: &Change, host: usize) -> Option<&Disk> {
+        self.of(change, host).filter(|it| it.harms == 0)
     }
 }

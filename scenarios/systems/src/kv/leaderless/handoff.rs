@@ -1,48 +1,22 @@
 //! `hints-handed-over`: a stand-in keeps a copy for an owner until that owner's disk has it.
 
-use super::{Change, Rules, Verdict, disks::Disks, quoted, states::describe, tombstones::Deletes};
+use super::{Scene, Verdict, disks::Step, quoted, states::describe};
 
-#[derive(Clone)]
-pub(super) struct Handoffs {
-    has_stand_ins: bool,
-    deletes: Deletes,
-    disks: Disks,
-}
-
-impl Handoffs {
-    pub(super) fn new(rules: Rules) -> Self {
-        Self {
-            has_stand_ins: rules.has_stand_ins,
-            deletes: Deletes::new(rules),
-            disks: Disks::new(rules.hosts),
-        }
-    }
-
-    pub(super) fn see(&mut self, change: &Change) -> Verdict {
-        if !self.has_stand_ins {
-            return Ok(());
-        }
-        self.deletes.see(change);
-        self.disks.see(change);
-        let mut steps = self.disks.steps(change);
-        while let Some(step) = steps.pop() {
-            let (key, state) = (&step.key, &step.before.state);
-            let still = step.after.as_ref().map_or(&[][..], |it| &it.hints);
-            for &owner in step.before.hints.iter().filter(|it| !still.contains(it)) {
-                let disk = self.disks.look(change, owner, &mut steps);
-                let disk = disk.filter(|_| change.disk(owner).harms() == 0);
-                if disk.is_some_and(|it| !it.holds(key, state))
-                    && !self.deletes.may_be_forgotten(change, key)
-                {
-                    return Err(format!(
-                        "kv-{} no longer keeps {} of {} for kv-{owner}, whose disk lacks it",
-                        step.host,
-                        describe(state),
-                        quoted(key)
-                    ));
-                }
+pub(super) fn judge(scene: &Scene) -> Verdict {
+    for Step { key, before, after } in &scene.steps {
+        let still = after.as_ref().map_or(&[][..], |it| &it.hints);
+        for &owner in before.hints.iter().filter(|it| !still.contains(it)) {
+            let disk = scene.disks.if_unharmed(scene.change, owner);
+            if disk.is_some_and(|it| !it.holds(key, &before.state)) && !scene.may_be_forgotten(key)
+            {
+                return Err(format!(
+                    "kv-{} no longer keeps {} of {} for kv-{owner}, whose disk lacks it.",
+                    scene.change.host,
+                    describe(&before.state),
+                    quoted(key)
+                ));
             }
         }
-        Ok(())
     }
+    Ok(())
 }

@@ -1,29 +1,24 @@
 //! `copies-kept`: a replica says that it has a copy only once its disk has, and keeps that. A write
-//! is on `w` disks when its client hears of it.
+//! is on `w` disks when its client hears of it, under a stamp that no other write has.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use caplab_kv::leaderless::reports::{Answer, Clock, Question, Report, State};
+use caplab_kv::leaderless::reports::{Answer, Clock, Question, Report, Stamp, State};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Change, Rules, Verdict,
-    commands::{Acknowledged, Commands},
-    disks::{Disks, Step},
-    questions::Questions,
+    Scene, Verdict,
+    commands::Acknowledged,
+    disks::Step,
     quoted,
-    states::{Stamp, advance, covers, describe, has_seen, is_tombstone, join},
-    tombstones::Deletes,
+    states::{advance, covers, describe, has_seen, has_version, is_tombstone, join, stamps},
 };
 
 #[derive(Clone)]
 pub(super) struct Keeping {
-    rules: Rules,
-    commands: Commands,
-    questions: Questions,
-    deletes: Deletes,
-    disks: Disks,
     /// What each node has said that it has.
-    promised: Vec<FxHashMap<Bytes, State>>,
+    promised: Vec<FxHashMap<Bytes, Arc<State>>>,
     /// With version vectors, all that the writes of each key have replaced.
     replaced: FxHashMap<Bytes, Clock>,
     /// When the write under each stamp was made.
@@ -31,137 +26,108 @@ pub(super) struct Keeping {
 }
 
 impl Keeping {
-    pub(super) fn new(rules: Rules) -> Self {
+    pub(super) fn new(hosts: usize) -> Self {
         Self {
-            rules,
-            commands: Commands::new(rules),
-            questions: Questions::default(),
-            deletes: Deletes::new(rules),
-            disks: Disks::new(rules.hosts),
-            promised: vec![FxHashMap::default(); rules.hosts],
+            promised: vec![FxHashMap::default(); hosts],
             replaced: FxHashMap::default(),
             stamps: FxHashMap::default(),
         }
     }
 
-    pub(super) fn see(&mut self, change: &Change) -> Verdict {
-        self.deletes.see(change);
-        if self.disks.see(change) {
-            self.promised[change.host - 1].clear();
+    pub(super) fn excuse(&mut self, host: usize) {
+        self.promised[host - 1].clear();
+    }
+
+    pub(super) fn judge(&mut self, scene: &Scene) -> Verdict {
+        for step in &scene.steps {
+            self.judge_step(scene.change.host, step)?;
         }
-        let steps = self.disks.steps(change);
-        self.judge_steps(steps)?;
-        match change.now {
-            Report::Asked(.., Question::Mint(key, context, ..)) => {
+        match (scene.change.now, &scene.question) {
+            (Report::Asked(.., Question::Mint(key, context, ..)), _) => {
                 advance(self.replaced.entry(key.clone()).or_default(), context);
+                Ok(())
             }
-            Report::Answered(.., Answer::States(states)) => {
-                for (key, state) in states {
-                    self.promise(change, key, state)?;
-                }
+            (Report::Answered(.., Answer::States(all)), _) => {
+                (all.iter()).try_for_each(|(key, state)| self.promise(scene, key, state))
             }
-            _ => {}
-        }
-        match self.questions.see(change) {
-            Some((Question::Store(key, state, _), Answer::Stored)) => {
-                self.promise(change, &key, &state)?;
-            }
-            Some((Question::Read(key) | Question::Mint(key, ..), Answer::State(state))) => {
-                self.promise(change, &key, state)?;
-            }
-            _ => {}
-        }
-        match self.commands.see(change) {
-            Ok(Some(write)) => self.count_disks(change, &write),
-            _ => Ok(()),
+            (Report::Answered(.., Answer::Stored), Some(Question::Store(key, state, _)))
+            | (
+                Report::Answered(.., Answer::State(state)),
+                Some(Question::Read(key) | Question::Mint(key, ..)),
+            ) => self.promise(scene, key, state),
+            _ => (scene.write.iter()).try_for_each(|it| self.judge_write(scene, it)),
         }
     }
 
-    fn promise(&mut self, change: &Change, key: &Bytes, state: &State) -> Verdict {
-        let host = change.host;
-        for (stamp, content) in &state.versions {
-            let earlier = (self.stamps).insert((key.clone(), *stamp), content.written_at);
-            if earlier.is_some_and(|it| it != content.written_at) {
-                let (key, state) = (quoted(key), describe(state));
-                return Err(format!(
-                    "kv-{host} has {state} of {key}, but another write has had that stamp"
-                ));
-            }
-        }
-        let mut steps = Vec::new();
-        let Some(disk) = self.disks.look(change, host, &mut steps) else {
+    fn promise(&mut self, scene: &Scene, key: &Bytes, state: &Arc<State>) -> Verdict {
+        let host = scene.change.host;
+        let Some(disk) = scene.disks.of(scene.change, host) else {
             return Ok(());
         };
-        let (holds, has_held) = (disk.holds(key, state), disk.has_held(key, state));
-        if !has_held && !self.deletes.may_be_forgotten(change, key) {
+        if disk.holds(key, state) {
+            let promised = self.promised[host - 1].entry(key.clone());
+            join(promised.or_insert_with(|| state.clone()), state);
+        } else if !disk.has_removed(key, state) && !scene.may_be_forgotten(key) {
             let kept = disk.get(key).cloned().unwrap_or_default();
             return Err(format!(
-                "kv-{host} answered for {} of {}, while a power loss would leave it {}",
+                "kv-{host} answered for {} of {}, while a power loss would leave it {}.",
                 describe(state),
                 quoted(key),
                 describe(&kept.state)
             ));
         }
-        self.judge_steps(steps)?;
-        if holds {
-            let promised = self.promised[host - 1].entry(key.clone());
-            join(promised.or_default(), state);
-        }
         Ok(())
     }
 
-    fn judge_steps(&mut self, steps: Vec<Step>) -> Verdict {
-        for step in steps {
-            let (host, key) = (step.host, &step.key);
-            // Other checks judge hand-offs and purges.
-            let may_go = !step.before.hints.is_empty() || is_tombstone(&step.before.state);
-            if step.after.is_none() && may_go {
-                self.promised[host - 1].remove(key);
-            }
-            let Some(promised) = self.promised[host - 1].get(key) else {
-                continue;
-            };
-            let after = step.after.unwrap_or_default().state;
-            let is_kept = |stamp: &Stamp| {
-                let replaced = self.replaced.get(key);
-                after.clock.is_empty()
-                    || after.versions.contains_key(stamp)
-                    || replaced.is_some_and(|it| has_seen(it, *stamp))
-            };
-            if !covers(&after, promised) || !promised.versions.keys().all(is_kept) {
-                return Err(format!(
-                    "kv-{host} had answered for {} of {}, and its disk now has {}",
-                    describe(promised),
-                    quoted(key),
-                    describe(&after)
-                ));
-            }
+    fn judge_step(&mut self, host: usize, Step { key, before, after }: &Step) -> Verdict {
+        // Other checks judge hand-offs and purges.
+        if after.is_none() && (!before.hints.is_empty() || is_tombstone(&before.state)) {
+            self.promised[host - 1].remove(key);
         }
-        Ok(())
+        let Some(promised) = self.promised[host - 1].get(key) else {
+            return Ok(());
+        };
+        let nothing = State::default();
+        let after = after.as_ref().map_or(&nothing, |it| &it.state);
+        let is_kept = |stamp| {
+            after.clock.is_empty()
+                || has_version(after, stamp)
+                || self.replaced.get(key).is_some_and(|it| has_seen(it, stamp))
+        };
+        if covers(after, promised) && stamps(promised).all(is_kept) {
+            return Ok(());
+        }
+        Err(format!(
+            "kv-{host} had answered for {} of {}, and its disk now has {}.",
+            describe(promised),
+            quoted(key),
+            describe(after)
+        ))
     }
 
-    fn count_disks(&mut self, change: &Change, write: &Acknowledged) -> Verdict {
-        let (rules, Acknowledged { key, state, .. }) = (self.rules, write);
-        let (mut steps, mut holders) = (Vec::new(), 0);
-        for host in (1..=rules.hosts).filter(|it| rules.has_stand_ins || rules.owns(*it, key)) {
-            // A harmed disk may have lost it since it answered.
-            let disk = self.disks.look(change, host, &mut steps);
-            let disk = disk.filter(|_| change.disk(host).harms() == 0);
-            holders += usize::from(disk.is_none_or(|disk| {
-                let is_hinted = disk.get(key).is_some_and(|it| !it.hints.is_empty());
-                disk.holds(key, state) && (is_hinted || rules.owns(host, key))
-            }));
-        }
-        if holders < rules.w && !self.deletes.may_be_forgotten(change, key) {
-            return Err(format!(
-                "kv-{} acknowledged {} of {}, which {holders} of the {} disks needed would keep \
-                 for its owners",
-                change.host,
-                describe(state),
-                quoted(key),
-                rules.w
-            ));
-        }
-        self.judge_steps(steps)
+    fn judge_write(&mut self, scene: &Scene, write: &Acknowledged) -> Verdict {
+        let (rules, Acknowledged { key, state, .. }) = (scene.rules, write);
+        let is_reused = state.versions.iter().any(|(stamp, content)| {
+            let earlier = (self.stamps).insert((key.clone(), *stamp), content.written_at);
+            earlier.is_some_and(|it| it != content.written_at)
+        });
+        let holds = |host: &usize| {
+            let is_owner = rules.owns(*host, key);
+            let disk = scene.disks.if_unharmed(scene.change, *host);
+            disk.map_or(is_owner || rules.has_stand_ins, |disk| {
+                let is_hinted = || disk.get(key).is_some_and(|it| !it.hints.is_empty());
+                (is_owner || is_hinted()) && disk.holds(key, state)
+            })
+        };
+        let holders = (1..=rules.hosts).filter(holds).take(rules.w).count();
+        let flaw = if is_reused {
+            "though another write has had that stamp".to_owned()
+        } else if holders < rules.w && !scene.may_be_forgotten(key) {
+            format!("which {holders} of the {} disks needed would keep", rules.w)
+        } else {
+            return Ok(());
+        };
+        let (host, state, key) = (scene.change.host, describe(state), quoted(key));
+        Err(format!("kv-{host} acknowledged {state} of {key}, {flaw}."))
     }
 }

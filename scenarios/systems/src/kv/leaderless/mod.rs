@@ -12,18 +12,50 @@ mod tombstones;
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use caplab_core::Invariant;
-use caplab_kv::leaderless::{Config, ReadRepair, Versions, reports::Report};
+use caplab_kv::leaderless::{
+    Config, ReadRepair, Versions,
+    reports::{Question, Report},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::{
-    commands::Commands, fitness::Fitness, handoff::Handoffs, keeping::Keeping, tombstones::Purges,
+    commands::{Acknowledged, Commands},
+    disks::{Disks, Step},
+    fitness::Fitness,
+    keeping::Keeping,
+    questions::Questions,
+    tombstones::Deletes,
 };
 
 type Change<'a> = caplab_core::Change<'a, Report>;
 type Verdict = Result<(), String>;
 
 const DIRECTORY: &str = "/kv";
+
+const CHECKS: [(&str, &str); 5] = [
+    (
+        "quorums-met",
+        "A reply rests on the answers of r or w different replicas",
+    ),
+    (
+        "copies-kept",
+        "A replica's disk has what it has acknowledged, and a write is on w disks",
+    ),
+    (
+        "fit-to-serve",
+        "A replica that lost data answers no read until it has refilled",
+    ),
+    (
+        "hints-handed-over",
+        "A stand-in drops only what the owner has on its disk",
+    ),
+    (
+        "tombstones-kept",
+        "A delete is remembered for the whole grace period",
+    ),
+];
 
 /// What the settings say.
 #[derive(Clone, Copy)]
@@ -54,6 +86,64 @@ impl Rules {
     }
 }
 
+/// One report, and what the checks know beside it.
+struct Scene<'a> {
+    change: &'a Change<'a>,
+    rules: Rules,
+    deletes: &'a Deletes,
+    disks: &'a Disks,
+    /// What has changed on the reporting node's disk.
+    steps: Vec<Step>,
+    /// What it answers, if it does.
+    question: Option<Question>,
+    /// What it acknowledges, if it does.
+    write: Option<Acknowledged>,
+}
+
+impl Scene<'_> {
+    fn may_be_forgotten(&self, key: &Bytes) -> bool {
+        self.deletes.may_be_forgotten(self.change, key)
+    }
+}
+
+#[derive(Clone)]
+struct Judge {
+    rules: Rules,
+    commands: Commands,
+    questions: Questions,
+    deletes: Deletes,
+    disks: Disks,
+    keeping: Keeping,
+    fitness: Fitness,
+}
+
+impl Judge {
+    /// Answers for each of [`CHECKS`].
+    fn see(&mut self, change: &Change) -> [Verdict; 5] {
+        self.deletes.see(change);
+        if self.disks.is_reopened(change) {
+            self.keeping.excuse(change.host);
+        }
+        let mut command = self.commands.see(change);
+        let scene = Scene {
+            steps: self.disks.see(change),
+            question: self.questions.see(change),
+            write: command.as_mut().ok().and_then(Option::take),
+            change,
+            rules: self.rules,
+            deletes: &self.deletes,
+            disks: &self.disks,
+        };
+        [
+            command.map(drop),
+            self.keeping.judge(&scene),
+            self.fitness.judge(&scene),
+            handoff::judge(&scene),
+            tombstones::judge(&scene),
+        ]
+    }
+}
+
 pub(super) fn invariants(config: &Config) -> Vec<Invariant> {
     let hosts = config.members.len();
     let rules = Rules {
@@ -67,21 +157,22 @@ pub(super) fn invariants(config: &Config) -> Vec<Invariant> {
         grace: config.tombstone_grace,
         may_serve_alone: config.witnesses() == 1,
     };
-    let (mut commands, mut keeping) = (Commands::new(rules), Keeping::new(rules));
-    let (mut fitness, mut purges) = (Fitness::new(rules), Purges::new(rules));
-    let mut handoffs = Handoffs::new(rules);
-    vec![
-        Invariant::of_state("quorums-met", move |it: &Change| commands.see(it).map(drop))
-            .demands("A reply rests on the answers of r or w different replicas"),
-        Invariant::of_state("copies-kept", move |it: &Change| keeping.see(it))
-            .demands("A replica's disk has what it has acknowledged, and a write is on w disks"),
-        Invariant::of_state("fit-to-serve", move |it: &Change| fitness.see(it))
-            .demands("A replica that lost data answers no read until it has refilled"),
-        Invariant::of_state("hints-handed-over", move |it: &Change| handoffs.see(it))
-            .demands("A stand-in drops only what the owner has on its disk"),
-        Invariant::of_state("tombstones-kept", move |it: &Change| purges.see(it))
-            .demands("A delete is remembered for the whole grace period"),
-    ]
+    let mut judge = Judge {
+        rules,
+        commands: Commands::new(rules),
+        questions: Questions::default(),
+        deletes: Deletes::new(rules),
+        disks: Disks::new(hosts),
+        keeping: Keeping::new(hosts),
+        fitness: Fitness::new(hosts),
+    };
+    let panel = Invariant::panel(CHECKS.map(|it| it.0), move |it: &Change| judge.see(it));
+    Vec::from_iter(
+        panel
+            .into_iter()
+            .zip(CHECKS)
+            .map(|(it, check)| it.demands(check.1)),
+    )
 }
 
 fn quoted(key: &[u8]) -> String {

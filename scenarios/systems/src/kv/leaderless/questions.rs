@@ -1,7 +1,7 @@
 //! Pairs each answer that a replica gives with its question.
 
 use caplab_env::ConnectionId;
-use caplab_kv::leaderless::reports::{Answer, Purpose, Question, Report};
+use caplab_kv::leaderless::reports::{Purpose, Question, Report};
 use rustc_hash::FxHashMap;
 
 use super::Change;
@@ -10,15 +10,15 @@ use super::Change;
 pub(super) struct Questions(FxHashMap<(usize, Option<ConnectionId>, Purpose), Question>);
 
 impl Questions {
-    /// Gives both when an answer leaves, unless it is to a repair, which has no number.
-    pub(super) fn see<'a>(&mut self, change: &Change<'a>) -> Option<(Question, &'a Answer)> {
+    /// Gives the question when its answer leaves, unless it is to a repair, which has no number.
+    pub(super) fn see(&mut self, change: &Change) -> Option<Question> {
         match change.now {
             Report::Starting => self.0.retain(|it, _| it.0 != change.host),
             Report::Received(origin, purpose, question) if *purpose != Purpose::Repair => {
                 (self.0).insert((change.host, *origin, *purpose), question.clone());
             }
-            Report::Answered(origin, purpose, answer) => {
-                return Some((self.0.remove(&(change.host, *origin, *purpose))?, answer));
+            Report::Answered(origin, purpose, _) => {
+                return self.0.remove(&(change.host, *origin, *purpose));
             }
             _ => {}
         }

@@ -1,23 +1,32 @@
 //! How two copies of a key compare.
 
-use bytes::Bytes;
-use caplab_kv::leaderless::reports::{Clock, State};
+use std::sync::Arc;
 
-/// A counter and an actor.
-pub(super) type Stamp = (u64, u64);
+use bytes::Bytes;
+use caplab_kv::leaderless::reports::{Clock, Stamp, State};
+
+pub(super) fn stamps(state: &State) -> impl Iterator<Item = Stamp> {
+    state.versions.iter().map(|it| it.0)
+}
 
 pub(super) fn newest(state: &State) -> Option<Stamp> {
-    state.versions.keys().next_back().copied()
+    stamps(state).max()
+}
+
+pub(super) fn has_version(state: &State, stamp: Stamp) -> bool {
+    stamps(state).any(|it| it == stamp)
 }
 
 pub(super) fn has_seen(clock: &Clock, (counter, actor): Stamp) -> bool {
-    clock.get(&actor).is_some_and(|seen| *seen >= counter)
+    (clock.binary_search_by_key(&actor, |it| it.1)).is_ok_and(|at| clock[at].0 >= counter)
 }
 
 pub(super) fn advance(clock: &mut Clock, other: &Clock) {
-    for (actor, counter) in other {
-        let seen = clock.entry(*actor).or_default();
-        *seen = *counter.max(seen);
+    for &stamp in other {
+        match clock.binary_search_by_key(&stamp.1, |it| it.1) {
+            Ok(at) => clock[at] = stamp.max(clock[at]),
+            Err(at) => clock.insert(at, stamp),
+        }
     }
 }
 
@@ -25,30 +34,30 @@ pub(super) fn advance(clock: &mut Clock, other: &Clock) {
 pub(super) fn covers(state: &State, other: &State) -> bool {
     match other.clock.is_empty() {
         true => newest(state) >= newest(other),
-        false => (other.clock.iter()).all(|(actor, n)| has_seen(&state.clock, (*n, *actor))),
+        false => {
+            state.clock == other.clock || (other.clock.iter()).all(|it| has_seen(&state.clock, *it))
+        }
     }
 }
 
 /// Makes `state` the least copy that covers both.
-pub(super) fn join(state: &mut State, other: &State) {
-    if other.clock.is_empty() {
-        if !covers(state, other) {
-            state.clone_from(other);
-        }
+pub(super) fn join(state: &mut Arc<State>, other: &Arc<State>) {
+    if covers(state, other) {
         return;
+    } else if covers(other, state) {
+        return state.clone_from(other);
     }
-    let stands = |stamp: &Stamp, beside: &State| {
-        beside.versions.contains_key(stamp) || !has_seen(&beside.clock, *stamp)
-    };
-    let theirs = other.versions.iter().filter(|it| stands(it.0, state));
-    let theirs = Vec::from_iter(theirs.map(|(stamp, content)| (*stamp, content.clone())));
-    state.versions.retain(|stamp, _| stands(stamp, other));
+    let stands =
+        |stamp, beside: &State| has_version(beside, stamp) || !has_seen(&beside.clock, stamp);
+    let theirs = (other.versions.iter()).filter(|it| !has_seen(&state.clock, it.0));
+    let (theirs, state) = (Vec::from_iter(theirs.cloned()), Arc::make_mut(state));
+    state.versions.retain(|it| stands(it.0, other));
     state.versions.extend(theirs);
     advance(&mut state.clock, &other.clock);
 }
 
 pub(super) fn values(state: &State) -> impl Iterator<Item = &Bytes> {
-    state.versions.values().filter_map(|it| it.value.as_ref())
+    state.versions.iter().filter_map(|it| it.1.value.as_ref())
 }
 
 pub(super) fn is_tombstone(state: &State) -> bool {
@@ -57,8 +66,8 @@ pub(super) fn is_tombstone(state: &State) -> bool {
 
 /// Such as "version 7:c0ffee".
 pub(super) fn describe(state: &State) -> String {
-    let stamps = state.versions.keys();
-    let stamps = Vec::from_iter(stamps.map(|(counter, actor)| format!("{counter}:{actor:x}")));
+    let stamps =
+        Vec::from_iter(stamps(state).map(|(counter, actor)| format!("{counter}:{actor:x}")));
     match stamps.len() {
         0 => "nothing".to_owned(),
         1 => format!("version {}", stamps[0]),

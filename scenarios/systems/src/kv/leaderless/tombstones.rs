@@ -8,7 +8,7 @@ use caplab_faults::Effect;
 use caplab_kv::leaderless::reports::{Answer, Content, Question, Report, State};
 use rustc_hash::FxHashMap;
 
-use super::{Change, Rules, Verdict, disks::Disks, quoted, states::is_tombstone};
+use super::{Change, Rules, Scene, Verdict, disks::Step, quoted, states::is_tombstone};
 
 /// For the rounding of clocks that drift.
 const SLACK: Duration = Duration::from_millis(1);
@@ -42,7 +42,7 @@ impl Deletes {
         match change.now {
             Report::Asked(.., Question::Mint(key, _, content, _)) => note(key, content),
             Report::Asked(.., Question::Store(key, state, _)) => {
-                state.versions.values().for_each(|it| note(key, it));
+                state.versions.iter().for_each(|it| note(key, &it.1));
             }
             _ => {}
         }
@@ -55,8 +55,8 @@ impl Deletes {
 
     /// The most that any clock can make of a tombstone's age.
     fn age(&self, change: &Change, key: &Bytes, state: &State) -> Option<Duration> {
-        let deletes = state.versions.values().filter(|_| is_tombstone(state));
-        let times = deletes.filter_map(|it| self.times.get(&(key.clone(), it.written_at)));
+        let deletes = Some(state).filter(|it| is_tombstone(it))?.versions.iter();
+        let times = deletes.filter_map(|it| self.times.get(&(key.clone(), it.1.written_at)));
         Some(longest_since(change, *times.max()?))
     }
 }
@@ -69,54 +69,32 @@ fn longest_since(change: &Change, time: Duration) -> Duration {
     (change.time() - time).mul_f64(1.0 + drifts.sum::<f64>()) + SLACK
 }
 
-#[derive(Clone)]
-pub(super) struct Purges {
-    deletes: Deletes,
-    disks: Disks,
-}
-
-impl Purges {
-    pub(super) fn new(rules: Rules) -> Self {
-        Self {
-            deletes: Deletes::new(rules),
-            disks: Disks::new(rules.hosts),
+pub(super) fn judge(scene: &Scene) -> Verdict {
+    let (change, host) = (scene.change, scene.change.host);
+    // A stand-in may have handed it over.
+    let is_purge = |step: &&Step| step.after.is_none() && step.before.hints.is_empty();
+    for Step { key, before, .. } in scene.steps.iter().filter(is_purge) {
+        let age = scene.deletes.age(change, key, &before.state);
+        if let Some(age) = age.filter(|it| *it <= scene.rules.grace) {
+            let key = quoted(key);
+            return Err(format!(
+                "kv-{host} forgot the delete of {key}, which is at most {age:.3?} old."
+            ));
         }
     }
-
-    pub(super) fn see(&mut self, change: &Change) -> Verdict {
-        self.deletes.see(change);
-        self.disks.see(change);
-        if self.deletes.earliest.is_empty() {
-            return Ok(());
+    let judge = |key: &Bytes, state: &State| match scene.deletes.age(change, key, state) {
+        Some(age) if state.age > age => Err(format!(
+            "kv-{host} says that {} was deleted {:.3?} ago, but it is at most {age:.3?}.",
+            quoted(key),
+            state.age
+        )),
+        _ => Ok(()),
+    };
+    match change.now {
+        Report::Asked(.., Question::Store(key, state, _)) => judge(key, state),
+        Report::Answered(.., Answer::States(all)) => {
+            all.iter().try_for_each(|(key, state)| judge(key, state))
         }
-        let host = change.host;
-        for step in self.disks.steps(change) {
-            // A stand-in may have handed it over.
-            if step.after.is_none()
-                && step.before.hints.is_empty()
-                && let Some(age) = self.deletes.age(change, &step.key, &step.before.state)
-                && age <= self.deletes.grace
-            {
-                let key = quoted(&step.key);
-                return Err(format!(
-                    "kv-{host} forgot the delete of {key}, which is at most {age:.3?} old"
-                ));
-            }
-        }
-        let judge = |key: &Bytes, state: &State| match self.deletes.age(change, key, state) {
-            Some(age) if state.age > age => Err(format!(
-                "kv-{host} says that {} was deleted {:.3?} ago, but it is at most {age:.3?}",
-                quoted(key),
-                state.age
-            )),
-            _ => Ok(()),
-        };
-        match change.now {
-            Report::Asked(.., Question::Store(key, state, _)) => judge(key, state),
-            Report::Answered(.., Answer::States(all)) => {
-                all.iter().try_for_each(|(key, state)| judge(key, state))
-            }
-            _ => Ok(()),
-        }
+        _ => Ok(()),
     }
 }
