@@ -2,7 +2,8 @@
 //! if it is stored on failure, once a collector has it.
 //!
 //! End-to-end, an event also leaves only from there, and a spool's bookmark, which holds the place in
-//! a followed file, is exactly behind its last event. A file's line is read only once it is durable.
+//! a followed file, is exactly behind its last event. A file's line is read only once it is durable,
+//! and no identity is given to two lines.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -12,7 +13,7 @@ use caplab_agent::{
 };
 use caplab_core::Change;
 use caplab_faults::Kind;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     number_in,
@@ -25,6 +26,8 @@ pub(super) struct Spooling {
     safe: FxHashSet<u64>,
     /// The numbers that are known to be durable in a followed file.
     logged: FxHashSet<u64>,
+    /// The number that has left under each identity.
+    named: FxHashMap<EventId, Option<u64>>,
     /// For each origin of end-to-end events, how many of them have been durable in its spool.
     spooled: BTreeMap<u64, u64>,
 }
@@ -90,7 +93,20 @@ impl Spooling {
         Ok(())
     }
 
-    fn judge_sending(&self, batch: &Batch) -> Result<(), String> {
+    fn judge_sending(&mut self, batch: &Batch) -> Result<(), String> {
+        for event in batch.events() {
+            let number = number_in(event.body);
+            if self
+                .named
+                .insert(event.id, number)
+                .is_some_and(|it| it != number)
+            {
+                return Err(format!(
+                    "sends another line as {} than it did before",
+                    event.id
+                ));
+            }
+        }
         let is_spooled = |id: &EventId| self.spooled.get(&id.origin) > Some(&id.sequence);
         match first_of(batch).filter(|it| !is_spooled(it)) {
             Some(id) if batch.reliability() == Reliability::EndToEnd => {

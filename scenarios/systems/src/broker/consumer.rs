@@ -11,7 +11,7 @@ use caplab_history::{Completion, Kind, Text, Value};
 use futures::FutureExt;
 
 use super::{
-    Body, DEAD_LETTERS, Phase, Shared, drill,
+    Body, DEAD_LETTERS, NEGLECTED, Phase, Shared, drill,
     settings::{Acknowledge, Shape},
 };
 
@@ -44,11 +44,17 @@ impl Consumer {
             Shape::Queue {
                 exclusive,
                 expiring,
+                neglected,
                 ..
             } => {
                 let mut queue = Subscription::new(shared.destination.clone(), prefetch);
                 queue.exclusive = exclusive;
                 wanted.push((&shared.keys[0], queue));
+                if seat.number == 0 && neglected > 0 {
+                    let mut queue = Subscription::new(NEGLECTED.into(), 1);
+                    queue.exclusive = exclusive;
+                    wanted.push((&shared.keys[0], queue));
+                }
                 if seat.number == 0 && expiring > 0.0 {
                     wanted.push((
                         &shared.keys[0],
@@ -109,6 +115,9 @@ impl Consumer {
             ..
         } = &*self;
         let (mut timer, mut batch) = (seat.env.timer(), (0, seat.env.now()));
+        while *self.mailbox == *NEGLECTED && shared.phase.get() != Phase::Drain {
+            seat.env.sleep(GLANCE).await;
+        }
         loop {
             let message = match batch.0 {
                 0 => Ok(subscription.receive().await),

@@ -1,14 +1,14 @@
 //! `drills-pass`: a STOMP client that goes through what the load never does, on fresh destinations.
 //!
-//! A drill has one connection, and so one master, and its every answer is known. If that connection
-//! breaks or stalls, the drill is given up.
+//! A drill stays within one master's term, so its every answer is known. If its connection breaks or
+//! stalls, it is given up.
 
 use std::{fmt::Write, io, rc::Rc, time::Duration};
 
 use bytes::{Buf, BytesMut};
 use caplab_broker::client;
 use caplab_core::{Change, Invariant, Seat};
-use caplab_env::{Address, Stream};
+use caplab_env::{Address, Env, Stream};
 
 use super::{Phase, Shared};
 use crate::{REQUEST_TIMEOUT, broker::service::STOMP_PORT};
@@ -24,6 +24,8 @@ const PAUSE_MILLIS: u64 = 12_000;
 /// It must be refused if `!` is before it. A message is its subscription and its name, with `*` if it
 /// is redelivered. A step brings at most four, so that they fit the smallest window.
 type Step = (&'static str, &'static str);
+
+const RECONNECT: Step = ("RECONNECT", "");
 
 const DRILLS: &[&[Step]] = &[
     // Sends in transactions, and resends.
@@ -50,6 +52,14 @@ const DRILLS: &[&[Step]] = &[
         ),
         ("ABORT v", "r:c*"),
         ("ACK r a; ACK r c; UNSUBSCRIBE r; SUBSCRIBE s", ""),
+    ],
+    // A transaction whose client goes.
+    &[
+        ("SEND a; SEND b; SUBSCRIBE s", "s:a s:b"),
+        ("BEGIN t; ACK s a transaction:t; SEND c transaction:t", ""),
+        RECONNECT,
+        ("SUBSCRIBE s; !COMMIT t", "s:a* s:b*"),
+        ("ACK s a; ACK s b", ""),
     ],
     // A transaction of which a part was refused.
     &[
@@ -158,14 +168,11 @@ pub(super) async fn run(seat: Seat, shared: Rc<Shared>, guide: client::Client) {
             continue;
         };
         let steps = DRILLS[env.random_below(DRILLS.len() as u64) as usize];
-        let drill = async {
-            let mut drill = Drill {
-                stream: (env.connect(&Address::new(master.host(), STOMP_PORT))).await?,
-                input: BytesMut::new(),
-                name: format!("{MARK}-{number}"),
-            };
-            drill.go_through(steps).await
-        };
+        let (address, name) = (
+            Address::new(master.host(), STOMP_PORT),
+            format!("{MARK}-{number}"),
+        );
+        let drill = go_through(env, &address, &name, steps);
         if let Ok(Ok(outcome)) = env.timeout(REQUEST_TIMEOUT, drill).await {
             let broker = shared.broker_at(&seat, &master);
             let outcome = outcome.map_err(|flaw| format!("{broker} {flaw}."));
@@ -174,30 +181,58 @@ pub(super) async fn run(seat: Seat, shared: Rc<Shared>, guide: client::Client) {
     }
 }
 
-struct Drill {
+async fn go_through(
+    env: &Env,
+    broker: &Address,
+    name: &str,
+    steps: &[Step],
+) -> io::Result<Result<(), String>> {
+    let (mut session, term) = Session::open(env, broker, name).await?;
+    for (frames, expected) in steps {
+        if *frames == RECONNECT.0 {
+            session.write("DISCONNECT\nreceipt:0\n\n\0").await?;
+            session.read().await?;
+            let (next, next_term) = Session::open(env, broker, name).await?;
+            if next_term != term {
+                return Err(io::Error::other("there was a failover"));
+            }
+            session = next;
+            continue;
+        }
+        let flaw = match session.take_step(frames).await? {
+            Ok(got) if got == *expected => continue,
+            Ok(got) => format!("delivered [{got}] in place of [{expected}]"),
+            Err(flaw) => flaw,
+        };
+        return Ok(Err(format!("{flaw}, after [{frames}] in {name}")));
+    }
+    Ok(Ok(()))
+}
+
+struct Session {
     stream: Stream,
     input: BytesMut,
     name: String,
 }
 
-impl Drill {
-    async fn go_through(&mut self, steps: &[Step]) -> io::Result<Result<(), String>> {
-        let name = &self.name;
+impl Session {
+    /// Also gives the part of the session's id that names the master's term.
+    async fn open(env: &Env, broker: &Address, name: &str) -> io::Result<(Self, String)> {
+        let mut session = Self {
+            stream: env.connect(broker).await?,
+            input: BytesMut::new(),
+            name: name.to_owned(),
+        };
         let greeting = format!(
             "CONNECT\naccept-version:1.1\nclient-id:{name}\n\n\0\
              SUBSCRIBE\nid:fence\ndestination:/queue/{name}.fence\n\n\0"
         );
-        self.write(&greeting).await?;
-        for (frames, expected) in steps {
-            let outcome = self.take_step(frames).await?;
-            let flaw = match outcome {
-                Ok(got) if got == *expected => continue,
-                Ok(got) => format!("delivered [{got}] in place of [{expected}]"),
-                Err(flaw) => flaw,
-            };
-            return Ok(Err(format!("{flaw}, after [{frames}] in {}", self.name)));
-        }
-        Ok(Ok(()))
+        session.write(&greeting).await?;
+        let welcome = session.read().await?;
+        let id = welcome.lines().find_map(|it| it.strip_prefix("session:"));
+        let (term, _) =
+            (id.and_then(|it| it.rsplit_once('-'))).ok_or(io::ErrorKind::InvalidData)?;
+        Ok((session, term.to_owned()))
     }
 
     /// Gives the messages that came, by subscription and then in order.

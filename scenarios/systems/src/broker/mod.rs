@@ -43,6 +43,8 @@ use crate::{
 /// A message's value is its operation's number times this, plus its place in the transaction.
 const VALUES_PER_OPERATION: i64 = 10;
 const DEAD_LETTERS: &str = "/queue/ActiveMQ.DLQ";
+/// Its messages grow old, so the broker must copy them forward to free its journal.
+const NEGLECTED: &str = "/queue/neglected";
 /// More than a broker needs for a message in memory, beyond its body.
 const MESSAGE_OVERHEAD: usize = 512;
 /// How long consumers keep their backlog once the load has ended. A fault that starts then should
@@ -211,6 +213,8 @@ struct Shared {
     /// When a consumer last did anything, and how many are at work now.
     last_activity: Cell<Instant>,
     working: Cell<usize>,
+    /// How many sends have gone to [`NEGLECTED`].
+    neglected: Cell<usize>,
 }
 
 impl Shared {
@@ -244,6 +248,7 @@ impl Shared {
             lag_ends: Cell::new(Instant::NEVER),
             last_activity: Cell::default(),
             working: Cell::new(0),
+            neglected: Cell::new(0),
         }
     }
 

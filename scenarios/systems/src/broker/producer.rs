@@ -12,8 +12,8 @@ use caplab_history::{Completion, Kind};
 use futures::future::LocalBoxFuture;
 
 use super::{
-    Body, Phase, Shared, VALUES_PER_OPERATION, consumer::Consumer, drill, one_shot, operator,
-    settings::Shape,
+    Body, NEGLECTED, Phase, Shared, VALUES_PER_OPERATION, consumer::Consumer, drill, one_shot,
+    operator, settings::Shape,
 };
 use crate::broker::service::STOMP_PORT;
 
@@ -56,6 +56,11 @@ impl Producer {
         .encode(settings.message_bytes);
         let mut message = Outgoing::new(destination.clone(), body);
         message.persistent = settings.persistent;
+        let sent = &self.shared.neglected;
+        if matches!(settings.shape, Shape::Queue { neglected, .. } if sent.get() < neglected) {
+            sent.update(|it| it + 1);
+            message.destination = NEGLECTED.into();
+        }
         // An expired message that is not persistent is dropped, and would pass for a lost one.
         if matches!(settings.shape, Shape::Queue { expiring, .. } if settings.persistent && self.draws(expiring))
         {

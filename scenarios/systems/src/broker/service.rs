@@ -43,7 +43,7 @@ impl Broker {
         limits.pending_messages = vec![(">".into(), pending_limit)];
         vary!(table, limits, {
             window_bytes: [1 << 10, 16 << 10],
-            compaction_bytes: [4 << 10, 64 << 10],
+            compaction_bytes: [512, 4 << 10, 64 << 10],
             expiry_period: [Duration::from_secs(2)],
         });
         let backlogs = match has_durable_subscribers {

@@ -20,6 +20,8 @@ pub(super) enum Shape {
         deletes: bool,
         /// The share of sends that expire before they are due, and end in the dead-letter queue.
         expiring: f64,
+        /// So many of the first sends go to a second queue, which is read only at the end.
+        neglected: usize,
     },
     Topic {
         /// So many of the first clients subscribe.
@@ -47,8 +49,11 @@ impl Shape {
     pub(super) fn has_one_route(self) -> bool {
         match self {
             Shape::Queue {
-                deletes, expiring, ..
-            } => !deletes && expiring == 0.0,
+                deletes,
+                expiring,
+                neglected,
+                ..
+            } => !deletes && expiring == 0.0 && neglected == 0,
             Shape::Topic { .. } => true,
         }
     }
@@ -115,6 +120,7 @@ impl Settings {
             )?,
             deletes: table.flag("deletes", false)?,
             expiring: table.number("expiring", 0.0, 0.0..=1.0)?,
+            neglected: table.integer("neglected", 0, 0..=100)?,
         };
         Self::read(table, shape)
     }

@@ -21,6 +21,9 @@ use crate::{
 
 const DIFFERENT: &str = "the replicas' copies differ";
 const MOST_KEYS: usize = 100_000;
+/// The keys with these numbers share a leaf of the ring. A few keys never do by chance, and
+/// anti-entropy then never needs a second batch for one.
+const NEIGHBOURS: [usize; 8] = [1, 467, 3375, 9464, 15963, 20476, 39011, 41571];
 /// The pause between two looks at replicas that do not agree yet.
 const SETTLING_PAUSE: Duration = Duration::from_secs(1);
 
@@ -35,8 +38,17 @@ impl Keys {
     fn read(top: &Table, default: usize) -> Result<Self, ScenarioError> {
         let table = top.table("workload")?;
         let count = table.integer("keys", default, 1..=MOST_KEYS)?;
+        let may_crowd = count <= NEIGHBOURS.len() && Kv::is_leaderless(top)?;
+        let are_neighbours =
+            (table.used_if(may_crowd)).vary("neighbour_keys", false, &[false, true])?;
+        let number = |it: usize| match are_neighbours && may_crowd {
+            true => NEIGHBOURS[it],
+            false => it + 1,
+        };
         Ok(Self {
-            all: (1..=count).map(|it| format!("k{it}").into()).collect(),
+            all: (0..count)
+                .map(|it| format!("k{}", number(it)).into())
+                .collect(),
             hot: table.vary("hot_keys", count, &[1, count])?,
         })
     }

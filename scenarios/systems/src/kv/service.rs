@@ -49,8 +49,7 @@ impl Kv {
     /// Both modes' keys are read, so that one file serves either.
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
         let table = top.table("kv")?;
-        let modes = [("primary", Mode::Primary), ("leaderless", Mode::Leaderless)];
-        let has_primary = table.choice("mode", Mode::Primary, modes)? == Mode::Primary;
+        let has_primary = !Self::is_leaderless(top)?;
         let primary = Self::Primary {
             reads: table.choice("reads", Reads::Linearizable, Reads::NAMES.iter().copied())?,
             store: Store::read(&top.used_if(has_primary))?,
@@ -58,6 +57,11 @@ impl Kv {
         };
         let leaderless = Self::Leaderless(read_leaderless(&table.used_if(!has_primary))?);
         Ok(if has_primary { primary } else { leaderless })
+    }
+
+    pub(super) fn is_leaderless(top: &Table) -> Result<bool, ScenarioError> {
+        let modes = [("primary", Mode::Primary), ("leaderless", Mode::Leaderless)];
+        Ok(top.table("kv")?.choice("mode", Mode::Primary, modes)? == Mode::Leaderless)
     }
 
     fn config(&self, site: &Site) -> KvToml {

@@ -47,6 +47,10 @@ impl Disk {
         state.versions.is_empty() || self.get(key).is_some_and(|it| covers(&it.state, state))
     }
 
+    pub(super) fn is_damaged(&self) -> bool {
+        self.log.is_damaged()
+    }
+
     pub(super) fn has_removed(&self, key: &Bytes, state: &State) -> bool {
         self.removed.get(key).is_some_and(|it| covers(it, state))
     }

@@ -9,7 +9,6 @@ use std::{
 
 use bytes::Bytes;
 use caplab_env::DiskView;
-use caplab_journal::KeptLog;
 use caplab_kv::leaderless::reports::{Answer, Question, Report, State};
 
 use super::{
@@ -21,7 +20,6 @@ use super::{
 struct Replica {
     /// The acknowledged writes that counted on it.
     owes: BTreeMap<Bytes, Arc<State>>,
-    harms_at_start: u32,
     was_empty: bool,
     /// The passes over all peers that its refill still needs.
     passes: u8,
@@ -37,18 +35,15 @@ impl Replica {
         self.heard.clear();
     }
 
-    fn follow_refill(&mut self, change: &Change, peers: usize) {
-        let disk = change.disk(change.host);
+    fn follow_refill(&mut self, scene: &Scene) {
+        let (change, peers) = (scene.change, scene.rules.hosts - 1);
         match change.now {
             Report::Starting => {
-                let names = disk.with_unsynced().list(DIRECTORY);
-                (self.harms_at_start, self.was_empty) = (disk.harms(), names.is_empty());
+                let disk = change.disk(change.host).with_unsynced();
+                self.was_empty = disk.list(DIRECTORY).is_empty();
             }
-            Report::Opened if peers > 0 => {
-                let has_read_harm = disk.harms() > 0 && disk.harms() == self.harms_at_start;
-                if self.was_empty || (has_read_harm && is_damaged(disk)) {
-                    self.begin_pass(2);
-                }
+            Report::Opened if peers > 0 && (self.was_empty || scene.is_damaged()) => {
+                self.begin_pass(2);
             }
             Report::Asked(peer, _, Question::Compare) if self.passes > 0 => {
                 self.asked.insert(*peer);
@@ -96,12 +91,6 @@ impl Replica {
     }
 }
 
-fn is_damaged(disk: &DiskView) -> bool {
-    let mut log = KeptLog::new(DIRECTORY);
-    log.refresh(disk);
-    log.is_damaged()
-}
-
 fn has_identity(disk: &DiskView) -> bool {
     (disk.list(DIRECTORY).iter()).any(|it| it.starts_with("cluster-"))
 }
@@ -138,7 +127,7 @@ impl Fitness {
             }
         }
         let replica = &mut self.0[host - 1];
-        replica.follow_refill(change, rules.hosts - 1);
+        replica.follow_refill(scene);
         match (change.now, &scene.question) {
             (Report::Answered(.., Answer::State(state)), Some(Question::Read(key))) => {
                 replica.judge_refill(change)?;

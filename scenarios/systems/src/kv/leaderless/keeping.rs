@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use caplab_kv::leaderless::reports::{Answer, Clock, Question, Report, Stamp, State};
+use caplab_kv::leaderless::reports::{
+    Answer, Clock, Content, Purpose, Question, Report, Stamp, State,
+};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -21,6 +23,8 @@ pub(super) struct Keeping {
     promised: Vec<FxHashMap<Bytes, Arc<State>>>,
     /// With version vectors, all that the writes of each key have replaced.
     replaced: FxHashMap<Bytes, Clock>,
+    /// For each key and actor of a version vector, the node that counts, and its last counter.
+    actors: FxHashMap<(Bytes, u64), (usize, u64)>,
     /// When the write under each stamp was made.
     stamps: FxHashMap<(Bytes, Stamp), u64>,
 }
@@ -30,6 +34,7 @@ impl Keeping {
         Self {
             promised: vec![FxHashMap::default(); hosts],
             replaced: FxHashMap::default(),
+            actors: FxHashMap::default(),
             stamps: FxHashMap::default(),
         }
     }
@@ -47,14 +52,27 @@ impl Keeping {
                 advance(self.replaced.entry(key.clone()).or_default(), context);
                 Ok(())
             }
+            // It may have lost any of its stamps, so its actors have none left to give.
+            (Report::Opened, _) if scene.is_damaged() => {
+                let own = self
+                    .actors
+                    .values_mut()
+                    .filter(|it| it.0 == scene.change.host);
+                own.for_each(|it| it.1 = u64::MAX);
+                Ok(())
+            }
+            (Report::Answered(.., Answer::State(state)), Some(Question::Mint(key, _, new, _))) => {
+                self.promise(scene, key, state)?;
+                self.judge_mint(scene.change.host, key, state, new)
+            }
             (Report::Answered(.., Answer::States(all)), _) => {
                 (all.iter()).try_for_each(|(key, state)| self.promise(scene, key, state))
             }
             (Report::Answered(.., Answer::Stored), Some(Question::Store(key, state, _)))
-            | (
-                Report::Answered(.., Answer::State(state)),
-                Some(Question::Read(key) | Question::Mint(key, ..)),
-            ) => self.promise(scene, key, state),
+            | (Report::Answered(.., Answer::State(state)), Some(Question::Read(key)))
+            | (Report::Asked(_, Purpose::Handoff(_), Question::Store(key, state, _)), _) => {
+                self.promise(scene, key, state)
+            }
             _ => (scene.write.iter()).try_for_each(|it| self.judge_write(scene, it)),
         }
     }
@@ -77,6 +95,25 @@ impl Keeping {
             ));
         }
         Ok(())
+    }
+
+    fn judge_mint(&mut self, host: usize, key: &Bytes, state: &State, new: &Content) -> Verdict {
+        // A write that was sent twice has two versions.
+        let mut stamps = state
+            .versions
+            .iter()
+            .filter(|it| it.1 == *new)
+            .map(|it| it.0);
+        let (Some((counter, actor)), None) = (stamps.next(), stamps.next()) else {
+            return Ok(());
+        };
+        match self.actors.insert((key.clone(), actor), (host, counter)) {
+            Some((counting, last)) if counting != host || last >= counter => Err(format!(
+                "kv-{host} stamped {} with {counter}:{actor:x}, which another write may have had.",
+                quoted(key)
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn judge_step(&mut self, host: usize, Step { key, before, after }: &Step) -> Verdict {

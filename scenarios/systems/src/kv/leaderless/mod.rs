@@ -22,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::{
     commands::{Acknowledged, Commands},
-    disks::{Disks, Step},
+    disks::{Disk, Disks, Step},
     fitness::Fitness,
     keeping::Keeping,
     questions::Questions,
@@ -101,6 +101,11 @@ struct Scene<'a> {
 }
 
 impl Scene<'_> {
+    /// Whether the reporting node's journal has lost records that are yet to be refilled.
+    fn is_damaged(&self) -> bool {
+        (self.disks.of(self.change, self.change.host)).is_some_and(Disk::is_damaged)
+    }
+
     fn may_be_forgotten(&self, key: &Bytes) -> bool {
         self.deletes.may_be_forgotten(self.change, key)
     }
