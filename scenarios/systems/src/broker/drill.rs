@@ -3,7 +3,7 @@
 //! A drill stays within one master's term, so its every answer is known. If its connection breaks or
 //! stalls, it is given up.
 
-use std::{fmt::Write, io, rc::Rc, time::Duration};
+use std::{fmt::Write, io, mem, rc::Rc, time::Duration};
 
 use bytes::{Buf, BytesMut};
 use caplab_broker::client;
@@ -21,9 +21,21 @@ const PAUSE_MILLIS: u64 = 12_000;
 /// Frames, and the messages that they must bring.
 ///
 /// A frame is a command, the name of its subscription, transaction or message, and further headers.
-/// It must be refused if `!` is before it. A message is its subscription and its name, with `*` if it
+/// It must be refused if `!` is before it, and after `?` its receipt may wait for the later frames.
+/// A message is its subscription and its name, with `*` if it
 /// is redelivered. A step brings at most four, so that they fit the smallest window.
 type Step = (&'static str, &'static str);
+
+/// A limit on the broker's memory that one `BIG` message exceeds.
+pub(super) const SMALL_MEMORY: usize = 8 << 10;
+
+/// Flow control, on temporary queues. Only the first drill may be this one, since what others
+/// leave behind could keep the memory full.
+const FLOOD: &[Step] = &[(
+    "SEND a destination:/temp-queue/a BIG; ?SEND b destination:/temp-queue/b; \
+     SUBSCRIBE s destination:/temp-queue/a ack:auto",
+    "s:a",
+)];
 
 const RECONNECT: Step = ("RECONNECT", "");
 
@@ -167,7 +179,10 @@ pub(super) async fn run(seat: Seat, shared: Rc<Shared>, guide: client::Client) {
         let Some((master, _)) = guide.connection() else {
             continue;
         };
-        let steps = DRILLS[env.random_below(DRILLS.len() as u64) as usize];
+        let steps = match number == 0 && env.random_below(3) == 0 {
+            true => FLOOD,
+            false => DRILLS[env.random_below(DRILLS.len() as u64) as usize],
+        };
         let (address, name) = (
             Address::new(master.host(), STOMP_PORT),
             format!("{MARK}-{number}"),
@@ -240,7 +255,8 @@ impl Session {
         let frames = Vec::from_iter(frames.split("; "));
         let text = frames.iter().enumerate().map(|it| self.encode(it.0, it.1));
         self.write(&String::from_iter(text)).await?;
-        let (mut unanswered, mut messages) = (frames.len(), Vec::new());
+        let mut unanswered = frames.clone();
+        let (mut messages, mut is_fenced) = (Vec::new(), false);
         loop {
             let frame = self.read().await?;
             let (head, body) = frame.split_once("\n\n").unwrap_or_default();
@@ -265,22 +281,32 @@ impl Session {
                     (sent, true) if !sent.starts_with('!') => {
                         return Ok(Err(format!("refused {sent}, saying \"{body}\"")));
                     }
-                    _ => unanswered -= 1,
+                    (sent, _) => {
+                        _ = unanswered
+                            .iter()
+                            .position(|it| it == sent)
+                            .map(|it| unanswered.remove(it))
+                    }
                 }
                 // It arrives behind all that the step has brought.
-                if unanswered == 0 {
+                if unanswered.iter().all(|it| it.starts_with('?'))
+                    && !mem::replace(&mut is_fenced, true)
+                {
                     let queue = format!("/queue/{}.fence", self.name);
                     let fence = format!("SEND\ndestination:{queue}\npersistent:false\n\n\0");
                     self.write(&fence).await?;
                 }
             }
         }
+        if let Some(sent) = unanswered.first() {
+            return Ok(Err(format!("still withholds the receipt of {sent}")));
+        }
         messages.sort_by_key(|it| it.as_bytes()[0]);
         Ok(Ok(messages.join(" ")))
     }
 
     fn encode(&self, receipt: usize, frame: &str) -> String {
-        let (name, mut words) = (&self.name, frame.trim_start_matches('!').split(' '));
+        let (name, mut words) = (&self.name, frame.trim_start_matches(['!', '?']).split(' '));
         let mut next = || words.next().expect("the frame is whole");
         let (command, subject) = (next(), next());
         let sequence = |message: &str| message.as_bytes()[0];
@@ -307,6 +333,7 @@ impl Session {
         let mut text = format!("{command}\n");
         for header in words {
             let _ = match header {
+                "BIG" => writeln!(text, "padding:{:SMALL_MEMORY$}", "."),
                 "TOPIC" => writeln!(text, "destination:/topic/{name}"),
                 _ => writeln!(text, "{header}"),
             };

@@ -68,8 +68,16 @@ impl Messaging {
 
     fn read(top: &Table, settings: Settings) -> Result<Self, ScenarioError> {
         let is_durable = matches!(settings.shape, Shape::Topic { durable: true, .. });
-        let mut broker = Broker::read(top, is_durable)?;
-        if !settings.persistent || matches!(settings.shape, Shape::Topic { durable: false, .. }) {
+        let is_unstored =
+            !settings.persistent || matches!(settings.shape, Shape::Topic { durable: false, .. });
+        // It holds up drills alone.
+        let memories: &[usize] = if settings.drills && !is_unstored {
+            &[drill::SMALL_MEMORY]
+        } else {
+            &[]
+        };
+        let mut broker = Broker::read(top, is_durable, memories)?;
+        if is_unstored {
             // Each client also sends a probe.
             let sends = top.operations()? + top.clients()? as u64;
             let each = settings.longest_send() * (settings.message_bytes + MESSAGE_OVERHEAD);

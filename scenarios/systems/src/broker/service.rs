@@ -34,12 +34,17 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn read(top: &Table, has_durable_subscribers: bool) -> Result<Self, ScenarioError> {
+    /// A seed may draw `memory_bytes` from `memories`.
+    pub(crate) fn read(
+        top: &Table,
+        has_durable_subscribers: bool,
+        memories: &[usize],
+    ) -> Result<Self, ScenarioError> {
         let table = top.table("broker")?;
         let pending_limit: i64 = table.integer("pending_limit", -1, -1..=100_000_000)?;
         let (pending_limit, store) = (pending_limit.try_into().ok(), Store::read(top)?);
         let mut limits = Limits::default();
-        limits.memory_bytes = table.integer("memory_bytes", 64 << 20, 1..=1 << 30)?;
+        limits.memory_bytes = table.vary_within("memory_bytes", 64 << 20, memories, 1..=1 << 30)?;
         limits.pending_messages = vec![(">".into(), pending_limit)];
         vary!(table, limits, {
             window_bytes: [1 << 10, 16 << 10],

@@ -1,5 +1,5 @@
 //! `fit-to-serve`: where quorums overlap, a replica answers reads only with every acknowledged write
-//! that counted on it. So one that has lost data must first pull from all its peers, twice. And
+//! that counted on it. So one that has lost data must first warn all its peers, and pull from them twice. And
 //! unless it may serve alone, it never opens another cluster's directory.
 
 use std::{
@@ -23,6 +23,8 @@ struct Replica {
     was_empty: bool,
     /// The passes over all peers that its refill still needs.
     passes: u8,
+    /// The peers that know that it has lost data, and so no longer count what it said before.
+    warned: BTreeSet<usize>,
     /// The peers that it has asked during this pass, and those of them that have answered.
     asked: BTreeSet<usize>,
     heard: BTreeSet<usize>,
@@ -41,6 +43,7 @@ impl Replica {
             Report::Starting => {
                 let disk = change.disk(change.host).with_unsynced();
                 self.was_empty = disk.list(DIRECTORY).is_empty();
+                self.warned.clear();
             }
             Report::Opened if peers > 0 && (self.was_empty || scene.is_damaged()) => {
                 self.begin_pass(2);
@@ -48,7 +51,9 @@ impl Replica {
             Report::Asked(peer, _, Question::Compare) if self.passes > 0 => {
                 self.asked.insert(*peer);
             }
-            Report::Heard(peer, _, Answer::Digests) if self.asked.contains(peer) => {
+            Report::Heard(peer, _, Answer::Digests)
+                if self.asked.contains(peer) && self.warned.contains(peer) =>
+            {
                 self.heard.insert(*peer);
                 if self.heard.len() == peers {
                     self.begin_pass(self.passes - 1);
@@ -120,7 +125,9 @@ impl Fitness {
         } else if !rules.quorums_overlap() {
             return Ok(());
         }
-        if let Some(write) = &scene.write {
+        if let Report::Warned(peer, _) = change.now {
+            self.0[peer - 1].warned.insert(host);
+        } else if let Some(write) = &scene.write {
             for voter in &write.voters {
                 let owed = self.0[voter - 1].owes.entry(write.key.clone());
                 join(owed.or_insert_with(|| write.state.clone()), &write.state);
