@@ -32,8 +32,8 @@ pub(super) const SMALL_MEMORY: usize = 8 << 10;
 /// Flow control, on temporary queues. Only the first drill may be this one, since what others
 /// leave behind could keep the memory full.
 const FLOOD: &[Step] = &[(
-    "SEND a destination:/temp-queue/a BIG; ?SEND b destination:/temp-queue/b; \
-     SUBSCRIBE s destination:/temp-queue/a ack:auto",
+    "SEND a destination:/temp-queue/drill.a BIG; ?SEND b destination:/temp-queue/drill.b; \
+     SUBSCRIBE s destination:/temp-queue/drill.a ack:auto",
     "s:a",
 )];
 

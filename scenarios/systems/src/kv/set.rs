@@ -19,12 +19,16 @@ use futures::future::LocalBoxFuture;
 use super::{Keys, Reading, Session};
 use crate::kv::service::Kv;
 
+/// Only invariants look at this key.
+const SCRATCH: &[u8] = b"scratch";
 const FIRST_BACKOFF: Duration = Duration::from_millis(4);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 
 pub(crate) struct Set {
     kv: Kv,
     keys: Keys,
+    /// The share of adds beside which [`SCRATCH`] is set or deleted.
+    scratch: f64,
 }
 
 impl Set {
@@ -32,6 +36,7 @@ impl Set {
         Ok(Self {
             kv: Kv::read(top)?,
             keys: Keys::read(top, 1)?,
+            scratch: top.table("workload")?.number("scratch", 0.0, 0.0..=1.0)?,
         })
     }
 }
@@ -48,7 +53,8 @@ impl Workload for Set {
         );
         let client = |session| -> Rc<dyn Client> {
             Rc::new(SetClient {
-                session,
+                session: Rc::new(session),
+                scratch: self.scratch,
                 swaps,
                 is_blind,
             })
@@ -103,13 +109,27 @@ fn elements(bitmaps: &[Bytes]) -> Value {
 }
 
 struct SetClient {
-    session: Session,
+    session: Rc<Session>,
+    scratch: f64,
     swaps: bool,
     /// The mode has no write that takes account of what the client read.
     is_blind: bool,
 }
 
 impl SetClient {
+    fn write_scratch(&self, operation: Operation) {
+        let session = self.session.clone();
+        self.session.seat.env.spawn(async move {
+            let (client, deadline) = (&session.client, operation.deadline);
+            let value = operation.number.to_string();
+            let outcome = match session.seat.env.random_below(3) {
+                0 => (client.set(SCRATCH, value.as_bytes(), deadline).await).map(drop),
+                _ => client.delete(SCRATCH, deadline).await.map(drop),
+            };
+            tracing::trace!("wrote the scratch key: {outcome:?}");
+        });
+    }
+
     async fn add(
         &self,
         key: &[u8],
@@ -151,6 +171,10 @@ impl Client for SetClient {
     fn operation(&self, operation: Operation) -> LocalBoxFuture<'_, Outcome> {
         let session = &self.session;
         let key = &session.keys[session.draw_key()];
+        if self.scratch > 0.0 && (session.seat.env.random() as f64) < self.scratch * u64::MAX as f64
+        {
+            self.write_scratch(operation);
+        }
         Box::pin(async move {
             let call = session
                 .seat

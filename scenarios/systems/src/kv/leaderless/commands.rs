@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Change, Rules, Verdict, quoted,
-    states::{covers, describe, join, newest, values},
+    states::{covers, describe, has_seen, join, newest, stamps, values},
 };
 
 /// A write of which its client is being told.
@@ -53,6 +53,15 @@ impl Command {
     fn ask(&mut self, rules: Rules, to: usize, question: &Question) -> Verdict {
         self.questions.insert(to, question.clone());
         self.has_sent_write |= self.writes && !matches!(question, Question::Read(_));
+        if let (Question::Mint(key, context, ..), Some((read, _))) =
+            (question, self.results.first())
+            && !stamps(read).all(|it| has_seen(context, it))
+        {
+            let (key, read) = (quoted(key), describe(read));
+            return Err(format!(
+                "wrote {key} without replacing {read}, which it had just read"
+            ));
+        }
         let Question::Store(key, state, _) = question else {
             return Ok(());
         };
