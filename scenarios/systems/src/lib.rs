@@ -8,6 +8,8 @@ mod coordinator;
 mod kv;
 mod pipeline;
 mod recovery;
+#[cfg(test)]
+mod staged;
 mod store;
 mod stream;
 
