@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use caplab_agent::{Config, Control, Flow, Reliability, SinkKind, SourceKind};
-use caplab_core::{ScenarioError, Service, Site, Table, Timeout, Tolerance};
+use caplab_core::{Damage, ScenarioError, Service, Site, Table, Timeout, Tolerance};
 use caplab_env::{Address, Bug, Env, Probe};
 use caplab_faults::{Happening, Kind};
 use caplab_servers::AgentToml;
@@ -209,6 +209,14 @@ impl Service for Agent {
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {
         let text = AgentToml::write(&self.config(site)).map_err(|error| error.to_string())?;
         Ok(vec![("agent.toml", text)])
+    }
+
+    /// At best effort no agent learns that its collector cannot write, so none leaves it.
+    fn recovers_from(&self, damage: &Damage) -> bool {
+        let cannot_write =
+            damage.broken() > 0 && damage.hit_by(&[Kind::DiskFull, Kind::DiskError]) > 0;
+        let is_unaware = self.settings.reliability == Reliability::BestEffort;
+        damage.broken() <= damage.spare_hosts() && !(cannot_write && is_unaware)
     }
 
     fn happenings(&self) -> Option<Vec<Happening>> {

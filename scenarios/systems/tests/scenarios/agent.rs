@@ -113,3 +113,14 @@ fn a_flipped_bit_in_a_spool_loses_nothing_though_its_rescue_is_cut_short() {
         assert_eq!(losses(&run), [0; 0], "seed {seed}");
     }
 }
+
+#[test]
+fn recovery_beside_a_full_collector_is_promised_only_where_agents_hear_of_it() {
+    let fault = r#"[{ kind = "disk-full", at = "recovery", targets = ["host-1"] }]"#;
+    for (level, is_promised) in [("store-on-failure", true), ("best-effort", false)] {
+        let scenario = Scenario::named("flume-collector-crash")
+            .and_then(|it| it.set_all([("fault", fault), ("agent.reliability", level)]))
+            .unwrap();
+        assert_eq!(scenario.promises().contains(&Check::Recovers), is_promised);
+    }
+}
