@@ -215,3 +215,31 @@ fn number_in(line: &[u8]) -> Option<u64> {
         check.len() == 16 && u64::from_str_radix(check, 16) == Ok(number.wrapping_mul(SCRAMBLER));
     is_whole.then_some(number)
 }
+
+#[cfg(test)]
+mod tests {
+    use caplab_agent::{Batch, EventId, LineSplitter, reports::Step};
+
+    use super::*;
+
+    fn violations(report: fn() -> Report) -> Vec<String> {
+        let server = async move |env: caplab_env::Env, _| env.instruments().state(report);
+        crate::staged::violations("agent", of_spools(), server)
+    }
+
+    #[test]
+    fn an_acknowledgement_needs_a_spool() {
+        let report = || Report::Acknowledged(line_of(7));
+        assert_eq!(violations(report), ["spooled-first"]);
+    }
+
+    #[test]
+    fn a_write_is_done_only_once_a_file_has_it() {
+        let report = || {
+            let lines = LineSplitter::new(100).feed(b"line\n");
+            let batch = Batch::new(EventId::new(1, 0), Reliability::EndToEnd, lines);
+            Report::Node("/agent/nodes/lines".into(), Step::Sent(vec![batch]))
+        };
+        assert_eq!(violations(report), ["kept-until-stored"]);
+    }
+}

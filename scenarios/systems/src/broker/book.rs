@@ -49,19 +49,19 @@ pub(super) struct Book {
     pub(super) stored: FxHashMap<i64, u64>,
     /// The last index that any replica has applied.
     pub(super) last: u64,
-    /// So many disks were harmed that the log may have gone back.
+    /// So many disks were harmed that the log may have gone back, or be another cluster's.
     pub(super) is_void: bool,
 }
 
 impl Book {
     pub(super) fn see<'a>(&mut self, change: &Change<'a, Report>) -> Committed<'a> {
+        let is_behind = matches!(change.now, Report::Opened(applied) if *applied < self.last);
+        if is_behind || change.disk(change.host).is_foreign() {
+            let hosts = change.topology().hosts();
+            let harmed = (1..=hosts).filter(|it| change.disk(*it).harms() > 0);
+            self.is_void |= 2 * harmed.count() >= hosts;
+        }
         match change.now {
-            Report::Opened(applied) if *applied < self.last => {
-                let hosts = change.topology().hosts();
-                let harmed = (1..=hosts).filter(|it| change.disk(*it).harms() > 0);
-                self.is_void |= 2 * harmed.count() >= hosts;
-                None
-            }
             Report::Applied(index, entry) if *index > self.last => {
                 self.last = *index;
                 self.apply(*index, entry);

@@ -65,6 +65,19 @@ const DRILLS: &[&[Step]] = &[
         ("ABORT v", "r:c*"),
         ("ACK r a; ACK r c; UNSUBSCRIBE r; SUBSCRIBE s", ""),
     ],
+    // A transaction that takes from two queues.
+    &[
+        (
+            "SEND a; SEND b SECOND; SUBSCRIBE r; SUBSCRIBE s SECOND",
+            "r:a s:b",
+        ),
+        (
+            "BEGIN t; ACK r a transaction:t; ACK s b transaction:t; COMMIT t",
+            "",
+        ),
+        RECONNECT,
+        ("SUBSCRIBE r; SUBSCRIBE s SECOND", ""),
+    ],
     // A transaction whose client goes.
     &[
         ("SEND a; SEND b; SUBSCRIBE s", "s:a s:b"),
@@ -333,6 +346,7 @@ impl Session {
         let mut text = format!("{command}\n");
         for header in words {
             let _ = match header {
+                "SECOND" => writeln!(text, "destination:/queue/{name}.second"),
                 "BIG" => writeln!(text, "padding:{:SMALL_MEMORY$}", "."),
                 "TOPIC" => writeln!(text, "destination:/topic/{name}"),
                 _ => writeln!(text, "{header}"),

@@ -89,30 +89,30 @@ impl Messaging {
             coordinator: Coordinator::read(top)?,
         })
     }
+}
 
-    /// These follow messages through the store's log, so they need a log that no failover undoes.
-    fn of_stored_messages(&self, one_consumer: bool) -> [Invariant; 3] {
-        let (mut book, mut receipts) = (
-            Book::default(),
-            Receipts::new(self.settings.transaction_length),
-        );
-        let mut dispatch = Dispatch::new(self.settings.prefetch, one_consumer);
-        let names = ["stored-first", "queue-order", "held-once"];
-        let [stored, order, custody] = Invariant::panel(names, move |it: &Change<Report>| {
-            let committed = book.see(it);
-            if book.is_void {
-                return [Ok(()), Ok(()), Ok(())];
-            }
-            let [order, custody] = dispatch.see(it, &book, committed);
-            [receipts.see(it, &book, committed), order, custody]
-        });
-        [
-            stored.demands("A receipt comes only after the store has committed what it confirms"),
-            order.demands("Each consumer gets the oldest message that waits, given back or not"),
-            custody
-                .demands("A message has one holder, within its prefetch, and goes only with cause"),
-        ]
-    }
+/// These follow messages through the store's log, so they need a log that no failover undoes.
+fn of_stored_messages(
+    transaction_length: i64,
+    prefetch: u16,
+    one_consumer: bool,
+) -> [Invariant; 3] {
+    let (mut book, mut receipts) = (Book::default(), Receipts::new(transaction_length));
+    let mut dispatch = Dispatch::new(prefetch, one_consumer);
+    let names = ["stored-first", "queue-order", "held-once"];
+    let [stored, order, custody] = Invariant::panel(names, move |it: &Change<Report>| {
+        let committed = book.see(it);
+        if book.is_void {
+            return [Ok(()), Ok(()), Ok(())];
+        }
+        let [order, custody] = dispatch.see(it, &book, committed);
+        [receipts.see(it, &book, committed), order, custody]
+    });
+    [
+        stored.demands("A receipt comes only after the store has committed what it confirms"),
+        order.demands("Each consumer gets the oldest message that waits, given back or not"),
+        custody.demands("A message has one holder, within its prefetch, and goes only with cause"),
+    ]
 }
 
 impl Workload for Messaging {
@@ -135,6 +135,8 @@ impl Workload for Messaging {
             persistent,
             async_send,
             acknowledge,
+            transaction_length,
+            prefetch,
             ..
         } = self.settings;
         let (kept, one_consumer) = match shape {
@@ -157,11 +159,18 @@ impl Workload for Messaging {
             Invariant::of_history(Check::NoPhantom, |it| queue::no_phantom(it.history)),
             Invariant::of_history(Check::NoDuplicates, |it| queue::no_duplicates(it.history))
                 .promised(calm || (stored && acknowledge == Acknowledge::Confirmed)),
-            Invariant::of_history(Check::InOrder, |it| queue::in_order(it.history))
-                .promised(shape.has_one_route() && keeps_order),
         ];
+        // The history has two queues under one key then, and their messages have no common order.
+        if !matches!(shape, Shape::Queue { neglected: 1.., .. }) {
+            let in_order = Invariant::of_history(Check::InOrder, |it| queue::in_order(it.history));
+            invariants.push(in_order.promised(shape.has_one_route() && keeps_order));
+        }
         if stored {
-            invariants.extend(self.of_stored_messages(one_consumer));
+            invariants.extend(of_stored_messages(
+                transaction_length,
+                prefetch,
+                one_consumer,
+            ));
         }
         invariants.extend(self.settings.drills.then(drill::invariant));
         invariants
@@ -328,5 +337,64 @@ impl Body {
             value: -1,
             sent: Instant::ZERO,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use caplab_broker::reports::Entry;
+    use caplab_env::ConnectionId;
+
+    use super::*;
+
+    fn violations(reports: fn() -> Vec<Report>) -> Vec<String> {
+        let invariants = of_stored_messages(3, 10, false);
+        crate::staged::violations("broker", invariants, async move |env, _| {
+            for report in reports() {
+                env.instruments().state(|| report);
+            }
+        })
+    }
+
+    /// A master with two consumers, and the messages 10 and 20 at the indexes 1 and 2.
+    fn after_two_sends(rest: impl IntoIterator<Item = Report>) -> Vec<Report> {
+        let stored = [1, 2].map(|index| {
+            let entry = Entry::Publish {
+                destination: "/queue/orders".into(),
+                sender: ("producer".into(), index),
+                expires: 0,
+                body: format!("{index}0 0").into(),
+            };
+            Report::Applied(index, entry)
+        });
+        let join = |it| Report::Joined(it, ConnectionId::new(it), vec!["/queue/orders".into()]);
+        let start = [Report::Opened(0), join(7), join(8)];
+        start.into_iter().chain(stored).chain(rest).collect()
+    }
+
+    #[test]
+    fn a_message_that_was_given_back_goes_first() {
+        use Report::{Assigned, Left};
+        let right = || after_two_sends([Assigned(7, Some(1)), Left(7), Assigned(8, Some(1))]);
+        let wrong = || after_two_sends([Assigned(7, Some(1)), Left(7), Assigned(8, Some(2))]);
+        assert_eq!(violations(right), [""; 0]);
+        assert_eq!(violations(wrong), ["queue-order"]);
+    }
+
+    #[test]
+    fn a_message_has_one_holder() {
+        let twice = || after_two_sends([7, 8].map(|it| Report::Assigned(it, Some(1))));
+        assert_eq!(violations(twice), ["held-once"]);
+    }
+
+    #[test]
+    fn a_receipt_needs_its_record() {
+        assert_eq!(violations(|| after_two_sends([Report::Sent(20)])), [""; 0]);
+        assert_eq!(
+            violations(|| after_two_sends([Report::Sent(30)])),
+            ["stored-first"]
+        );
+        let removed = || after_two_sends([Report::Removed("/queue/orders".into(), 10)]);
+        assert_eq!(violations(removed), ["stored-first"]);
     }
 }

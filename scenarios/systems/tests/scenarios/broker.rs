@@ -111,7 +111,8 @@ fn a_slow_subscriber_costs_messages_or_availability() {
 
 #[test]
 fn queues_and_topics_keep_their_promises_in_chaos() {
-    let exclusive = "workload.exclusive=true workload.deletes=false workload.expiring=0";
+    let exclusive = "workload.exclusive=true workload.deletes=false workload.expiring=0 \
+                     workload.neglected=0";
     assert!(
         scenario("activemq-chaos", exclusive)
             .promises()
@@ -127,5 +128,16 @@ fn queues_and_topics_keep_their_promises_in_chaos() {
         scenario(name, &format!("duration=20s {changes}"))
             .sweep(0..3)
             .assert_passed();
+    }
+}
+
+#[test]
+fn competing_consumers_and_drills_both_notice_a_message_that_loses_its_place() {
+    let scenario = scenario("activemq-chaos", "hosts=3 duration=20s workload.rate=10");
+    assert!(scenario.promises().contains(&Check::named("queue-order")));
+    let planted = scenario.plant("requeue-at-back").unwrap();
+    for check in ["queue-order", "drills-pass"] {
+        let violates = |seed| planted.run(seed).result().violated(check);
+        assert!((0..100).any(violates), "{check}");
     }
 }

@@ -59,7 +59,8 @@ fn strict_quorums_with_logical_versions_and_blocking_repair_are_linearizable() {
 #[test]
 fn chaos_finds_the_anomaly_of_a_weaker_quorum() {
     for change in ["kv.versions=wall-clock", "kv.sloppy=true", "kv.r=1"] {
-        let scenario = scenario("kv-leaderless-chaos", &format!("duration=20s {change}"));
+        let changes = format!("hosts=5 duration=20s workload.rate=50 {change}");
+        let scenario = scenario("kv-leaderless-chaos", &changes);
         assert!(!scenario.promises().contains(&Check::Linearizable));
         let violates = |seed| scenario.run(seed).result().violated(Check::Linearizable);
         assert!((0..200).any(violates), "{change}");
@@ -148,4 +149,11 @@ fn a_foreign_disk_voids_promises_only_where_a_node_may_serve_alone() {
             assert_eq!(scenario.promises().contains(&check), is_kept);
         }
     }
+}
+
+#[test]
+fn a_stand_in_that_drops_a_newer_copy_is_caught_at_the_hand_off() {
+    let scenario = scenario("kv-sloppy-chaos", "hosts=5 duration=20s workload.rate=50");
+    let planted = scenario.plant("drop-newer-hint").unwrap();
+    assert!((0..200).any(|seed| planted.run(seed).result().violated("hints-handed-over")));
 }

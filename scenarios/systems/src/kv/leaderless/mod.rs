@@ -8,6 +8,8 @@ mod handoff;
 mod keeping;
 mod questions;
 mod states;
+#[cfg(test)]
+mod tests;
 mod tombstones;
 
 use std::time::Duration;
