@@ -8,22 +8,30 @@
 mod application;
 mod archive;
 mod client;
+mod custody;
 mod evidence;
 pub(crate) mod lines;
 mod operator;
 pub(crate) mod service;
+mod spooling;
+mod spools;
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use caplab_agent::{Reliability, SinkKind};
+use caplab_agent::{Reliability, SinkKind, reports::Report};
 use caplab_core::{
-    Client, Evidence, Invariant, ScenarioError, Seat, Service, Site, Table, Timeout, Tolerance,
-    Workload,
+    Change, Client, Evidence, Invariant, ScenarioError, Seat, Service, Site, Table, Timeout,
+    Tolerance, Workload,
 };
 use caplab_faults::Kind;
 use caplab_history::{Check, queue};
 
-use self::client::{EventClient, Shared};
+use self::{
+    client::{EventClient, Shared},
+    custody::Custody,
+    spooling::Spooling,
+    spools::Spools,
+};
 use crate::{
     agent::service::{Agents, COLLECTOR_PORT},
     coordinator::service::Coordinator,
@@ -31,6 +39,8 @@ use crate::{
 
 /// What the history calls the one flow of events.
 const KEY: &str = "events";
+/// Asides are numbered from here.
+const FIRST_ASIDE: u64 = 1 << 40;
 const SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[derive(Clone, Copy)]
@@ -38,6 +48,9 @@ struct Settings {
     agents: Agents,
     /// The share of events that go through a log file.
     logged: f64,
+    /// The share of events beside which an aside is sent: a line that is stored only on failure,
+    /// and is no part of the history.
+    asides: f64,
     /// Whether an operator keeps changing the flows that follow those files.
     reconfigures: bool,
     /// Whether an operator keeps reading the table of logical nodes.
@@ -70,12 +83,15 @@ pub(crate) struct Events {
 impl Events {
     pub(crate) fn read(top: &Table) -> Result<Self, ScenarioError> {
         let table = top.table("workload")?;
-        let agents = Agents::read(top, true)?;
+        let mut agents = Agents::read(top, true)?;
+        let asides = table.number("asides", 0.0, 0.0..=1.0)?;
+        agents.has_asides = asides > 0.0;
         let logged = table.number("logged", 0.0, 0.0..=1.0)?;
         let rotations = [300, 1 << 20];
         let settings = Settings {
             agents,
             logged,
+            asides,
             rotate_bytes: (table.used_if(logged > 0.0)).vary(
                 "rotate_bytes",
                 2 << 10,
@@ -121,7 +137,7 @@ impl Workload for Events {
         } = self.settings;
         let keeps_disks = !faults.iter().any(|it| it.is_destructive());
         let is_exact = agents.reliability == Reliability::EndToEnd && keeps_disks;
-        vec![
+        let mut invariants = vec![
             Invariant::of_history(Check::NoLoss, |it| queue::no_loss(it.history, it.finished))
                 .promised(is_exact || (faults.is_empty() && !reconfigures)),
             Invariant::of_history(Check::NoPhantom, |it| {
@@ -130,7 +146,11 @@ impl Workload for Events {
             // Only a file is ever read twice.
             Invariant::of_history(Check::NoDuplicates, |it| queue::no_duplicates(it.history))
                 .promised(is_exact || logged == 0.0 || faults.is_empty()),
-        ]
+        ];
+        if agents.reliability != Reliability::BestEffort {
+            invariants.extend(of_spools());
+        }
+        invariants
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
@@ -165,6 +185,24 @@ impl Workload for Events {
     }
 }
 
+fn of_spools() -> [Invariant; 2] {
+    let (mut spools, mut spooling) = (Spools::default(), Spooling::default());
+    let mut custody = Custody::default();
+    let names = ["spooled-first", "kept-until-stored"];
+    let [first, kept] = Invariant::panel(names, move |it: &Change<Report>| {
+        // An event has one copy, so nothing is promised once a disk has lost what it had synced.
+        if (1..=it.topology().hosts()).any(|host| it.disk(host).harms() > 0) {
+            return [Ok(()), Ok(())];
+        }
+        let news = spools.see(it);
+        [spooling.see(it, &news), custody.see(it, &news)]
+    });
+    [
+        first.demands("An event is safe before it is acknowledged, or its source moves on"),
+        kept.demands("A node lets go of an event only once the next hop answers for it"),
+    ]
+}
+
 /// An event's line: its number, and a check by which a torn line is told from a whole one.
 fn line_of(number: u64) -> String {
     format!("{number} {:016x}", number.wrapping_mul(SCRAMBLER))
@@ -176,4 +214,32 @@ fn number_in(line: &[u8]) -> Option<u64> {
     let is_whole =
         check.len() == 16 && u64::from_str_radix(check, 16) == Ok(number.wrapping_mul(SCRAMBLER));
     is_whole.then_some(number)
+}
+
+#[cfg(test)]
+mod tests {
+    use caplab_agent::{Batch, EventId, LineSplitter, reports::Step};
+
+    use super::*;
+
+    fn violations(report: fn() -> Report) -> Vec<String> {
+        let server = async move |env: caplab_env::Env, _| env.instruments().state(report);
+        crate::staged::violations("agent", of_spools(), server)
+    }
+
+    #[test]
+    fn an_acknowledgement_needs_a_spool() {
+        let report = || Report::Acknowledged(line_of(7));
+        assert_eq!(violations(report), ["spooled-first"]);
+    }
+
+    #[test]
+    fn a_write_is_done_only_once_a_file_has_it() {
+        let report = || {
+            let lines = LineSplitter::new(100).feed(b"line\n");
+            let batch = Batch::new(EventId::new(1, 0), Reliability::EndToEnd, lines);
+            Report::Node("/agent/nodes/lines".into(), Step::Sent(vec![batch]))
+        };
+        assert_eq!(violations(report), ["kept-until-stored"]);
+    }
 }

@@ -5,26 +5,34 @@
 //! consumed would go unseen. A topic is judged as one queue for each subscriber: a send is recorded
 //! once under each subscriber's key.
 
+mod book;
 mod consumer;
+mod dispatch;
+mod drill;
 mod evidence;
 mod one_shot;
 mod operator;
 mod producer;
+mod receipts;
 mod service;
 mod settings;
 
 use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 
-use caplab_broker::{Protocol, client};
+use caplab_broker::{Protocol, client, reports::Report};
 use caplab_core::{
-    Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
+    Change, Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance,
+    Workload,
 };
 use caplab_env::{Address, Env, Instant};
 use caplab_faults::Kind;
 use caplab_history::{Check, Text, queue};
 
 use self::{
+    book::Book,
+    dispatch::Dispatch,
     producer::Producer,
+    receipts::Receipts,
     settings::{Acknowledge, Settings, Shape},
 };
 use crate::{
@@ -34,6 +42,9 @@ use crate::{
 
 /// A message's value is its operation's number times this, plus its place in the transaction.
 const VALUES_PER_OPERATION: i64 = 10;
+const DEAD_LETTERS: &str = "/queue/ActiveMQ.DLQ";
+/// Its messages grow old, so the broker must copy them forward to free its journal.
+const NEGLECTED: &str = "/queue/neglected";
 /// More than a broker needs for a message in memory, beyond its body.
 const MESSAGE_OVERHEAD: usize = 512;
 /// How long consumers keep their backlog once the load has ended. A fault that starts then should
@@ -57,8 +68,16 @@ impl Messaging {
 
     fn read(top: &Table, settings: Settings) -> Result<Self, ScenarioError> {
         let is_durable = matches!(settings.shape, Shape::Topic { durable: true, .. });
-        let mut broker = Broker::read(top, is_durable)?;
-        if !settings.persistent || matches!(settings.shape, Shape::Topic { durable: false, .. }) {
+        let is_unstored =
+            !settings.persistent || matches!(settings.shape, Shape::Topic { durable: false, .. });
+        // It holds up drills alone.
+        let memories: &[usize] = if settings.drills && !is_unstored {
+            &[drill::SMALL_MEMORY]
+        } else {
+            &[]
+        };
+        let mut broker = Broker::read(top, is_durable, memories)?;
+        if is_unstored {
             // Each client also sends a probe.
             let sends = top.operations()? + top.clients()? as u64;
             let each = settings.longest_send() * (settings.message_bytes + MESSAGE_OVERHEAD);
@@ -70,6 +89,30 @@ impl Messaging {
             coordinator: Coordinator::read(top)?,
         })
     }
+}
+
+/// These follow messages through the store's log, so they need a log that no failover undoes.
+fn of_stored_messages(
+    transaction_length: i64,
+    prefetch: u16,
+    one_consumer: bool,
+) -> [Invariant; 3] {
+    let (mut book, mut receipts) = (Book::default(), Receipts::new(transaction_length));
+    let mut dispatch = Dispatch::new(prefetch, one_consumer);
+    let names = ["stored-first", "queue-order", "held-once"];
+    let [stored, order, custody] = Invariant::panel(names, move |it: &Change<Report>| {
+        let committed = book.see(it);
+        if book.is_void {
+            return [Ok(()), Ok(()), Ok(())];
+        }
+        let [order, custody] = dispatch.see(it, &book, committed);
+        [receipts.see(it, &book, committed), order, custody]
+    });
+    [
+        stored.demands("A receipt comes only after the store has committed what it confirms"),
+        order.demands("Each consumer gets the oldest message that waits, given back or not"),
+        custody.demands("A message has one holder, within its prefetch, and goes only with cause"),
+    ]
 }
 
 impl Workload for Messaging {
@@ -92,6 +135,8 @@ impl Workload for Messaging {
             persistent,
             async_send,
             acknowledge,
+            transaction_length,
+            prefetch,
             ..
         } = self.settings;
         let (kept, one_consumer) = match shape {
@@ -105,7 +150,7 @@ impl Workload for Messaging {
         let may_drop = !kept && self.broker.pending_limit.is_some();
         let loses_nothing = (calm && !may_refuse && !may_drop) || (stored && !async_send);
         let keeps_order = calm || (stored && one_consumer && !async_send);
-        vec![
+        let mut invariants = vec![
             Invariant::of_history(Check::NoLoss, move |it| evidence::no_loss(it, shape))
                 .promised(loses_nothing),
             Invariant::of_history("whole-transactions", evidence::whole_transactions)
@@ -114,9 +159,21 @@ impl Workload for Messaging {
             Invariant::of_history(Check::NoPhantom, |it| queue::no_phantom(it.history)),
             Invariant::of_history(Check::NoDuplicates, |it| queue::no_duplicates(it.history))
                 .promised(calm || (stored && acknowledge == Acknowledge::Confirmed)),
-            Invariant::of_history(Check::InOrder, |it| queue::in_order(it.history))
-                .promised(shape.has_one_route() && keeps_order),
-        ]
+        ];
+        // The history has two queues under one key then, and their messages have no common order.
+        if !matches!(shape, Shape::Queue { neglected: 1.., .. }) {
+            let in_order = Invariant::of_history(Check::InOrder, |it| queue::in_order(it.history));
+            invariants.push(in_order.promised(shape.has_one_route() && keeps_order));
+        }
+        if stored {
+            invariants.extend(of_stored_messages(
+                transaction_length,
+                prefetch,
+                one_consumer,
+            ));
+        }
+        invariants.extend(self.settings.drills.then(drill::invariant));
+        invariants
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {
@@ -173,6 +230,8 @@ struct Shared {
     /// When a consumer last did anything, and how many are at work now.
     last_activity: Cell<Instant>,
     working: Cell<usize>,
+    /// How many sends have gone to [`NEGLECTED`].
+    neglected: Cell<usize>,
 }
 
 impl Shared {
@@ -206,6 +265,7 @@ impl Shared {
             lag_ends: Cell::new(Instant::NEVER),
             last_activity: Cell::default(),
             working: Cell::new(0),
+            neglected: Cell::new(0),
         }
     }
 
@@ -277,5 +337,64 @@ impl Body {
             value: -1,
             sent: Instant::ZERO,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use caplab_broker::reports::Entry;
+    use caplab_env::ConnectionId;
+
+    use super::*;
+
+    fn violations(reports: fn() -> Vec<Report>) -> Vec<String> {
+        let invariants = of_stored_messages(3, 10, false);
+        crate::staged::violations("broker", invariants, async move |env, _| {
+            for report in reports() {
+                env.instruments().state(|| report);
+            }
+        })
+    }
+
+    /// A master with two consumers, and the messages 10 and 20 at the indexes 1 and 2.
+    fn after_two_sends(rest: impl IntoIterator<Item = Report>) -> Vec<Report> {
+        let stored = [1, 2].map(|index| {
+            let entry = Entry::Publish {
+                destination: "/queue/orders".into(),
+                sender: ("producer".into(), index),
+                expires: 0,
+                body: format!("{index}0 0").into(),
+            };
+            Report::Applied(index, entry)
+        });
+        let join = |it| Report::Joined(it, ConnectionId::new(it), vec!["/queue/orders".into()]);
+        let start = [Report::Opened(0), join(7), join(8)];
+        start.into_iter().chain(stored).chain(rest).collect()
+    }
+
+    #[test]
+    fn a_message_that_was_given_back_goes_first() {
+        use Report::{Assigned, Left};
+        let right = || after_two_sends([Assigned(7, Some(1)), Left(7), Assigned(8, Some(1))]);
+        let wrong = || after_two_sends([Assigned(7, Some(1)), Left(7), Assigned(8, Some(2))]);
+        assert_eq!(violations(right), [""; 0]);
+        assert_eq!(violations(wrong), ["queue-order"]);
+    }
+
+    #[test]
+    fn a_message_has_one_holder() {
+        let twice = || after_two_sends([7, 8].map(|it| Report::Assigned(it, Some(1))));
+        assert_eq!(violations(twice), ["held-once"]);
+    }
+
+    #[test]
+    fn a_receipt_needs_its_record() {
+        assert_eq!(violations(|| after_two_sends([Report::Sent(20)])), [""; 0]);
+        assert_eq!(
+            violations(|| after_two_sends([Report::Sent(30)])),
+            ["stored-first"]
+        );
+        let removed = || after_two_sends([Report::Removed("/queue/orders".into(), 10)]);
+        assert_eq!(violations(removed), ["stored-first"]);
     }
 }

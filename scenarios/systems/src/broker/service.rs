@@ -34,16 +34,21 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn read(top: &Table, has_durable_subscribers: bool) -> Result<Self, ScenarioError> {
+    /// A seed may draw `memory_bytes` from `memories`.
+    pub(crate) fn read(
+        top: &Table,
+        has_durable_subscribers: bool,
+        memories: &[usize],
+    ) -> Result<Self, ScenarioError> {
         let table = top.table("broker")?;
         let pending_limit: i64 = table.integer("pending_limit", -1, -1..=100_000_000)?;
         let (pending_limit, store) = (pending_limit.try_into().ok(), Store::read(top)?);
         let mut limits = Limits::default();
-        limits.memory_bytes = table.integer("memory_bytes", 64 << 20, 1..=1 << 30)?;
+        limits.memory_bytes = table.vary_within("memory_bytes", 64 << 20, memories, 1..=1 << 30)?;
         limits.pending_messages = vec![(">".into(), pending_limit)];
         vary!(table, limits, {
             window_bytes: [1 << 10, 16 << 10],
-            compaction_bytes: [4 << 10, 64 << 10],
+            compaction_bytes: [512, 4 << 10, 64 << 10],
             expiry_period: [Duration::from_secs(2)],
         });
         let backlogs = match has_durable_subscribers {
@@ -149,6 +154,6 @@ impl Service for Broker {
     }
 
     fn bugs(&self) -> Vec<&'static Bug> {
-        Store::bugs()
+        [caplab_broker::BUGS, &Store::bugs()].concat()
     }
 }
