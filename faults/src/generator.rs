@@ -11,6 +11,7 @@ mod alternation;
 mod blackouts;
 mod episode;
 mod mutation;
+mod succession;
 
 use std::{mem, time::Duration};
 
@@ -155,7 +156,7 @@ impl<'a> Weather<'a> {
         })
     }
 
-    /// Storms and blackouts from `start` to the end of the load, if any.
+    /// Storms, blackouts and failovers from `start` to the end of the load, if any.
     fn season(&mut self, start: Duration, plan: &mut Vec<Fault>) {
         let length = self.cluster.duration.saturating_sub(start);
         let most_storms = (length.as_secs() / 5).clamp(1, 2_000);
@@ -165,6 +166,11 @@ impl<'a> Weather<'a> {
         if self.random.random_bool(0.5) {
             for _ in 0..self.random.random_range(1..=most_storms.div_ceil(3)) {
                 self.blackouts(start, plan);
+            }
+        }
+        if self.random.random_bool(0.4) {
+            for _ in 0..self.random.random_range(1..=most_storms.div_ceil(3)) {
+                self.succession(start, plan);
             }
         }
     }

@@ -106,9 +106,12 @@ impl Weather<'_> {
     /// Leaves `fault` as it is if `service` has no event to wait for.
     fn wait_for_event(&mut self, fault: &mut Fault, service: &str) {
         use Happening::{
-            CatchingUp, Create, Elected, Following, Leading, Remove, Rename, Sync, Truncate,
+            CatchingUp, Create, Elected, Electing, Following, Leading, Remove, Rename, Sync,
+            Truncate,
         };
-        let of_roles = [CatchingUp, CatchingUp, Following, Elected, Leading];
+        let of_roles = [
+            CatchingUp, CatchingUp, Following, Electing, Elected, Leading,
+        ];
         let of_files = [Sync, Sync, Create, Rename, Rename, Rename, Truncate, Remove];
         let [of_roles, of_files] = [&of_roles[..], &of_files].map(|it| self.that_come(service, it));
         let happening = match (of_roles.is_empty(), of_files.is_empty()) {

@@ -168,7 +168,7 @@ impl Settings {
             persistent: table.flag("persistent", true)?,
             drills: table.flag("drills", false)?,
             async_send: table.flag("async_send", false)?,
-            transactions: table.number("transactions", 0.05, 0.0..=1.0)?,
+            transactions: table.vary_within("transactions", 0.05, &[0.3, 0.6], 0.0..=1.0)?,
             message_bytes: table.integer("message_bytes", 32, 1..=64 << 10)?,
             prefetch: table.vary_within(
                 "prefetch",
