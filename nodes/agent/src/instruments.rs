@@ -18,6 +18,8 @@ probes! {
     DROPPED "agent.dropped" "dropped best-effort events",
     SPOOL_FULL "agent.spool-full" "held its source back because its spool was full",
     FAILED_OVER "agent.failed-over" "left a collector for the next",
+    SILENT_COLLECTOR "agent.silent-collector" "left a collector that gave no sign of life",
+    FIRST_FILE_ROTATED "agent.first-file-rotated" "found its first file only after it was rotated",
     FOLLOWED_ROTATION "agent.followed-rotation" "followed a rotation to the next file",
     FOUND_RENAMED "agent.found-renamed" "found its place in a file that was renamed meanwhile",
     REMEMBERED "agent.remembered" "started on the flows that it had last been given",

@@ -34,6 +34,9 @@ pub(crate) mod probes {
         CLIENT_AHEAD = "client-ahead": "turned away a client that had seen a later state";
         WATCH_CAUGHT_UP = "watch-caught-up": "fired a restored watch for a change that it had missed";
         CLIENT_THROTTLED = "client-throttled": "stopped reading a client until there was room";
+        THROTTLED_UNHEARD = "throttled-unheard": "did not vouch for a session that it had stopped reading";
+        HEARD_BEFORE_CLOSE = "heard-before-close": "vouched for a session that was left without a connection";
+        LATE_JOIN = "late-join": "refused an offer to follow that a newer one had overtaken";
     }
 }
 

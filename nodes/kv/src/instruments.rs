@@ -15,6 +15,14 @@ pub(crate) static ANTI_ENTROPY: Probe =
     Probe::new("kv.anti-entropy", "pulled missing writes from a peer");
 pub(crate) static SIBLINGS: Probe = Probe::new("kv.siblings", "kept concurrent writes as siblings");
 pub(crate) static PURGED: Probe = Probe::new("kv.tombstone-purged", "forgot a deleted key");
+pub(crate) static CLOCK_LEAPT: Probe = Probe::new(
+    "kv.clock-leapt",
+    "kept its tombstones when its wall clock leapt past their grace period",
+);
+pub(crate) static STAND_IN_PEEKED: Probe = Probe::new(
+    "kv.stand-in-peeked",
+    "showed a copy that it had yet to hand over",
+);
 pub(crate) static REFILLED: Probe = Probe::new("kv.refilled", "refilled a damaged replica");
 pub(crate) static COMPACTED: Probe = Probe::new("kv.compacted", "rewrote its journal");
 pub(crate) static INTERRUPTED: Probe =

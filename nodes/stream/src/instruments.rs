@@ -17,6 +17,7 @@ probes! {
     GROWN = "in-sync-grown", "asked to add a follower to the in-sync set";
     RESIGNED = "resigned", "resigned a partition because no follower reached it";
     ELIGIBLE_LEADER = "eligible-leader", "led a partition whose in-sync set had emptied";
+    PASSED_OVER = "passed-over", "was not trusted to lead a partition that had no leader";
     TAIL_CUT = "tail-cut", "cut a diverged tail";
     COMMITTED_CUT = "committed-cut", "cut committed records that its leader lacks";
     DEPOSED = "deposed", "deposed a leader that lacks committed records";

@@ -10,7 +10,10 @@ use caplab_env::{Address, Env, Instant, frame::Framed};
 use futures::{FutureExt, future::LocalBoxFuture};
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Reliability, Sink, instruments::FAILED_OVER};
+use crate::{
+    Batch, Reliability, Sink,
+    instruments::{FAILED_OVER, SILENT_COLLECTOR},
+};
 
 pub(crate) const FRAME_LIMIT: usize = 8 << 20;
 /// How long a later collector of the list is used before the first is tried again.
@@ -100,6 +103,9 @@ impl Collectors {
                     return Ok(());
                 }
                 Err(error) => causes.push(format!("{}: {error}", self.addresses[self.current])),
+            }
+            if checks && was_connected {
+                self.env.instruments().probe(&SILENT_COLLECTOR);
             }
             self.env.instruments().probe(&FAILED_OVER);
             self.current = (self.current + 1) % self.addresses.len();

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Flow, Intake, LineSplitter, Lines, Reliability, Source,
     health::{DiskWait, Health},
-    instruments::{FOLLOWED_ROTATION, FOUND_RENAMED},
+    instruments::{FIRST_FILE_ROTATED, FOLLOWED_ROTATION, FOUND_RENAMED},
 };
 
 const READ_BYTES: u64 = 256 << 10;
@@ -135,6 +135,8 @@ impl Follower {
         let next = next.ok_or_else(missing)?;
         if cursor.current.number != NO_FILE {
             tracing::info!("{path} was emptied or replaced; reading on from the start");
+        } else if !next.is_current {
+            self.env.instruments().probe(&FIRST_FILE_ROTATED);
         }
         self.begin(cursor, next).await
     }

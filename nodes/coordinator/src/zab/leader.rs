@@ -112,6 +112,9 @@ impl Leader {
         // An offer can be delayed on a link that its sender has since given up for a newer one.
         let outdated = (self.learners.iter())
             .any(|it| it.credentials.id == newcomer.id && it.link > learner.link);
+        if outdated {
+            step.replica.instruments.probe(&probes::LATE_JOIN);
+        }
         if fresher || outdated || !step.replica.config.peers().any(|id| id == newcomer.id) {
             return step.outside.close(learner.link);
         }

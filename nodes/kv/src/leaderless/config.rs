@@ -180,6 +180,8 @@ impl Config {
             (&instruments::ANTI_ENTROPY, self.n > 1),
             (&instruments::STAND_IN, self.has_stand_ins()),
             (&instruments::HANDED_OFF, self.has_stand_ins()),
+            (&instruments::STAND_IN_PEEKED, self.has_stand_ins()),
+            (&instruments::CLOCK_LEAPT, true),
             (
                 &instruments::READ_REPAIR,
                 self.read_repair != ReadRepair::Off,

@@ -1,7 +1,7 @@
 //! The parts of a node, joined. Events and the time go in; requests, answers, replies and records
 //! come out through queues. Nothing here waits or does I/O.
 
-use std::{collections::VecDeque, rc::Rc};
+use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant, Instruments};
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     command::{Command, Form, Write},
     front::Caller,
+    instruments::{CLOCK_LEAPT, STAND_IN_PEEKED},
     resp::Reply,
 };
 
@@ -81,8 +82,14 @@ impl Node {
     }
 
     pub(super) fn set_time(&mut self, now: Instant, wall_micros: u64) {
+        let leap = Duration::from_micros(wall_micros.saturating_sub(self.wall_micros));
+        let has_leapt = self.wall_micros > 0
+            && leap.saturating_sub(now - self.peers.now) > self.config.tombstone_grace;
         (self.peers.now, self.wall_micros) = (now, wall_micros);
         self.replica.set_time(now);
+        if has_leapt && self.replica.table.has_tombstones() {
+            self.instruments.probe(&CLOCK_LEAPT);
+        }
     }
 
     /// The directory has its cluster's final identity.
@@ -209,7 +216,12 @@ impl Node {
             .ring()
             .owns(self.peers.me, partition_of(leaf_of(key)));
         match self.replica.table.get(key) {
-            Some(entry) => entry.copy.object.to_reply(Form::Versions),
+            Some(entry) => {
+                if !is_owner {
+                    self.instruments.probe(&STAND_IN_PEEKED);
+                }
+                entry.copy.object.to_reply(Form::Versions)
+            }
             None if is_owner => Object::default().to_reply(Form::Versions),
             None => Reply::Value(None),
         }

@@ -256,6 +256,10 @@ impl Table {
         Duration::from_nanos(self.uptime.abs_diff(time))
     }
 
+    pub(super) fn has_tombstones(&self) -> bool {
+        !self.tombstones.is_empty()
+    }
+
     pub(super) fn tombstone_older_than(&self, age: Duration) -> Option<&Bytes> {
         let (deleted_at, key) = self.tombstones.first()?;
         (self.since(*deleted_at) > age).then_some(key)

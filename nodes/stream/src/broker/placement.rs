@@ -9,7 +9,7 @@ use crate::{
     Error,
     cluster::{Key, OFFSETS_TOPIC, Offer, Partition, session_name},
     groups::Shard,
-    instruments::{CONTROLLER, ELIGIBLE_LEADER, TRUNCATE_TO_WATERMARK},
+    instruments::{CONTROLLER, ELIGIBLE_LEADER, PASSED_OVER, TRUNCATE_TO_WATERMARK},
     leader::Leader,
     log::{Log, Sizing},
     storage::folder_name,
@@ -149,6 +149,9 @@ impl Broker {
         }
         if state.leader.is_some() && state.in_sync.contains(&id) {
             replica.log.end_damage(state.unclean_epoch);
+        }
+        if state.leader.is_none() && !state.trusts(id) {
+            instruments.probe(&PASSED_OVER);
         }
         if state.needs_operator() && before.offers != state.offers {
             tracing::warn!(

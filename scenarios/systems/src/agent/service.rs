@@ -238,7 +238,7 @@ impl Service for Agent {
         } = self.settings;
         let is_possible = |probe: &&Probe| match probe.name {
             "agent.spilled" => reliability == Reliability::StoreOnFailure || has_asides,
-            "agent.dropped" => reliability == Reliability::BestEffort,
+            "agent.dropped" | "agent.silent-collector" => reliability == Reliability::BestEffort,
             _ => true,
         };
         caplab_agent::PROBES

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use caplab_core::{Call, Seat};
-use caplab_env::Instant;
+use caplab_env::{Instant, Probe};
 use caplab_history::{Completion, Value};
 use caplab_kafka::client::{
     Client, Consumer, ConsumerOptions, Error, Event, Fetched, Position, Reader,
@@ -17,6 +17,11 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const GLANCE: Duration = Duration::from_millis(500);
 /// What a member that is lagging has left of its session to join again.
 const SESSION_MARGIN: Duration = Duration::from_secs(3);
+
+pub(super) static LATECOMERS: Probe = Probe::new(
+    "stream.latecomers",
+    "read a partition again, because sends had landed after the final read",
+);
 
 pub(super) struct Member {
     seat: Seat,
@@ -150,8 +155,10 @@ pub(super) async fn drain(seat: &Seat, shared: &Shared, client: &Client) {
     shared.group_is_done.set(true);
     // A send that timed out may have landed since, and been polled. It would look lost.
     let read_latecomers = async |(partition, end)| {
-        if agreed_end(seat, TOPIC, partition).await != Some(end) {
-            read(seat, client, partition).await;
+        if agreed_end(seat, TOPIC, partition).await != Some(end)
+            && read(seat, client, partition).await > end
+        {
+            seat.env.instruments().probe(&LATECOMERS);
         }
     };
     join_all(ends.into_iter().map(read_latecomers)).await;

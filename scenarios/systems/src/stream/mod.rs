@@ -13,7 +13,7 @@ use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
 use caplab_core::{
     Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
 };
-use caplab_env::Address;
+use caplab_env::{Address, Probe};
 use caplab_faults::Kind;
 use caplab_history::{Check, Finding, Text, Value, stream};
 use caplab_kafka::client::{self, Acks, Fetched};
@@ -180,6 +180,10 @@ impl Workload for Streaming {
     /// A group waits for a member that is gone, and a member's session is longer than its lag.
     fn timeouts(&self) -> Vec<Timeout> {
         vec![Timeout::new("`workload.lag`", self.settings.lag).waits(2)]
+    }
+
+    fn probes(&self) -> Vec<&'static Probe> {
+        vec![&consumer::LATECOMERS]
     }
 
     fn operation_bytes(&self) -> usize {

@@ -164,10 +164,17 @@ impl Clients {
             hub,
             |it| matches!(it.state, State::Greeting(deadline) if now >= deadline),
         );
+        let instruments = self.env.instruments();
+        if (self.departed.iter()).any(|it| !self.by_session.contains_key(it)) {
+            instruments.probe(&probes::HEARD_BEFORE_CLOSE);
+        }
         let live = self.connections.values_mut().filter_map(|it| {
             // Waiting for room is no sign of life: a connection that is not read may be long
             // closed. A live client moves to another server in time.
             let alive = std::mem::take(&mut it.touched);
+            if it.throttled && !alive && it.session != 0 {
+                instruments.probe(&probes::THROTTLED_UNHEARD);
+            }
             (alive && it.session != 0).then_some(it.session)
         });
         live.chain(self.departed.drain(..)).collect()
