@@ -12,6 +12,7 @@ mod recovery;
 mod staged;
 mod store;
 mod stream;
+mod strikes;
 
 use std::time::Duration;
 

@@ -18,8 +18,8 @@ use super::{
     disks::{Disks, Kept},
     ensemble::Stage,
     lineage::epoch_of,
-    strikes,
 };
+use crate::strikes;
 
 #[derive(Clone)]
 pub(super) struct Judge {
@@ -132,7 +132,7 @@ impl Judge {
         self.loaded(snapshot, scene)?;
         let own = self.own(scene);
         // The journal takes two bad sectors in its last write for a torn one.
-        if memory != Memory::Intact || strikes(change, change.host, &[Kind::BitRot]) > 1 {
+        if memory != Memory::Intact || strikes::on_host(change, change.host, &[Kind::BitRot]) > 1 {
             own.vouched = lineage.fork(own.vouched, last);
             return Ok(());
         }

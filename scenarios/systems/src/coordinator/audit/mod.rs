@@ -25,7 +25,7 @@ use caplab_core::{Change, Invariant};
 use caplab_faults::Kind;
 
 use self::{disks::Disks, ensemble::Server, lineage::Lineage, model::Model};
-use crate::recovery::LOSE_SYNCED;
+use crate::{recovery::LOSE_SYNCED, strikes};
 
 /// `Err` completes a sentence whose subject is the server that reported.
 type Verdict = Result<(), String>;
@@ -182,16 +182,9 @@ impl Audit {
 fn half_are_lost(change: &Change<'_, Report>) -> bool {
     let hosts = change.topology().hosts();
     let is_lost = |host: &usize| {
-        strikes(change, *host, LOSE_SYNCED) + strikes(change, *host, &[Kind::ForeignDisk]) > 0
+        strikes::on_host(change, *host, LOSE_SYNCED)
+            + strikes::on_host(change, *host, &[Kind::ForeignDisk])
+            > 0
     };
     2 * (1..=hosts).filter(is_lost).count() >= hosts
-}
-
-/// How many faults of these kinds have hit `host` so far.
-fn strikes(change: &Change<'_, Report>, host: usize, kinds: &[Kind]) -> usize {
-    let faults = change.faults().iter();
-    let strikes = faults.filter(|it| kinds.contains(&it.fault.kind()));
-    let places = strikes.filter_map(|it| Some(&it.strike.as_ref()?.places));
-    let is_there = |place: &_| change.topology().host(*place) == host;
-    places.filter(|it| it.iter().any(is_there)).count()
 }

@@ -13,9 +13,8 @@ use super::{
     Scene, Verdict, demand,
     disks::{DIRECTORY, Disks},
     ensemble::{Peer, Phase, Stage, freshness},
-    strikes,
 };
-use crate::recovery::LOSE_SYNCED;
+use crate::{recovery::LOSE_SYNCED, strikes};
 
 #[derive(Clone)]
 pub(super) struct Judge {
@@ -91,7 +90,7 @@ impl Judge {
         } else {
             self.given[host - 1] = None;
             demand!(
-                strikes(change, host, LOSE_SYNCED) > 0,
+                strikes::on_host(change, host, LOSE_SYNCED) > 0,
                 "came back without its vote, though no fault has harmed its disk"
             );
         }

@@ -9,6 +9,7 @@ use caplab_stream::{
 };
 
 use super::{Event, Rules, lineage::Lineage};
+use crate::strikes;
 
 #[derive(Clone)]
 pub(super) struct World {
@@ -159,9 +160,6 @@ impl World {
         if self.rules.flush == Flush::EveryBatch {
             return 0;
         }
-        let faults = (event.faults().iter()).filter(|it| kinds.contains(&it.fault.kind()));
-        let strikes = faults.filter_map(|it| it.strike.as_ref());
-        let is_there = |place: &_| event.topology().host(*place) == host;
-        strikes.filter(|it| it.places.iter().any(is_there)).count()
+        strikes::on_host(event, host, kinds)
     }
 }
