@@ -46,7 +46,7 @@ use caplab_env::{Address, Role};
 pub use config::{Config, MAX_RECORD_BYTES, Sizes, SyncMode, UnknownSyncMode};
 pub use error::{ApplyError, Error};
 pub use instruments::{BUGS, PROBES};
-pub use report::{KeptCheckpoint, KeptReplica, Position, Report};
+pub use report::{KeptCheckpoint, KeptReplica, Position, Reader, Report};
 pub use store::Store;
 pub use stored::Standing;
 

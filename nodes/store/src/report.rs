@@ -82,11 +82,18 @@ pub enum Report {
     Promoted,
     /// It has told its application to stop serving.
     Demoted,
+    /// A read has come to its application, while it was master. The application reports this.
+    ReadAsked(Reader),
+    /// Its application answers a read from its state, and reports this too.
+    ReadAnswered(Reader),
 }
+
+/// Tells a read from the others that one process has had: its connection, and its number there.
+pub type Reader = (ConnectionId, u64);
 
 /// A replica's directory as a [`DiskView`] shows it. Call [`refresh`](Self::refresh) before each
 /// look, always with the same view.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct KeptReplica {
     directory: PathBuf,
     generation: Option<Generation>,

@@ -25,6 +25,12 @@ pub(crate) struct Caller {
     number: u64,
 }
 
+impl From<Caller> for caplab_store::Reader {
+    fn from(caller: Caller) -> Self {
+        (caller.connection, caller.number)
+    }
+}
+
 #[cfg(test)]
 impl Caller {
     pub(crate) const ANY: Self = Self {

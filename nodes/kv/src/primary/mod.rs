@@ -17,7 +17,7 @@ use std::{
 };
 
 use caplab_env::{Address, Env, Probe, Role};
-use caplab_store::{Event, Store};
+use caplab_store::{Event, Report, Store};
 use futures::future::{Either, LocalBoxFuture, select};
 
 use self::data::Data;
@@ -57,21 +57,6 @@ impl Reads {
         ("local", Self::Local),
     ];
 }
-
-/// What a replica tells the invariants of a simulation about its reads.
-#[derive(Clone, Copy, Debug)]
-pub enum ReadReport {
-    /// It takes clients from now on.
-    Listening,
-    /// A read has come, while it was master.
-    Asked(Reader),
-    /// It answers a read from its state.
-    Answered(Reader),
-}
-
-/// Tells a read from the others that one process has had.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reader(Caller);
 
 /// A replica's settings.
 #[derive(Clone, Debug)]
@@ -121,7 +106,6 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
         Either::Left((store, _)) => store?,
         Either::Right(_) => return Ok(()),
     };
-    env.instruments().state(|| ReadReport::Listening);
     let mut replica = Replica {
         store,
         front: Front::new(&env, (&listen, also_on_loopback), max_clients, WRITE_WINDOW)?,
@@ -253,7 +237,7 @@ impl Replica {
 
     fn read(&mut self, caller: Caller, read: Batch) -> Option<Reply> {
         if self.is_master {
-            (self.env.instruments()).state(|| ReadReport::Asked(Reader(caller)));
+            (self.env.instruments()).state(|| Report::ReadAsked(caller.into()));
         }
         match self.reads {
             Reads::Local => Some(self.answer(caller, read)),
@@ -268,7 +252,7 @@ impl Replica {
     }
 
     fn answer(&mut self, caller: Caller, read: Batch) -> Reply {
-        (self.env.instruments()).state(|| ReadReport::Answered(Reader(caller)));
+        (self.env.instruments()).state(|| Report::ReadAnswered(caller.into()));
         match &read.watch {
             Some(watch) if watch.is_broken() => Reply::NoArray,
             _ => self.data.run(read),

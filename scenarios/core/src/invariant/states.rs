@@ -4,10 +4,11 @@ mod panel;
 
 use std::{
     any::{Any, type_name},
-    cell::{Cell, RefCell, RefMut},
+    cell::{Cell, RefCell},
     collections::BTreeMap,
     fmt::{Debug, Write},
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -79,22 +80,6 @@ impl<S> Change<'_, S> {
     pub fn faults(&self) -> &[Episode] {
         self.report.faults
     }
-
-    /// How many states of any type were reported before this one.
-    pub fn number(&self) -> u64 {
-        self.report.number
-    }
-
-    /// The one value of its type that all the invariants of this run share, such as a costly view
-    /// of the disks. The first to ask makes it with `new`. Hold one such value at a time.
-    pub fn shared<T: Any>(&self, new: impl FnOnce() -> T) -> RefMut<'_, T> {
-        RefMut::map(self.report.shared.borrow_mut(), |all| {
-            if !all.iter().any(|it| it.is::<T>()) {
-                all.push(Box::new(new()));
-            }
-            (all.iter_mut().find_map(|it| it.downcast_mut())).expect("it was just added")
-        })
-    }
 }
 
 struct Latest<S> {
@@ -108,18 +93,16 @@ pub(super) struct Report<'a> {
     monitor: &'a Monitor,
     disks: &'a [DiskView],
     faults: &'a [Episode],
-    shared: &'a RefCell<Vec<Box<dyn Any>>>,
-    number: u64,
     time: u64,
     place: Place,
     state: Rc<dyn Any>,
 }
 
-/// One invariant in one run.
+/// One judge in one run.
 pub(super) trait Watcher {
     fn see(&mut self, report: &Report<'_>);
-    /// Its own check's finding, and those of any that it answers for.
-    fn findings(&self, own: Check) -> Vec<(Check, Finding)>;
+    /// What it has found of `check`, which is one that it answers for.
+    fn finding(&self, check: Check) -> Finding;
 }
 
 pub(super) struct Watching<S, F> {
@@ -175,15 +158,14 @@ impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Wa
         peers.insert(host, Latest { state, deaths });
     }
 
-    fn findings(&self, own: Check) -> Vec<(Check, Finding)> {
-        let finding = match self.latest.is_empty() {
+    fn finding(&self, _: Check) -> Finding {
+        match self.latest.is_empty() {
             true => Finding::Unknown(format!(
                 "no process reported a state of the type `{}`; call `env.instruments().state(…)`",
                 type_name::<S>()
             )),
             false => self.finding.clone(),
-        };
-        vec![(own, finding)]
+        }
     }
 }
 
@@ -225,11 +207,11 @@ fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<S
 pub(crate) struct Watchers(Rc<RefCell<Inner>>);
 
 struct Inner {
-    watchers: Vec<(Check, Box<dyn Watcher>)>,
+    watchers: Vec<Box<dyn Watcher>>,
+    /// Each check, and the number of the watcher that answers for it.
+    checks: Vec<(Check, usize)>,
     disks: Vec<DiskView>,
     faults: Vec<Episode>,
-    shared: RefCell<Vec<Box<dyn Any>>>,
-    reports: u64,
 }
 
 impl Watchers {
@@ -239,16 +221,20 @@ impl Watchers {
         monitor: &Rc<Monitor>,
         disks: Vec<DiskView>,
     ) -> Self {
-        let watchers = invariants.iter().filter_map(|it| match &it.judge {
-            Judge::State(watcher) => Some((it.check, watcher())),
-            Judge::History(_) | Judge::Runner(_) => None,
-        });
+        let (mut makers, mut checks) = (Vec::new(), Vec::new());
+        for invariant in invariants {
+            if let Judge::State(maker) = &invariant.judge {
+                // The invariants of a panel have one maker.
+                let known = makers.iter().position(|it| Arc::ptr_eq(it, maker));
+                checks.push((invariant.check, known.unwrap_or(makers.len())));
+                makers.extend(known.is_none().then(|| maker.clone()));
+            }
+        }
         let this = Self(Rc::new(RefCell::new(Inner {
-            watchers: watchers.collect(),
+            watchers: makers.iter().map(|make| make()).collect(),
+            checks,
             disks,
             faults: Vec::new(),
-            shared: RefCell::default(),
-            reports: 0,
         })));
         if !this.0.borrow().watchers.is_empty() {
             // The monitor holds this closure, so the closure must not hold the monitor.
@@ -268,14 +254,11 @@ impl Watchers {
             monitor,
             disks: &inner.disks,
             faults: &inner.faults,
-            shared: &inner.shared,
-            number: inner.reports,
             time,
             place,
             state,
         };
-        inner.reports += 1;
-        for (_, watcher) in &mut inner.watchers {
+        for watcher in &mut inner.watchers {
             watcher.see(&report);
         }
     }
@@ -294,7 +277,10 @@ impl Watchers {
     }
 
     pub(crate) fn findings(&self) -> Vec<(Check, Finding)> {
-        let watchers = &self.0.borrow().watchers;
-        (watchers.iter().flat_map(|(check, it)| it.findings(*check))).collect()
+        let Inner {
+            watchers, checks, ..
+        } = &*self.0.borrow();
+        let found = |&(check, number): &(Check, usize)| (check, watchers[number].finding(check));
+        checks.iter().map(found).collect()
     }
 }

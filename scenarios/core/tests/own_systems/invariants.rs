@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use caplab_core::{Change, Invariant, Shard, Sweep, SweepResult, Test, Verdict};
 use caplab_faults::Kind;
@@ -165,6 +165,32 @@ fn a_history_invariant_fails_a_run_only_if_it_is_promised() {
     let tolerant = test.promise("small", false).run(1);
     assert!(tolerant.result().violated("small"));
     tolerant.assert_passed();
+}
+
+#[test]
+fn a_panel_sees_each_report_once_and_any_of_its_checks_may_be_left_out() {
+    let panel = || {
+        let mut counts = BTreeMap::new();
+        Invariant::panel(["small", "rises", "tiny"], move |it: &Change<Count>| {
+            let (count, before) = (it.now.0, counts.insert(it.host, it.now.0));
+            let demand = |holds: bool| holds.then_some(()).ok_or(format!("It came to {count}."));
+            [count < 5, before < Some(count), count < 2].map(demand)
+        })
+    };
+    let calm = || counters(true).faults([]);
+    let whole = panel().into_iter().fold(calm(), Test::invariant);
+    assert_eq!(summary(&whole, "small"), "It came to 5.");
+    assert_eq!(summary(&whole, "tiny"), "It came to 2.");
+
+    let [_, rises, tiny] = panel();
+    let part = calm().invariant(tiny).invariant(rises);
+    assert_eq!(summary(&part, "tiny"), "It came to 2.");
+    assert!(!part.run(1).result().violated("small"));
+    part.promise("tiny", false).run(1).assert_passed();
+
+    let [unheard] = Invariant::panel(["unheard"], |_: &Change<String>| [Ok(())]);
+    let run = calm().invariant(unheard).run(1);
+    assert_eq!(run.result().verdict, Verdict::Unknown);
 }
 
 #[test]

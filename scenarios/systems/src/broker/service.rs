@@ -135,7 +135,7 @@ impl Service for Broker {
     }
 
     fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
-        self.store.invariants(self.name(), faults)
+        self.store.invariants(faults, false)
     }
 
     fn happenings(&self) -> Option<Vec<Happening>> {

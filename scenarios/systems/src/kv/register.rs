@@ -16,7 +16,7 @@ use caplab_faults::Kind;
 use caplab_history::{
     Check, Completion, Limits, Model, Text, Value, linearizable, register, swaps,
 };
-use caplab_kv::{Answer, ClientError, primary::Reads};
+use caplab_kv::{Answer, ClientError};
 use futures::future::LocalBoxFuture;
 
 use self::watch::Watching;
@@ -83,7 +83,7 @@ impl Workload for Register {
             let steps = SEARCH_STEPS + 100 * it.history.events().len() as u64;
             linearizable(it.history, Model::CasRegister, Limits::steps(steps))
         };
-        let mut invariants = vec![
+        vec![
             Invariant::of_history(Check::Linearizable, is_linearizable).promised(is_final),
             Invariant::of_history(Check::MonotonicReads, |it| {
                 register::monotonic_reads(it.history)
@@ -95,16 +95,7 @@ impl Workload for Register {
             .promised(is_fresh),
             Invariant::of_history(Check::Converges, super::converges)
                 .promised(kv.converges(faults)),
-        ];
-        if let Kv::Primary {
-            reads: Reads::Linearizable,
-            store,
-            ..
-        } = kv
-        {
-            invariants.push(store.reads_confirmed(faults));
-        }
-        invariants
+        ]
     }
 
     fn tolerance(&self, hosts: usize) -> Tolerance {

@@ -287,7 +287,9 @@ impl Service for Kv {
 
     fn invariants(&self, faults: &[Kind]) -> Vec<Invariant> {
         match self {
-            Self::Primary { store, .. } => store.invariants(self.name(), faults),
+            Self::Primary { store, reads, .. } => {
+                store.invariants(faults, *reads == Reads::Linearizable)
+            }
             Self::Leaderless(config) => super::leaderless::invariants(config),
         }
     }

@@ -1,20 +1,18 @@
-//! The store's invariants. They share one view of the disks, so each report is judged once by all.
-
-use std::cell::RefMut;
+//! The store's invariants. They are one panel, since they share a costly view of the disks.
 
 use caplab_core::{Change, Invariant};
 use caplab_store::Report;
 
 use super::{
-    commits, facts::Facts, logs::Logs, mastership::Mastership, promises::Promises, terms::Terms,
-    voters::Voters,
+    commits, facts::Facts, logs::Logs, mastership::Mastership, promises::Promises, reads::Reads,
+    terms::Terms, voters::Voters,
 };
 
 /// Fails with a sentence on what is wrong.
 pub(super) type Verdict = Result<(), String>;
 
-/// In the order of [`Audit::verdicts`].
-const CHECKS: [(&str, &str); 5] = [
+/// In the order in which [`Audit::see`] answers.
+const CHECKS: [(&str, &str); 6] = [
     (
         "store-commits-survive",
         "What is committed has the copies that `store.sync` promises, and no election can lose it",
@@ -35,60 +33,59 @@ const CHECKS: [(&str, &str); 5] = [
         "store-steps-down",
         "A master steps down when it has lost its claim or its slaves, and only with cause",
     ),
+    (
+        "reads-confirmed",
+        "A master answers a read only after a majority has answered it since the read came",
+    ),
 ];
 
-pub(super) fn invariants(terms: Terms) -> Vec<Invariant> {
-    let invariant = |(number, (name, demand)): (usize, (&str, &str))| {
-        let judge = move |change: &Change<'_, Report>| {
-            let mut audit = Audit::of(change, terms);
-            audit.see(change);
-            audit.verdicts[number].clone()
-        };
-        Invariant::of_state(name, judge).demands(demand)
+/// The last is only for an application whose reads are linearizable.
+pub(super) fn invariants(terms: Terms) -> [Invariant; CHECKS.len()] {
+    let mut audit = None;
+    let judge = move |change: &Change<'_, Report>| {
+        let verdicts = (audit.get_or_insert_with(|| Audit::new(terms, change))).see(change);
+        let seconds = change.time().as_secs_f64();
+        verdicts.map(|it| it.map_err(|why| format!("{why}. That was at {seconds:.4} s.")))
     };
-    CHECKS.into_iter().enumerate().map(invariant).collect()
+    let panel = Invariant::panel(CHECKS.map(|it| it.0), judge);
+    std::array::from_fn(|number| panel[number].clone().demands(CHECKS[number].1))
 }
 
-pub(super) struct Audit {
-    pub(super) facts: Facts,
+#[derive(Clone)]
+struct Audit {
+    facts: Facts,
     voters: Voters,
     promises: Promises,
     logs: Logs,
     mastership: Mastership,
-    /// The number of the last report, and what the checks made of it.
-    seen: Option<u64>,
-    verdicts: [Verdict; CHECKS.len()],
+    reads: Reads,
 }
 
 impl Audit {
-    /// That of the run in which `change` was reported.
-    pub(super) fn of<'a, S>(change: &'a Change<'_, S>, terms: Terms) -> RefMut<'a, Self> {
-        change.shared(|| Self {
-            facts: Facts::new(terms, change.topology(), change.place()),
+    fn new(terms: Terms, first: &Change<'_, Report>) -> Self {
+        Self {
+            facts: Facts::new(terms, first.topology(), first.place()),
             voters: Voters::new(terms.hosts),
             promises: Promises::new(terms.hosts),
             logs: Logs::new(terms.hosts),
             mastership: Mastership::new(terms.hosts),
-            seen: None,
-            verdicts: CHECKS.map(|_| Ok(())),
-        })
+            reads: Reads::new(terms.hosts),
+        }
     }
 
-    fn see(&mut self, change: &Change<'_, Report>) {
-        if self.seen.replace(change.number()) == Some(change.number()) {
-            return;
-        }
+    fn see(&mut self, change: &Change<'_, Report>) -> [Verdict; CHECKS.len()] {
         let (facts, host, report) = (&mut self.facts, change.host - 1, change.now);
         facts.note(change);
-        self.verdicts = match facts.is_beyond_tolerance {
-            true => CHECKS.map(|_| Ok(())),
-            false => [
-                commits::judge(facts, host, report),
-                self.voters.judge(facts, change),
-                self.promises.judge(facts, host, report),
-                self.logs.judge(facts, host, report),
-                self.mastership.judge(facts, change),
-            ],
-        };
+        if facts.is_beyond_tolerance {
+            return CHECKS.map(|_| Ok(()));
+        }
+        [
+            commits::judge(facts, host, report),
+            self.voters.judge(facts, change),
+            self.promises.judge(facts, host, report),
+            self.logs.judge(facts, host, report),
+            self.mastership.judge(facts, change),
+            self.reads.judge(facts, host, report),
+        ]
     }
 }

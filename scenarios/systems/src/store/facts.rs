@@ -8,8 +8,10 @@ use caplab_store::{KeptReplica, Position, Report, Standing};
 use rustc_hash::FxHashMap;
 
 use super::{reigns::Reigns, terms::Terms};
+use crate::strikes;
 
 /// One attempt to become master.
+#[derive(Clone)]
 pub(super) struct Claim {
     pub(super) token: u64,
     pub(super) host: usize,
@@ -34,6 +36,7 @@ pub(super) struct Answers {
     pub(super) number: u64,
 }
 
+#[derive(Clone)]
 pub(super) struct Replica {
     pub(super) name: String,
     pub(super) place: Place,
@@ -63,11 +66,14 @@ impl Replica {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Facts {
     pub(super) terms: Terms,
     pub(super) replicas: Vec<Replica>,
     pub(super) claims: FxHashMap<u64, Claim>,
     pub(super) reigns: Reigns,
+    /// How many reports there have been, which is the number of the last.
+    pub(super) reports: u64,
     /// The last committed record, where commits are final.
     pub(super) committed: Position,
     /// Once half of the disks are harmed, even the coordinator may issue an epoch twice.
@@ -98,6 +104,7 @@ impl Facts {
             replicas: topology.processes(service).map(replica).collect(),
             claims: FxHashMap::default(),
             reigns: Reigns::default(),
+            reports: 0,
             committed: Position::default(),
             is_beyond_tolerance: false,
         }
@@ -130,6 +137,7 @@ impl Facts {
 
     pub(super) fn note(&mut self, change: &Change<'_, Report>) {
         let (host, disk) = (change.host - 1, change.disk(change.host));
+        self.reports += 1;
         let replica = &mut self.replicas[host];
         let claim = replica.claim.and_then(|it| self.claims.get_mut(&it));
         match (change.now, claim) {
@@ -172,7 +180,7 @@ impl Facts {
             (Report::Left, _) => replica.is_master = false,
             (&Report::Acknowledged { stored }, Some(claim)) => {
                 let answers = &mut claim.answers[host];
-                (answers.stored, answers.number) = (answers.stored.max(stored), change.number());
+                (answers.stored, answers.number) = (answers.stored.max(stored), self.reports);
             }
             (&Report::Advanced { applied, .. }, _) => replica.applied = applied,
             _ => {}
@@ -203,10 +211,5 @@ pub(super) fn reads_the_disk(report: &Report) -> bool {
 /// Two bad sectors in the journal's last write look like a torn write, so no replica can notice
 /// them.
 fn may_hide_rot(change: &Change<'_, Report>) -> bool {
-    let rots = (change.faults().iter()).filter(|it| it.fault.kind() == Kind::BitRot);
-    let strikes = rots.filter_map(|it| it.strike.as_ref());
-    strikes
-        .filter(|it| it.places.contains(&change.place()))
-        .count()
-        > 1
+    strikes::on_host(change, change.host, &[Kind::BitRot]) > 1
 }

@@ -15,6 +15,7 @@ use super::{
     reigns::words,
 };
 
+#[derive(Clone)]
 pub(super) struct Logs {
     /// The last record of each host's log that was found to fit.
     checked: Vec<Position>,

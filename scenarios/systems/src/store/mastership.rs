@@ -11,6 +11,7 @@ use caplab_faults::{Kind, Strike};
 use caplab_store::Report;
 
 use super::{audit::Verdict, facts::Facts, terms::Terms};
+use crate::strikes;
 
 /// In timeouts: how long a candidacy may last, and how long a master bears a disk that hangs.
 const LONGEST_CANDIDACY: u32 = 8;
@@ -18,6 +19,7 @@ const LONGEST_STALL: u32 = 15;
 /// Slow hardware alone can keep a link silent for a timeout that is shorter than this.
 const AMPLE_TIMEOUT: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub(super) struct Mastership(Vec<Process>);
 
 #[derive(Clone, Default)]
@@ -220,13 +222,9 @@ fn is_undisturbed(facts: &Facts, change: &Change<'_, Report>, one: usize, other:
         true => strike.lies_between(one, other),
         false => strike.places.contains(&one) || strike.places.contains(&other),
     };
-    facts.terms.timeout >= AMPLE_TIMEOUT && !strikes(change).any(disturbs)
+    facts.terms.timeout >= AMPLE_TIMEOUT && !strikes::all(change).any(disturbs)
 }
 
 fn has_had_a_slow_disk(change: &Change<'_, Report>) -> bool {
-    strikes(change).any(|it| it.0 == Kind::SlowDisk && it.1.places.contains(&change.place()))
-}
-
-fn strikes<'a>(change: &'a Change<'_, Report>) -> impl Iterator<Item = (Kind, &'a Strike)> {
-    (change.faults().iter()).filter_map(|it| Some((it.fault.kind(), it.strike.as_ref()?)))
+    strikes::on_host(change, change.host, &[Kind::SlowDisk]) > 0
 }

@@ -87,14 +87,11 @@ impl Store {
         config
     }
 
-    /// Those among the replicas. A run has one service on the store.
-    pub(crate) fn invariants(&self, _service: &'static str, faults: &[Kind]) -> Vec<Invariant> {
-        audit::invariants(Terms::new(self, faults))
-    }
-
-    /// That of a key-value service whose reads are linearizable.
-    pub(crate) fn reads_confirmed(&self, faults: &[Kind]) -> Invariant {
-        reads::invariant(Terms::new(self, faults))
+    /// Those among the replicas, and for an application that `confirms_reads`, that of its reads.
+    pub(crate) fn invariants(&self, faults: &[Kind], confirms_reads: bool) -> Vec<Invariant> {
+        let [of_replicas @ .., of_reads] = audit::invariants(Terms::new(self, faults));
+        let of_reads = confirms_reads.then_some(of_reads);
+        of_replicas.into_iter().chain(of_reads).collect()
     }
 
     pub(crate) fn timeouts(&self) -> Vec<Timeout> {

@@ -9,6 +9,7 @@ use caplab_store::Report;
 
 use super::{audit::Verdict, facts::Facts};
 
+#[derive(Clone)]
 pub(super) struct Promises {
     /// The epoch of each host's last ballot.
     promised: Vec<u64>,

@@ -4,14 +4,13 @@
 
 use std::collections::VecDeque;
 
-use caplab_core::{Change, Invariant};
-use caplab_kv::primary::{ReadReport, Reader};
+use caplab_store::{Reader, Report};
 
-use super::{
-    audit::{Audit, Verdict},
-    facts::Facts,
-    terms::Terms,
-};
+use super::{audit::Verdict, facts::Facts};
+
+/// Those that wait at each host.
+#[derive(Clone)]
+pub(super) struct Reads(Vec<VecDeque<Read>>);
 
 #[derive(Clone, Copy)]
 struct Read {
@@ -21,31 +20,29 @@ struct Read {
     committed: u64,
 }
 
-pub(super) fn invariant(terms: Terms) -> Invariant {
-    let mut waiting = vec![VecDeque::new(); terms.hosts];
-    let judge = move |change: &Change<'_, ReadReport>| {
-        let (facts, host) = (&Audit::of(change, terms).facts, change.host - 1);
-        let reads = &mut waiting[host];
-        match *change.now {
-            ReadReport::Listening => reads.clear(),
-            ReadReport::Asked(reader) => reads.push_back(Read {
+impl Reads {
+    pub(super) fn new(hosts: usize) -> Self {
+        Self(vec![VecDeque::new(); hosts])
+    }
+
+    pub(super) fn judge(&mut self, facts: &Facts, host: usize, report: &Report) -> Verdict {
+        let reads = &mut self.0[host];
+        match *report {
+            Report::Starting { .. } => reads.clear(),
+            Report::ReadAsked(reader) => reads.push_back(Read {
                 reader,
-                number: change.number(),
+                number: facts.reports,
                 committed: facts.committed.index,
             }),
-            ReadReport::Answered(reader) => {
+            Report::ReadAnswered(reader) => {
                 // Reads are answered in order, so those before it were refused.
                 let read = std::iter::from_fn(|| reads.pop_front()).find(|it| it.reader == reader);
-                if !facts.is_beyond_tolerance {
-                    return answer(facts, host, read);
-                }
+                return answer(facts, host, read);
             }
+            _ => {}
         }
         Ok(())
-    };
-    Invariant::of_state("reads-confirmed", judge).demands(
-        "A master answers a read only after a majority has answered it since the read came",
-    )
+    }
 }
 
 fn answer(facts: &Facts, host: usize, read: Option<Read>) -> Verdict {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use caplab_store::Position;
 
 /// For each epoch that has had a master, the record that its first one follows.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Reigns(BTreeMap<u64, Position>);
 
 impl Reigns {

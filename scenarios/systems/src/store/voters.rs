@@ -12,6 +12,7 @@ use super::{
     reigns::words,
 };
 
+#[derive(Clone)]
 pub(super) struct Voters(Vec<Debt>);
 
 #[derive(Clone, Copy, Default)]

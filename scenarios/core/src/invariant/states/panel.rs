@@ -2,7 +2,6 @@
 
 use std::{
     any::{Any, type_name},
-    array,
     cell::Cell,
     collections::BTreeMap,
     marker::PhantomData,
@@ -18,28 +17,23 @@ impl Invariant {
     /// each report once, and answers for each of `names`. A witness is its sentence alone.
     ///
     /// The judge remembers what it needs: a [`Change`] has nothing `before`, and no `others`.
-    /// The invariants work only together, so keep them all.
+    /// A test may use any of the invariants, in any order, and leave the others out.
     pub fn panel<S: Any, const N: usize>(
         names: [&str; N],
         judge: impl FnMut(&Change<'_, S>) -> [Result<(), String>; N] + Clone + Send + Sync + 'static,
     ) -> [Self; N] {
         let checks = names.map(Check::named);
-        array::from_fn(|number| {
-            let judge = judge.clone();
-            let watcher = move || -> Box<dyn Watcher> {
-                match number {
-                    0 => Box::new(Panel {
-                        judge: judge.clone(),
-                        findings: checks.map(|it| (it, Finding::Held)),
-                        has_seen: false,
-                        has_panicked: false,
-                        state: PhantomData,
-                    }),
-                    _ => Box::new(Represented),
-                }
-            };
-            Self::new(checks[number], Judge::State(Arc::new(watcher)))
-        })
+        let watcher = move || -> Box<dyn Watcher> {
+            Box::new(Panel {
+                judge: judge.clone(),
+                findings: checks.map(|it| (it, Finding::Held)),
+                has_seen: false,
+                has_panicked: false,
+                state: PhantomData,
+            })
+        };
+        let shared = Judge::State(Arc::new(watcher));
+        checks.map(|check| Self::new(check, shared.clone()))
     }
 }
 
@@ -86,25 +80,11 @@ where
         }
     }
 
-    fn findings(&self, _: Check) -> Vec<(Check, Finding)> {
-        let mut findings = self.findings.to_vec();
+    fn finding(&self, check: Check) -> Finding {
         if !self.has_seen {
-            let reason = format!("no process reported a `{}`", type_name::<S>());
-            for (_, finding) in &mut findings {
-                *finding = Finding::Unknown(reason.clone());
-            }
+            return Finding::Unknown(format!("no process reported a `{}`", type_name::<S>()));
         }
-        findings
-    }
-}
-
-/// A check for which the first of its panel answers.
-struct Represented;
-
-impl Watcher for Represented {
-    fn see(&mut self, _: &Report<'_>) {}
-
-    fn findings(&self, _: Check) -> Vec<(Check, Finding)> {
-        Vec::new()
+        let found = self.findings.iter().find(|it| it.0 == check);
+        found.expect("it answers for this check").1.clone()
     }
 }
