@@ -1,6 +1,7 @@
 //! The workloads of the key-value service, and what their clients share.
 
 mod leaderless;
+mod quorums;
 mod register;
 pub(crate) mod service;
 mod set;

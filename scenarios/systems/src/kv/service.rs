@@ -13,6 +13,7 @@ use caplab_kv::{
 use caplab_servers::{KvToml, read_replication};
 use futures::{FutureExt, TryFutureExt, future::LocalBoxFuture};
 
+use super::quorums;
 use crate::{
     coordinator::service::Coordinator,
     recovery::{DAMAGE_FILES, LOSE_SYNCED},
@@ -110,7 +111,8 @@ impl Kv {
     /// Whether no client is served from another cluster's directory. A node that may serve alone
     /// has nobody to ask whose directory it has.
     pub(crate) fn keeps_strangers_out(&self, faults: &[Kind]) -> bool {
-        let serves_alone = matches!(self, Self::Leaderless(config) if config.witnesses() == 1);
+        let serves_alone =
+            matches!(self, Self::Leaderless(config) if quorums::may_serve_alone(config));
         !(serves_alone && faults.contains(&Kind::ForeignDisk))
     }
 
@@ -139,7 +141,7 @@ impl Kv {
             Self::Leaderless(config) => {
                 // No run lasts this long, and a step of the wall clock ages no tombstone.
                 let keeps_deletes = !has_deletes || config.tombstone_grace > 2 * DAY;
-                config.quorums_overlap() && config.versions == Versions::Logical && keeps_deletes
+                quorums::overlap(config) && config.versions == Versions::Logical && keeps_deletes
             }
         }
     }
@@ -193,7 +195,7 @@ fn read_leaderless(table: &Table) -> Result<leaderless::Config, ScenarioError> {
     let (hosts, unplaced) = (table.hosts()?, Address::new("", 0));
     let mut config = leaderless::Config::new(1, vec![unplaced.clone(); hosts], unplaced, "".into());
     let usual = config.clone();
-    config.n = table.count("n", config.n, "hosts", hosts)?;
+    config.n = table.count("n", hosts.min(3), "hosts", hosts)?;
     config.r = table.count("r", config.n / 2 + 1, "n", config.n)?;
     config.w = table.count("w", config.n / 2 + 1, "n", config.n)?;
     let times = MILLISECOND..=3_650 * DAY;
@@ -202,7 +204,7 @@ fn read_leaderless(table: &Table) -> Result<leaderless::Config, ScenarioError> {
     // stand-in among three hosts.
     let owners: &[usize] = if config.sloppy { &[2] } else { &[3, 4, 5] };
     let owners = Vec::from_iter(owners.iter().copied().filter(|it| *it <= hosts));
-    config.n = table.vary_within("n", usual.n, &owners, 1..=hosts)?;
+    config.n = table.vary_within("n", hosts.min(3), &owners, 1..=hosts)?;
     let time = |key, usual, millis: [u64; 2]| {
         table.vary_within(
             key,
@@ -258,7 +260,7 @@ impl Service for Kv {
                 return false;
             }
             // A replica that lost data answers no reads until it has refilled from all the others.
-            Self::Leaderless(config) if config.quorums_overlap() && damage.broken() > 0 => {
+            Self::Leaderless(config) if quorums::overlap(config) && damage.broken() > 0 => {
                 damage.broken_or_hit_by(LOSE_SYNCED)
             }
             Self::Leaderless(_) => damage.broken(),

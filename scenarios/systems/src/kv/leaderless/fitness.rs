@@ -122,7 +122,7 @@ impl Fitness {
         let (change, rules, host) = (scene.change, scene.rules, scene.change.host);
         if matches!(change.now, Report::Opened) && is_lone_stranger(change, rules) {
             return Err(format!("kv-{host} has opened another cluster's directory."));
-        } else if !rules.quorums_overlap() {
+        } else if !rules.quorums_overlap {
             return Ok(());
         }
         if let Report::Warned(peer, _) = change.now {

@@ -30,6 +30,7 @@ use self::{
     questions::Questions,
     tombstones::Deletes,
 };
+use super::quorums;
 
 type Change<'a> = caplab_core::Change<'a, Report>;
 type Verdict = Result<(), String>;
@@ -67,6 +68,7 @@ struct Rules {
     r: usize,
     w: usize,
     has_stand_ins: bool,
+    quorums_overlap: bool,
     versions: Versions,
     read_repair: ReadRepair,
     grace: Duration,
@@ -81,10 +83,6 @@ impl Rules {
 
     fn owners(self, key: &[u8]) -> impl Iterator<Item = usize> {
         (1..=self.hosts).filter(move |host| self.owns(*host, key))
-    }
-
-    fn quorums_overlap(self) -> bool {
-        !self.has_stand_ins && self.r + self.w > self.n
     }
 }
 
@@ -158,11 +156,12 @@ pub(super) fn invariants(config: &Config) -> Vec<Invariant> {
         n: config.n,
         r: config.r,
         w: config.w,
-        has_stand_ins: config.sloppy && hosts > config.n,
+        has_stand_ins: quorums::has_stand_ins(config),
+        quorums_overlap: quorums::overlap(config),
         versions: config.versions,
         read_repair: config.read_repair,
         grace: config.tombstone_grace,
-        may_serve_alone: config.witnesses() == 1,
+        may_serve_alone: quorums::may_serve_alone(config),
     };
     let mut judge = Judge {
         rules,
