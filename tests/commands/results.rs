@@ -234,16 +234,3 @@ fn every_listed_scenario_shows_a_commented_file_and_does_what_it_says() {
         assert_eq!(run.status, 0, "{name}: {}", run.stdout);
     }
 }
-
-#[test]
-fn every_failure_that_a_sweep_once_found_stays_fixed() {
-    let regressions =
-        std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("scenarios/systems/regressions");
-    for file in regressions.read_dir().unwrap() {
-        let scenario = caplab::Scenario::load(file.unwrap().path()).unwrap();
-        // Schedules shift from one version to the next, so the neighbouring seeds run too.
-        scenario
-            .sweep(scenario.seed()..scenario.seed() + 3)
-            .assert_passed();
-    }
-}

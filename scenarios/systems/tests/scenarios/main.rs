@@ -9,6 +9,7 @@ mod coordinator;
 mod kv;
 mod mistakes;
 mod pipeline;
+mod regressions;
 mod settings;
 mod store;
 mod stream;
