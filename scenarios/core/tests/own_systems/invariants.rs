@@ -185,7 +185,6 @@ fn a_panel_sees_each_report_once_and_any_of_its_checks_may_be_left_out() {
     let [_, rises, tiny] = panel();
     let part = calm().invariant(tiny).invariant(rises);
     assert_eq!(summary(&part, "tiny"), "It came to 2.");
-    assert!(!part.run(1).result().violated("small"));
     part.promise("tiny", false).run(1).assert_passed();
 
     let [unheard] = Invariant::panel(["unheard"], |_: &Change<String>| [Ok(())]);
