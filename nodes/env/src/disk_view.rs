@@ -19,6 +19,8 @@ pub struct Generation {
     pub disk: u64,
     /// Rises with each creation, rename and removal in the directory.
     pub names: u64,
+    /// Rises with each removal alone.
+    pub removals: u64,
 }
 
 impl DiskView {

@@ -84,13 +84,16 @@ impl KeptLog {
             if earlier.is_some_and(|it| it.disk != generation.disk) {
                 self.segments.clear();
             }
-            self.follow_manifest(disk);
+            self.follow_manifest(
+                disk,
+                earlier.is_some_and(|it| it.removals != generation.removals),
+            );
         } else if let Some(last) = self.segments.last_mut() {
             last.read_on(disk);
         }
     }
 
-    fn follow_manifest(&mut self, disk: &DiskView) {
+    fn follow_manifest(&mut self, disk: &DiskView, may_lack_files: bool) {
         let read = |name| files::kept(disk, self.directory.join(name));
         let stored = [manifest::NAME, manifest::COPY].map(read);
         let manifest = stored.iter().find_map(Manifest::decode);
@@ -98,16 +101,17 @@ impl KeptLog {
             damaged: stored.iter().any(|it| *it != Stored::Missing),
             ..Manifest::default()
         });
-        let mut known = std::mem::take(&mut self.segments);
+        let mut known = std::mem::take(&mut self.segments).into_iter().peekable();
         (self.is_damaged, self.has_gap) = (manifest.damaged, false);
         self.revision += 1;
-        for entry in manifest.segments {
+        for (position, &entry) in manifest.segments.iter().enumerate() {
             if (self.segments.last()).is_some_and(|it| it.next_index() < entry.first) {
                 self.has_gap = true;
                 return;
             }
-            let mut segment = match known.iter().position(|it| it.entry.number == entry.number) {
-                Some(position) => known.swap_remove(position),
+            while known.next_if(|it| it.entry.number < entry.number).is_some() {}
+            let mut segment = match known.next_if(|it| it.entry.number == entry.number) {
+                Some(segment) => segment,
                 None => Segment {
                     entry,
                     path: segment_path(&self.directory, entry.number),
@@ -115,7 +119,10 @@ impl KeptLog {
                     records: Vec::new(),
                 },
             };
-            if !segment.read_on(disk) {
+            // There may be a thousand, so those that are whole are not looked at again.
+            let successor = manifest.segments.get(position + 1);
+            let is_whole = successor.is_some_and(|it| segment.next_index() >= it.first);
+            if (may_lack_files || !is_whole) && !segment.read_on(disk) {
                 (segment.records, segment.end) = (Vec::new(), 0);
                 self.is_damaged = true;
             }

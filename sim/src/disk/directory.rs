@@ -56,6 +56,8 @@ pub(super) struct Directory {
     unsynced: VecDeque<Change>,
     /// How many changes there have ever been.
     changes: usize,
+    /// How many of them were removals.
+    removals: usize,
 }
 
 impl Directory {
@@ -85,14 +87,18 @@ impl Directory {
         change.apply(&mut self.visible);
         self.unsynced.push_back(change);
         self.changes += 1;
+        self.removals += usize::from(new_name.is_none());
     }
 
     pub(super) fn changes(&self) -> usize {
         self.changes
     }
 
-    pub(super) fn synced_changes(&self) -> usize {
-        self.changes - self.unsynced.len()
+    /// How many changes, and how many removals, are left if all unsynced ones are kept, or none.
+    pub(super) fn kept_changes(&self, has_unsynced: bool) -> (usize, usize) {
+        let lost = self.unsynced.iter().filter(|_| !has_unsynced);
+        let lost_removals = lost.clone().filter(|it| it.new_name.is_none()).count();
+        (self.changes - lost.count(), self.removals - lost_removals)
     }
 
     /// The names that are left if all unsynced changes are kept, or none.

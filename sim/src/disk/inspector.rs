@@ -40,14 +40,14 @@ impl DiskInspector for Inspector {
 
     fn generation(&self, directory: &Path, has_unsynced: bool) -> Generation {
         let drive = self.drive();
-        let names = (drive.directories.borrow().get(directory)).map(|it| match has_unsynced {
-            true => it.changes(),
-            false => it.synced_changes(),
-        });
+        let changes =
+            (drive.directories.borrow().get(directory)).map(|it| it.kept_changes(has_unsynced));
+        let (names, removals) = changes.unwrap_or_default();
         let losses = drive.boots.get() + drive.failed_syncs.get() + drive.removals.get();
         Generation {
             disk: losses + u64::from(drive.harms.get()),
-            names: names.unwrap_or(0) as u64,
+            names: names as u64,
+            removals: removals as u64,
         }
     }
 
