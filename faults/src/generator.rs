@@ -104,7 +104,6 @@ pub fn generate(seed: u64, cluster: &Cluster) -> Vec<Fault> {
         plan.sort_by_key(|fault| fault.at);
         return plan;
     }
-    weather.storm(cluster.calm, &mut plan);
     weather.season(cluster.calm, &mut plan);
     weather.conclude(&mut plan);
     plan
@@ -160,17 +159,22 @@ impl<'a> Weather<'a> {
     fn season(&mut self, start: Duration, plan: &mut Vec<Fault>) {
         let length = self.cluster.duration.saturating_sub(start);
         let most_storms = (length.as_secs() / 5).clamp(1, 2_000);
-        for _ in 0..self.random.random_range(0..=most_storms) {
+        let most_runs = most_storms.div_ceil(3);
+        if self.random.random_bool(0.4) {
+            for _ in 0..self.random.random_range(1..=most_runs) {
+                self.succession(start, plan);
+            }
+            // Other faults would mostly break the run of failovers up.
+            if !plan.is_empty() && self.random.random_bool(0.5) {
+                return;
+            }
+        }
+        for _ in 0..self.random.random_range(1..=most_storms) {
             self.storm(start, plan);
         }
         if self.random.random_bool(0.5) {
-            for _ in 0..self.random.random_range(1..=most_storms.div_ceil(3)) {
+            for _ in 0..self.random.random_range(1..=most_runs) {
                 self.blackouts(start, plan);
-            }
-        }
-        if self.random.random_bool(0.4) {
-            for _ in 0..self.random.random_range(1..=most_storms.div_ceil(3)) {
-                self.succession(start, plan);
             }
         }
     }

@@ -202,7 +202,10 @@ impl Weather<'_> {
             2 => fault.from = self.some_hosts(1).into_iter().map(Target::Host).collect(),
             // Only the links to one service, so that the others see nothing wrong.
             3 | 4 => fault.from = vec![Target::Ranked(service.into(), Rank::All)],
-            5 => fault.from = vec![Target::Ranked(self.service().into(), Rank::All)],
+            5 => {
+                let any = self.pick(&self.cluster.services);
+                fault.from = vec![Target::Ranked(any, Rank::All)];
+            }
             _ => {}
         }
     }

@@ -13,7 +13,6 @@ use crate::{Cue, Effect, Fault, Happening, Kind, Rank, Start, Target};
 const DEPOSING: &[Kind] = &[
     Kind::Partition,
     Kind::Partition,
-    Kind::Partition,
     Kind::Crash,
     Kind::Crash,
     Kind::PowerLoss,
@@ -26,14 +25,18 @@ impl Weather<'_> {
         let service = self.service();
         let mut kinds = DEPOSING.to_vec();
         kinds.retain(|it| self.cluster.kinds.contains(it));
-        let wins = self.that_come(service, &[Happening::Elected, Happening::Leading]);
+        let wins = self.that_come(
+            service,
+            &[Happening::Elected, Happening::Leading, Happening::Leading],
+        );
         let (Some(&win), false) = (wins.choose(&mut self.random), kinds.is_empty()) else {
             return;
         };
         // It takes a while, so it begins early.
         let time = self.moment(start).min(self.moment(start));
-        // A guess at how long a failover takes.
-        let failover = self.between(millis(1_000), millis(7_000));
+        // A guess at how long a failover takes. Too long a guess does less harm than too short a one.
+        let shortest = self.pick(&[millis(700), millis(4_000), millis(4_000)]);
+        let failover = self.between(shortest, millis(7_000));
 
         let mut first = self.deposition(&kinds, service, time, failover, false);
         self.maybe_meet_an_operation(&mut first);
@@ -63,8 +66,14 @@ impl Weather<'_> {
         failover: Duration,
         is_cued: bool,
     ) -> Fault {
-        let kind = self.pick(kinds);
-        let whole_host = kind.is_host_wide() || self.random.random_bool(0.3);
+        // One that is cut off goes on writing, so the first is most often that.
+        let is_cut_off = !is_cued && kinds.contains(&Kind::Partition) && self.random.random();
+        let kind = if is_cut_off {
+            Kind::Partition
+        } else {
+            self.pick(kinds)
+        };
+        let whole_host = kind.is_host_wide() || self.random.random_bool(0.2);
         let target = match (is_cued, whole_host) {
             (true, true) => Target::TriggerHost,
             (true, false) => Target::Trigger,
@@ -75,11 +84,15 @@ impl Weather<'_> {
         if kind == Kind::Partition && !whole_host {
             // Clients still reach it, so it goes on taking writes.
             let services = self.cluster.services.iter();
-            let cut_off = services.filter(|it| *it == service || self.random.random());
+            let spares_its_own = self.cluster.services.len() > 1 && self.random.random_bool(0.3);
+            let cut_off = services.filter(|it| match spares_its_own {
+                true => *it != service,
+                false => *it == service || self.random.random(),
+            });
             fault.from = cut_off
                 .map(|it| Target::Ranked(it.clone(), Rank::All))
                 .collect();
         }
-        fault.lasting(self.between(failover, 2 * failover))
+        fault.lasting(self.between(failover, failover * 3 / 2))
     }
 }
