@@ -40,7 +40,7 @@ macro_rules! bugs {
 bugs! {
     STALE_ELECTION_VIEW = "stale-election-view", "AMQ-5082", "activemq-chaos", "recovers",
         "The election view is not rebuilt after the coordinator session is lost.";
-    IGNORE_LOST_CLAIM = "ignore-lost-claim", "activemq 1eca031356", "kv-primary-chaos",
+    IGNORE_LOST_CLAIM = "ignore-lost-claim", "activemq 1eca031356", "activemq-chaos",
         "store-steps-down",
         "A master ignores that its election node is gone.";
     CHECKPOINT_AHEAD = "checkpoint-ahead", "activemq 42e1c463d4", "activemq-chaos",
@@ -54,7 +54,7 @@ bugs! {
     NEVER_STEP_DOWN = "never-step-down", "ActiveMQ 5.15's election", "activemq-chaos",
         "store-steps-down",
         "A master that sees the coordinator but no slave never steps down.";
-    RANK_BY_POSITION = "rank-by-position", "ActiveMQ 5.15's election", "kv-primary-chaos",
+    RANK_BY_POSITION = "rank-by-position", "ActiveMQ 5.15's election", "activemq-chaos",
         "store-commits-survive",
         "Candidates are ranked by position, with no epoch.";
     ACKNOWLEDGE_BEFORE_SYNC = "acknowledge-before-sync", "generic", "activemq-chaos",

@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap, path::Path, sync::Arc};
 use caplab_env::Bug;
 use caplab_settings::{Source, find_name};
 
-use crate::{Scenario, ScenarioError, Service, Table, Workload, scenario::Origin};
+use crate::{
+    Scenario, ScenarioError, Service, Table, Workload,
+    scenario::{Origin, System},
+};
 
 /// Makes a workload from the top table of a scenario file.
 type ReadWorkload = dyn Fn(&Table) -> Result<Arc<dyn Workload>, ScenarioError> + Send + Sync;
@@ -142,13 +145,18 @@ impl Catalog {
         self
     }
 
-    /// The bugs that can be planted in the services of any workload, as it is by default.
+    /// The bugs that can be planted in the services of any workload, as it is by default or as
+    /// one of its scenarios sets it up.
     pub fn bugs(&self) -> Vec<&'static Bug> {
         let defaults = self
             .workloads
             .iter()
             .filter_map(|(_, read)| read(&Table::top(Source::default())).ok());
         let services = defaults.flat_map(|workload| workload.services());
+        let systems = self.scenarios.iter().filter_map(|(name, text)| {
+            System::read(&Table::top(Source::parse(name, text).ok()?), self).ok()
+        });
+        let services = services.chain(systems.flat_map(|it| it.services));
         let mut bugs: Vec<_> = services.flat_map(|service| service.bugs()).collect();
         bugs.sort_unstable_by_key(|bug| (bug.scenario, bug.name));
         bugs.dedup_by_key(|bug| bug.name);

@@ -24,7 +24,7 @@ pub(crate) struct System {
 }
 
 impl System {
-    pub(super) fn read(top: &Table, catalog: &Catalog) -> Read<Self> {
+    pub(crate) fn read(top: &Table, catalog: &Catalog) -> Read<Self> {
         let first_kind = catalog.workloads.first().map_or("mine", |it| it.0);
         let first_kind = if top.has_nodes() {
             "lin-kv"
