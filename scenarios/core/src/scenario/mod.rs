@@ -24,9 +24,10 @@ use caplab_faults::{Cluster, Fault, Kind, Topology};
 use caplab_history::Check;
 use caplab_settings::{Source, find_name};
 
-use self::{chaos::Survey, swarm::Swarm, system::System};
+use self::{chaos::Survey, swarm::Swarm};
 pub(crate) use self::{
     replay::Origin,
+    system::System,
     waits::{USUAL_RECOVERY, Waits},
 };
 pub use self::{swarm::Tunable, table::Table};
