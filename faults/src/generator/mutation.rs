@@ -41,8 +41,8 @@ impl Lineage {
         &self.plan
     }
 
-    /// The same plan up to `moment`, so that the same run gets there again. What follows is drawn
-    /// from `seed`, and begins with a storm on the heels of the moment.
+    /// The same plan up to `moment`, so that the same run gets there again. What follows is a
+    /// storm on the heels of the moment, drawn from `seed`.
     #[must_use]
     pub fn continued(&self, seed: u64, cluster: &Cluster, moment: Moment<'_>) -> Self {
         self.descendant(seed, cluster, |weather, plan| {
@@ -51,11 +51,7 @@ impl Lineage {
             let longest_gap = weather.pick(&[millis(2), millis(50), millis(2_000)]);
             let gap = weather.between(Duration::from_micros(20), longest_gap);
             let time = Duration::from_micros((moment.time + gap).as_micros() as u64);
-            if weather.random.random_bool(0.5) {
-                weather.heal_early(plan, time);
-            }
             weather.storm_after(moment, time, plan);
-            weather.season(time, plan);
         })
     }
 
@@ -89,16 +85,6 @@ impl Lineage {
 }
 
 impl Weather<'_> {
-    /// Ends the timed faults that are in force at `time` soon after it.
-    fn heal_early(&mut self, plan: &mut [Fault], time: Duration) {
-        for fault in plan.iter_mut().filter(|it| it.on.is_none()) {
-            if let (Start::At(start), Some(length)) = (fault.at, &mut fault.length) {
-                let soon = time - start + self.between(millis(1), millis(1_000));
-                *length = soon.min(*length);
-            }
-        }
-    }
-
     fn storm_after(&mut self, moment: Moment<'_>, time: Duration, plan: &mut Vec<Fault>) {
         let service = moment.service.unwrap_or_else(|| self.service());
         let mut first = self.episode(service, time, false);

@@ -23,7 +23,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         "guests" => guests::measure(seeds(3)?)?,
         "nodes" => nodes::measure(rest)?,
         "hunt" => return hunt::measure(rest.first().ok_or(USAGE)?),
-        "techniques" => techniques::measure(seeds(20)?)?,
+        "techniques" => techniques::measure(seeds(10)?)?,
         "plants" => return Ok(plants::measure(rest)),
         _ => return Err(USAGE.into()),
     }

@@ -14,6 +14,8 @@ use crate::{Run, Scenario};
 
 /// Seeds stay short enough to read out.
 const SEEDS: u64 = 1_000_000_000;
+/// Until this many runs are in, every state looks rare, and fresh seeds find more.
+const FIRST_RUNS: u64 = 64;
 /// Later states are not kept, so that a long hunt takes bounded memory.
 const MOST_STATES: usize = 100_000;
 /// A moment this near the end of the load leaves no room to go on from it.
@@ -29,8 +31,8 @@ pub struct Techniques {
 
 impl Techniques {
     pub const USUAL: Self = Self {
-        continuing: 0.5,
-        mutating: 0.1,
+        continuing: 0.4,
+        mutating: 0.2,
     };
 }
 
@@ -113,22 +115,18 @@ impl Case {
     }
 
     fn mutated(&self, seed: u64) -> Self {
-        let mut scenario = self.scenario.clone();
-        scenario.seed = seed;
         Self {
-            scenario,
+            scenario: self.scenario.clone(),
             cluster: self.cluster.clone(),
             lineage: self.lineage.mutated(seed, &self.cluster),
         }
     }
 }
 
-/// An abstract state, and the cheapest known way to it.
+/// An abstract state, and the latest way to it.
 struct Lead {
     case: Arc<Case>,
     visit: Visit,
-    /// How many messages that run took, which stands for its CPU time on every machine alike.
-    cost: u64,
     /// How many runs have reached it on their own.
     hits: u32,
     /// How many have been derived from it.
@@ -138,7 +136,7 @@ struct Lead {
 impl Lead {
     fn weight(&self) -> f64 {
         let familiarity = f64::from(self.hits + self.picks);
-        1.0 / (familiarity * familiarity * (self.cost + 1_000) as f64)
+        1.0 / (familiarity * familiarity)
     }
 }
 
@@ -148,6 +146,7 @@ pub(super) struct Corpus {
     /// The position in `leads` of each state that has one.
     states: FxHashMap<u64, Option<usize>>,
     leads: Vec<Lead>,
+    runs: u64,
 }
 
 impl Corpus {
@@ -157,6 +156,7 @@ impl Corpus {
             techniques,
             states: FxHashMap::default(),
             leads: Vec::new(),
+            runs: 0,
         }
     }
 
@@ -167,6 +167,7 @@ impl Corpus {
 
     pub(super) fn plan_round(&mut self, size: u64) -> Vec<Order> {
         let by_rarity = WeightedIndex::new(self.leads.iter().map(Lead::weight)).ok();
+        let by_rarity = by_rarity.filter(|_| self.runs >= FIRST_RUNS);
         let Techniques {
             continuing,
             mutating,
@@ -195,6 +196,7 @@ impl Corpus {
     }
 
     pub(super) fn learn(&mut self, trial: &Trial) {
+        self.runs += 1;
         let trace = &trial.run.recording.trace;
         let last_useful = trial.run.scenario.duration.saturating_sub(LEAST_ROOM);
         for &visit in trace.visits.iter().filter(|it| it.time > trial.new_from) {
@@ -205,18 +207,16 @@ impl Corpus {
             };
             let has_room = Duration::from_nanos(visit.time) < last_useful;
             let way = trial.case.as_ref().filter(|_| has_room);
-            let cost = trace.message_count;
             if let Some(lead) = position.map(|it| &mut self.leads[it]) {
                 lead.hits += 1;
-                if let Some(case) = way.filter(|_| cost < lead.cost) {
-                    (lead.case, lead.visit, lead.cost) = (case.clone(), visit, cost);
+                if let Some(case) = way {
+                    (lead.case, lead.visit) = (case.clone(), visit);
                 }
             } else if let Some(case) = way.cloned() {
                 *position = Some(self.leads.len());
                 self.leads.push(Lead {
                     case,
                     visit,
-                    cost,
                     hits: 1,
                     picks: 0,
                 });

@@ -14,10 +14,10 @@ use super::{Scenario, System, Table, read, swarm::Tunable};
 use crate::ScenarioError;
 
 // Each value is listed as often as its weight.
-const HOSTS: &[usize] = &[1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 5, 5, 5, 6, 7];
+const HOSTS: &[usize] = &[1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 3, 3, 4, 4, 5, 5, 5, 6, 7];
 const RATES: &[u32] = &[4, 4, 4, 4, 6, 6, 6, 10, 10, 10, 20, 20, 50];
 const SECONDS: &[u64] = &[12, 15, 20, 20, 30, 30, 45, 60];
-const TIMEOUT_MILLIS: &[u64] = &[1_000, 2_000, 5_000, 5_000, 10_000];
+const TIMEOUT_MILLIS: &[u64] = &[1_000, 1_000, 2_000, 2_000, 5_000, 10_000];
 
 /// How often a seed draws before it settles for the usual shape.
 const ATTEMPTS: u32 = 8;
