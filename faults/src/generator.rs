@@ -10,7 +10,7 @@
 mod alternation;
 mod blackouts;
 mod episode;
-mod mutation;
+mod lineage;
 mod succession;
 
 use std::{mem, time::Duration};
@@ -20,7 +20,7 @@ use rand::{
     seq::{IndexedRandom, SliceRandom},
 };
 
-pub use self::mutation::{Lineage, Moment};
+pub use self::lineage::{Lineage, Moment};
 use crate::{Cue, Effect, Fault, Kind, Random, Rank, Start, Target, seeds::log_uniform, stream};
 
 /// The kinds with which a plan keeps hosts broken through recovery, each as often as its weight.
@@ -104,7 +104,7 @@ pub fn generate(seed: u64, cluster: &Cluster) -> Vec<Fault> {
         plan.sort_by_key(|fault| fault.at);
         return plan;
     }
-    weather.season(cluster.calm, &mut plan);
+    weather.season(&mut plan);
     weather.conclude(&mut plan);
     plan
 }
@@ -155,8 +155,9 @@ impl<'a> Weather<'a> {
         })
     }
 
-    /// Storms, blackouts and failovers from `start` to the end of the load, if any.
-    fn season(&mut self, start: Duration, plan: &mut Vec<Fault>) {
+    /// Storms, blackouts and failovers, from the end of the calm to the end of the load.
+    fn season(&mut self, plan: &mut Vec<Fault>) {
+        let start = self.cluster.calm;
         let length = self.cluster.duration.saturating_sub(start);
         let most_storms = (length.as_secs() / 5).clamp(1, 2_000);
         let most_runs = most_storms.div_ceil(3);

@@ -66,13 +66,7 @@ proptest! {
         let (parent, moment) = (Lineage::new(first, &cluster), moment(&cluster, seed));
         let so_far = |lineage: &Lineage| {
             let due = lineage.plan().iter().filter(|it| it.at <= Start::At(moment.time));
-            let until_then = |fault: &Fault| {
-                let Start::At(start) = fault.at else { unreachable!() };
-                let mut fault = fault.clone();
-                fault.length = fault.length.map(|it| it.min(moment.time - start));
-                fault
-            };
-            Vec::from_iter(due.map(until_then))
+            Vec::from_iter(due.cloned())
         };
         prop_assert_eq!(so_far(&parent.continued(seed, &cluster, moment)), so_far(&parent));
     }

@@ -33,7 +33,7 @@ pub use compare::Comparison;
 pub use console::Console;
 pub use damage::Damage;
 pub use harness::{Test, refused};
-pub use hunt::{Hunt, HuntResult, Techniques};
+pub use hunt::{Hunt, HuntResult};
 pub use invariant::{Change, Invariant, Judgement};
 pub use recorder::{Call, Recorder};
 pub use run::Run;

@@ -2,16 +2,16 @@
 
 mod cost;
 mod guests;
+mod guidance;
 mod hunt;
 mod nodes;
 mod plants;
 mod scaling;
-mod techniques;
 
 use std::{error::Error, process::ExitCode};
 
 const USAGE: &str = "usage: simulator cost [SEEDS] | scaling [SEEDS] | plants [BUG...] | guests [SEEDS] \
-    | nodes WORKLOAD=COMMAND... | hunt OLD_CAPLAB | techniques [STARTS]";
+    | nodes WORKLOAD=COMMAND... | hunt OLD_CAPLAB | guidance [STARTS]";
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -23,7 +23,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         "guests" => guests::measure(seeds(3)?)?,
         "nodes" => nodes::measure(rest)?,
         "hunt" => return hunt::measure(rest.first().ok_or(USAGE)?),
-        "techniques" => techniques::measure(seeds(10)?)?,
+        "guidance" => guidance::measure(seeds(10)?)?,
         "plants" => return Ok(plants::measure(rest)),
         _ => return Err(USAGE.into()),
     }

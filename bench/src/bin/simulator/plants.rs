@@ -39,8 +39,8 @@ fn row(bug: &Bug) -> Result<(String, bool), Box<dyn Error>> {
     for start in STARTS {
         let (seed, time) = cpu_time(|| find(&planted, check.name(), start..start + MOST_SEEDS));
         let seed = seed.ok_or(format!("not found from seed {start}"))?;
-        if clean.run(seed).result().verdict != Verdict::Pass {
-            return Err(format!("seed {seed} does not pass without it").into());
+        if clean.run(seed).result().verdict == Verdict::Fail {
+            return Err(format!("seed {seed} also fails without it").into());
         }
         let shrunk = Shrinker::new(&planted, seed).check(check).run(|_| {});
         let shrunk = shrunk.ok_or(format!("seed {seed} does not repeat"))?;

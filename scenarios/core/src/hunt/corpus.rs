@@ -16,25 +16,12 @@ use crate::{Run, Scenario};
 const SEEDS: u64 = 1_000_000_000;
 /// Until this many runs are in, every state looks rare, and fresh seeds find more.
 const FIRST_RUNS: u64 = 64;
+/// The share of later runs that go on from a rare moment. The rest are fresh seeds.
+const CONTINUED_SHARE: f64 = 0.5;
 /// Later states are not kept, so that a long hunt takes bounded memory.
 const MOST_STATES: usize = 100_000;
 /// A moment this near the end of the load leaves no room to go on from it.
 const LEAST_ROOM: Duration = Duration::from_secs(2);
-
-/// The share of runs that each way of deriving a plan gets. The rest are fresh seeds.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub struct Techniques {
-    pub continuing: f64,
-    pub mutating: f64,
-}
-
-impl Techniques {
-    pub const USUAL: Self = Self {
-        continuing: 0.4,
-        mutating: 0.2,
-    };
-}
 
 /// All that decides one run.
 struct Case {
@@ -53,7 +40,6 @@ pub(super) struct Order {
 enum Descent {
     Fresh,
     Continued(Arc<Case>, Visit),
-    Mutated(Arc<Case>),
 }
 
 /// An order that has been carried out.
@@ -78,7 +64,6 @@ impl Trial {
         let (case, new_from) = match descent {
             Descent::Fresh => (Case::fresh(scenario, *seed), 0),
             Descent::Continued(parent, visit) => (parent.continued(*seed, visit), visit.time),
-            Descent::Mutated(parent) => (parent.mutated(*seed), 0),
         };
         Self {
             run: case.scenario.with_drawn(case.lineage.plan()).explore(),
@@ -113,14 +98,6 @@ impl Case {
             lineage: self.lineage.continued(seed, &self.cluster, moment),
         }
     }
-
-    fn mutated(&self, seed: u64) -> Self {
-        Self {
-            scenario: self.scenario.clone(),
-            cluster: self.cluster.clone(),
-            lineage: self.lineage.mutated(seed, &self.cluster),
-        }
-    }
 }
 
 /// An abstract state, and the latest way to it.
@@ -142,7 +119,6 @@ impl Lead {
 
 pub(super) struct Corpus {
     random: Random,
-    techniques: Techniques,
     /// The position in `leads` of each state that has one.
     states: FxHashMap<u64, Option<usize>>,
     leads: Vec<Lead>,
@@ -150,10 +126,9 @@ pub(super) struct Corpus {
 }
 
 impl Corpus {
-    pub(super) fn new(seed: u64, techniques: Techniques) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         Self {
             random: stream(seed, "hunt"),
-            techniques,
             states: FxHashMap::default(),
             leads: Vec::new(),
             runs: 0,
@@ -168,27 +143,15 @@ impl Corpus {
     pub(super) fn plan_round(&mut self, size: u64) -> Vec<Order> {
         let by_rarity = WeightedIndex::new(self.leads.iter().map(Lead::weight)).ok();
         let by_rarity = by_rarity.filter(|_| self.runs >= FIRST_RUNS);
-        let Techniques {
-            continuing,
-            mutating,
-        } = self.techniques;
         let mut order = || {
-            let (seed, roll) = (
-                self.random.random_range(0..SEEDS),
-                self.random.random::<f64>(),
-            );
-            let Some(by_rarity) = by_rarity.as_ref().filter(|_| roll < continuing + mutating)
-            else {
-                return Order {
-                    seed,
-                    descent: Descent::Fresh,
-                };
-            };
-            let lead = &mut self.leads[by_rarity.sample(&mut self.random)];
-            lead.picks += 1;
-            let descent = match roll < continuing {
-                true => Descent::Continued(lead.case.clone(), lead.visit),
-                false => Descent::Mutated(lead.case.clone()),
+            let seed = self.random.random_range(0..SEEDS);
+            let descent = match &by_rarity {
+                Some(by_rarity) if self.random.random_bool(CONTINUED_SHARE) => {
+                    let lead = &mut self.leads[by_rarity.sample(&mut self.random)];
+                    lead.picks += 1;
+                    Descent::Continued(lead.case.clone(), lead.visit)
+                }
+                _ => Descent::Fresh,
             };
             Order { seed, descent }
         };

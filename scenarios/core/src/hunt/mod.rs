@@ -15,7 +15,7 @@ use std::{
 };
 
 use self::corpus::{Corpus, Trial};
-pub use self::{corpus::Techniques, result::HuntResult};
+pub use self::result::HuntResult;
 use crate::{Scenario, sweep::pool};
 
 /// Short rounds learn soonest, and long ones keep many cores busy.
@@ -40,7 +40,6 @@ pub struct Hunt {
     runs: Option<u64>,
     budget: Option<Duration>,
     jobs: NonZeroUsize,
-    techniques: Techniques,
 }
 
 impl Scenario {
@@ -60,7 +59,6 @@ impl Hunt {
             runs: None,
             budget: None,
             jobs: pool::all_cores(),
-            techniques: Techniques::USUAL,
         }
     }
 
@@ -90,13 +88,6 @@ impl Hunt {
         Self { jobs, ..self }
     }
 
-    /// For the benchmark, which measures what each is worth.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn techniques(self, techniques: Techniques) -> Self {
-        Self { techniques, ..self }
-    }
-
     /// The real time after which it gives up, if there is such a limit.
     pub fn time_limit(&self) -> Option<Duration> {
         (self.budget).or(self.runs.is_none().then_some(USUAL_BUDGET))
@@ -106,7 +97,7 @@ impl Hunt {
     /// after each run.
     pub fn run(&self, mut progress: impl FnMut(&HuntResult)) -> HuntResult {
         let deadline = (self.time_limit()).and_then(|it| Instant::now().checked_add(it));
-        let mut corpus = Corpus::new(self.seed, self.techniques);
+        let mut corpus = Corpus::new(self.seed);
         let mut result = HuntResult::new(&self.scenario, self.seed);
         let (most, mut is_over) = (self.runs.unwrap_or(u64::MAX), false);
         while !is_over && result.runs < most {
