@@ -27,6 +27,9 @@ pub struct Hardware {
     /// Whether a file's sync also makes durable every earlier creation, rename and removal, as a
     /// file system with one journal does.
     pub journals_names: bool,
+    /// Whether the bytes that a failed sync lost may stay readable until the power goes, as in
+    /// ext4's page cache. Otherwise the loss shows when the file is next opened.
+    pub lasting_cache: bool,
 }
 
 impl Hardware {
@@ -41,6 +44,7 @@ impl Hardware {
         sync: Delay::steady(Duration::from_micros(700)),
         atomic_sectors: false,
         journals_names: false,
+        lasting_cache: false,
     };
 
     /// The longest that a round trip between two hosts, a write and a sync take, apart from spikes.

@@ -59,7 +59,11 @@ fn the_faults_are_really_applied_and_the_broker_fails_over() {
     let run = Finished::from(run.env("RUST_LOG", "off").output().unwrap());
     let result = run.json();
     assert_eq!((run.status, &result["real"]), (0, &json!(true)), "{result}");
-    assert_eq!(result["skipped"], json!(["replicas-agree"]));
+    // Real processes make no reports, so only the checks of the history can judge them.
+    let skipped = result["skipped"].as_array().unwrap();
+    assert!(skipped.contains(&json!("replicas-agree")), "{result}");
+    assert!(skipped.contains(&json!("store-voters-hold")), "{result}");
+    assert!(!skipped.contains(&json!("no-loss")), "{result}");
     assert!(
         !result["failovers_ms"].as_array().unwrap().is_empty(),
         "{result}"

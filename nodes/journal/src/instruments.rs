@@ -20,6 +20,13 @@ pub(crate) static RETRY_FAILED_SYNC: Bug = Bug::new(
     "A failed sync is retried and believed.",
 )
 .caught_by("store-voters-hold");
+pub(crate) static TRUST_CACHED_TAIL: Bug = Bug::new(
+    "trust-cached-tail",
+    "Can Applications Recover from fsync Failures?, ATC 2020",
+    "kv-primary-chaos",
+    "A restart syncs the log's tail where it lies, though a failed sync left it only in the cache.",
+)
+.caught_by("store-voters-hold");
 pub(crate) static DAMAGE_AS_TORN_TAIL: Bug = Bug::new(
     "damage-as-torn-tail",
     "Protocol-Aware Recovery, FAST 2018",
@@ -45,6 +52,7 @@ pub(crate) static UNNOTICED_TRUNCATION: Bug = Bug::new(
 /// The bugs that can be planted in the journal, and so in every role.
 pub static BUGS: &[&Bug] = &[
     &RETRY_FAILED_SYNC,
+    &TRUST_CACHED_TAIL,
     &DAMAGE_AS_TORN_TAIL,
     &SKIP_DIRECTORY_SYNC,
     &UNNOTICED_TRUNCATION,

@@ -11,7 +11,9 @@ use crate::{
     Damage, Error, Options, Record,
     directory::{Listing, segment_path},
     files::{self, Stored},
-    instruments::{DAMAGE, DAMAGE_AS_TORN_TAIL, MENDED, TORN_TAIL, UNNOTICED_TRUNCATION},
+    instruments::{
+        DAMAGE, DAMAGE_AS_TORN_TAIL, MENDED, TORN_TAIL, TRUST_CACHED_TAIL, UNNOTICED_TRUNCATION,
+    },
     manifest::{self, Entry, Manifest},
     padding,
     scanner::Scanner,
@@ -210,7 +212,9 @@ async fn scan_segment(
         && !writer.env.instruments().planted(&UNNOTICED_TRUNCATION);
     // All of a lazy journal's last segment may be unsynced, which is too much to copy. Nothing is
     // copied out of a damaged one, since the files are left as they are.
-    let in_place = is_cut || manifest.trailer.map_or(writer.options.lazy, |it| it.lazy);
+    let in_place = is_cut
+        || manifest.trailer.map_or(writer.options.lazy, |it| it.lazy)
+        || writer.env.instruments().planted(&TRUST_CACHED_TAIL);
     segment.unsynced |= in_place;
     let stop = if in_place { u32::MAX } else { synced };
     let mut sector = adopt(writer, &mut scanner, segment, u64::MAX, stop, visit).await?;

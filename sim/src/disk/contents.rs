@@ -72,6 +72,8 @@ pub(super) struct Contents {
     truncations: Vec<usize>,
     /// What the disk really holds, at each offset where a sync failed.
     unwritten: Vec<Patch>,
+    /// Whether the cache goes on hiding that from those who open the file.
+    pub(super) stays_cached: bool,
     /// No byte is both here and in `unwritten`.
     overwrites: Overwrites,
     /// The gaps that unsynced writes have left. Nothing was written there, so nothing garbles them.
@@ -232,8 +234,15 @@ impl Contents {
         }
     }
 
+    /// Shows what failed syncs left on the disk, unless the cache outlasts the process.
+    pub(super) fn reopen(&mut self) {
+        if !self.stays_cached {
+            self.forget_cache();
+        }
+    }
+
     /// Shows what failed syncs left on the disk.
-    pub(super) fn forget_cache(&mut self) {
+    fn forget_cache(&mut self) {
         for patch in self.unwritten.drain(..) {
             patch.apply(&mut self.bytes);
         }

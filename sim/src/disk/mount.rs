@@ -100,7 +100,7 @@ impl Mount {
     }
 
     fn file(&self, inode: Inode, descriptor: Descriptor) -> File {
-        inode.borrow_mut().forget_cache();
+        inode.borrow_mut().reopen();
         let mount = self.clone();
         let opened = Rc::new(Opened {
             inode,
@@ -133,7 +133,9 @@ impl Mount {
             } else {
                 let random = &mut drive.random.borrow_mut();
                 let fate = Fate::draw(&drive.hardware, random);
-                inode.borrow_mut().fail_sync(extent, fate, random);
+                let mut contents = inode.borrow_mut();
+                contents.fail_sync(extent, fate, random);
+                contents.stays_cached = drive.hardware.lasting_cache && random.random();
                 drive.failed_syncs.update(|it| it + 1);
             }
             outcome
@@ -329,7 +331,7 @@ impl OpenFile for Handle {
         let inode = self.opened.inode.clone();
         self.mount.start(Operation::Names, &[], move |_| {
             let mut contents = inode.borrow_mut();
-            contents.forget_cache();
+            contents.reopen();
             Ok(FileStatus {
                 number: contents.number,
                 size: contents.length() as u64,

@@ -53,7 +53,7 @@ impl Volume {
             if let Ok(path) = path.strip_prefix(&self.root) {
                 entries.push((path.to_owned(), Entry::Directory(directory.mode)));
                 let file = |(name, inode): (&String, &Inode)| {
-                    inode.borrow_mut().forget_cache();
+                    inode.borrow_mut().reopen();
                     (path.join(name), Entry::File(self.stored(inode.clone())))
                 };
                 entries.extend(directory.entries().map(file));

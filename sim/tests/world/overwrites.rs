@@ -113,6 +113,27 @@ fn a_failed_sync_loses_overwrites_unless_they_are_made_again() {
 }
 
 #[test]
+fn a_lasting_cache_can_hide_a_failed_sync_until_the_power_goes() {
+    let is_ever_hidden = |lasting_cache| {
+        (0..60).any(|seed| {
+            let mut options = options(seed);
+            options.hardware.lasting_cache = lasting_cache;
+            let case = async |world: World| {
+                let (env, file) = durable_file(&world).await;
+                fill(&file, 0..300, 2).await;
+                sync_fails(&world, &file).await;
+                let restarted = after(&world, &env, Kind::Crash).await;
+                file.sync().await.unwrap();
+                restarted != after(&world, &env, Kind::PowerLoss).await
+            };
+            simulate(options, case).0.unwrap()
+        })
+    };
+    assert!(is_ever_hidden(true));
+    assert!(!is_ever_hidden(false));
+}
+
+#[test]
 fn a_power_loss_spares_the_reserved_zeros_that_a_write_has_skipped() {
     let fates = outcomes(100, async |world, env, file| {
         file.reserve(9_000).await.unwrap();

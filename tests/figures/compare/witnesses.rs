@@ -96,10 +96,8 @@ pub(super) fn compare_summary(
     }
 
     // The other checks read the servers' reports, whose times the history lacks.
-    if !matches!(
-        check,
-        "single-leader" | "replicas-agree" | "recovers" | "no-panic"
-    ) {
+    let unrecorded = ["single-leader", "replicas-agree", "recovers", "no-panic"];
+    if !unrecorded.contains(&check) && !check.starts_with("store-") {
         for time in numbers(summary).filter(|it| it.contains('.')) {
             let is_of = |it: &Call| is_time(time, it.start) || is_time(time, it.end);
             audit.claim(

@@ -33,6 +33,7 @@ pub(super) fn read(top: &Table) -> Read<Hardware> {
         backs_off: table.vary("tcp_backoff", usual.backs_off, &[false, true, true])?,
         atomic_sectors: table.flag("atomic_sectors", usual.atomic_sectors)?,
         journals_names: table.flag("journals_names", usual.journals_names)?,
+        lasting_cache: table.flag("lasting_cache", usual.lasting_cache)?,
     })
 }
 

@@ -115,7 +115,7 @@ impl Consumer {
             ..
         } = &*self;
         let (mut timer, mut batch) = (seat.env.timer(), (0, seat.env.now()));
-        while *self.mailbox == *NEGLECTED && shared.phase.get() != Phase::Drain {
+        while *self.mailbox == *NEGLECTED && shared.clock.now() < shared.lag_ends.get() {
             seat.env.sleep(GLANCE).await;
         }
         loop {

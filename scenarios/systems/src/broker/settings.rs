@@ -20,7 +20,7 @@ pub(super) enum Shape {
         deletes: bool,
         /// The share of sends that expire before they are due, and end in the dead-letter queue.
         expiring: f64,
-        /// So many of the first sends go to a second queue, which is read only at the end.
+        /// So many of the first sends go to a second queue, which is read only after the load.
         neglected: usize,
     },
     Topic {

@@ -141,3 +141,12 @@ fn competing_consumers_and_drills_both_notice_a_message_that_loses_its_place() {
         assert!((0..100).any(violates), "{check}");
     }
 }
+
+#[test]
+fn neglected_messages_that_fill_the_memory_do_not_pass_for_an_outage() {
+    let text = "duration = '2s'\nbroker.memory_bytes = 1\n\
+        workload = { kind = 'queue', persistent = false, neglected = 50, rate = 5 }";
+    let run = Scenario::parse("neglect", text).unwrap().run(1);
+    run.assert_passed();
+    assert!(run.result().ops.unknown > 0, "no producer had to wait");
+}

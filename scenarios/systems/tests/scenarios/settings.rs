@@ -150,8 +150,7 @@ fn least_accepted(scenario: &Scenario, key: &str, refused: &str) -> Option<Scena
         .find_map(|it| scenario.set(key, format!("{it}ms")).ok())
 }
 
-/// The scenario of one draw, and a file that gives it.
-fn draw(seed: u64, coverage: &mut Coverage) -> (Scenario, String) {
+fn draw(seed: u64, coverage: &mut Coverage) -> Scenario {
     let random = &mut stream(seed, "settings");
     let (faults, delay) = match random.random_range(0..4) {
         0 => (String::new(), 0.0),
@@ -188,8 +187,7 @@ fn draw(seed: u64, coverage: &mut Coverage) -> (Scenario, String) {
             }
         }
     }
-    let file = format!("{text}# {}", scenario.command("run", seed));
-    (scenario, file)
+    scenario
 }
 
 /// A run may prove nothing: its load may all time out, or its faults miss. Then it is undecided,
@@ -232,12 +230,12 @@ fn any_settings_keep_their_promises_or_are_refused_by_name() {
     let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
     let (mut passes, mut promises) = (0, 0);
     for seed in seeds.clone() {
-        let (scenario, file) = draw(seed, &mut coverage);
+        let scenario = draw(seed, &mut coverage);
         let run = scenario.run(seed);
         passes += usize::from(run.result().verdict == Verdict::Pass);
         promises += usize::from(scenario.promises().contains(&Check::Recovers));
         if let Some(complaint) = complaint(run.result()) {
-            println!("Draw {seed}: {complaint}\n{file}\n");
+            println!("Draw {seed}: {complaint}\n{}\n", run.replay_file());
             failures.push(seed);
         }
     }
