@@ -67,6 +67,11 @@ pub trait Workload: Send + Sync + 'static {
         0
     }
 
+    /// How many round trips and syncs one operation may take that no other shares.
+    fn operation_steps(&self) -> u32 {
+        1
+    }
+
     /// The rare paths of its clients. Each service gives its own.
     fn probes(&self) -> Vec<&'static Probe> {
         Vec::new()

@@ -33,7 +33,8 @@ impl Scenario {
     pub(crate) fn waits(&self) -> Waits {
         let (hardware, workload, plan) =
             (self.system.hardware, &self.system.workload, &self.faults);
-        let each = hardware.step() + hardware.transfer(workload.operation_bytes());
+        let each = hardware.step() * workload.operation_steps()
+            + hardware.transfer(workload.operation_bytes());
         // Load is open-loop, so it may come faster than it is served.
         let work = each.mul_f64(self.operations as f64);
         let recovery = self.recovery_time.unwrap_or_else(|| {

@@ -78,6 +78,8 @@ pub(crate) struct Events {
     coordinator: Coordinator,
     /// The load, and a few probes of each client.
     most_events: u64,
+    /// Whether a failed sync can change lines of the application's log after they were read.
+    has_lasting_cache: bool,
 }
 
 impl Events {
@@ -103,6 +105,7 @@ impl Events {
             hosts: top.hosts()?.min(top.clients()?),
         };
         Ok(Self {
+            has_lasting_cache: top.table("hardware")?.flag("lasting_cache", false)?,
             settings,
             coordinator: Coordinator::read(top)?,
             most_events: top.operations()? + 4 * top.clients()? as u64,
@@ -137,6 +140,7 @@ impl Workload for Events {
         } = self.settings;
         let keeps_disks = !faults.iter().any(|it| it.is_destructive());
         let is_exact = agents.reliability == Reliability::EndToEnd && keeps_disks;
+        let keeps_log = !(self.has_lasting_cache && faults.contains(&Kind::DiskError));
         let mut invariants = vec![
             Invariant::of_history(Check::NoLoss, |it| queue::no_loss(it.history, it.finished))
                 .promised(is_exact || (faults.is_empty() && !reconfigures)),
@@ -145,7 +149,7 @@ impl Workload for Events {
             }),
             // Only a file is ever read twice.
             Invariant::of_history(Check::NoDuplicates, |it| queue::no_duplicates(it.history))
-                .promised(is_exact || logged == 0.0 || faults.is_empty()),
+                .promised((is_exact && keeps_log) || logged == 0.0 || faults.is_empty()),
         ];
         if agents.reliability != Reliability::BestEffort {
             invariants.extend(of_spools());

@@ -196,6 +196,11 @@ impl Workload for Messaging {
         self.settings.quiet_time()
     }
 
+    fn operation_steps(&self) -> u32 {
+        // A record adds each message, and another removes it.
+        self.broker.store.steps(2 * self.settings.longest_send())
+    }
+
     fn operation_bytes(&self) -> usize {
         self.settings.longest_send() * self.settings.message_bytes
     }

@@ -102,6 +102,10 @@ impl Workload for Register {
         self.kv.tolerance(hosts)
     }
 
+    fn operation_steps(&self) -> u32 {
+        self.kv.write_steps()
+    }
+
     fn settling_time(&self) -> Duration {
         self.kv.settling_time()
     }

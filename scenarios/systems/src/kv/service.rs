@@ -177,6 +177,14 @@ impl Kv {
         tolerance
     }
 
+    /// How many round trips and syncs a write takes that no other shares.
+    pub(crate) fn write_steps(&self) -> u32 {
+        match self {
+            Self::Primary { store, .. } => store.steps(1),
+            Self::Leaderless(_) => 1,
+        }
+    }
+
     /// How long the replicas may take to agree once all is quiet.
     pub(crate) fn settling_time(&self) -> Duration {
         match self {

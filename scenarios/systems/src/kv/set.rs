@@ -80,6 +80,10 @@ impl Workload for Set {
         self.kv.tolerance(hosts)
     }
 
+    fn operation_steps(&self) -> u32 {
+        self.kv.write_steps()
+    }
+
     fn settling_time(&self) -> Duration {
         self.kv.settling_time()
     }

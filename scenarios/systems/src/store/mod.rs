@@ -94,6 +94,15 @@ impl Store {
         of_replicas.into_iter().chain(of_reads).collect()
     }
 
+    /// How many round trips and syncs it takes to commit so many `records`.
+    pub(crate) fn steps(&self, records: usize) -> u32 {
+        // Through a small window they go one by one, and each may begin a segment.
+        match self.sizes.window_bytes < Sizes::default().window_bytes {
+            true => 3 * records as u32,
+            false => 1,
+        }
+    }
+
     pub(crate) fn timeouts(&self) -> Vec<Timeout> {
         // A master steps down, its session ends, a claim fails, and the claimant stands back.
         vec![

@@ -150,3 +150,14 @@ fn neglected_messages_that_fill_the_memory_do_not_pass_for_an_outage() {
     run.assert_passed();
     assert!(run.result().ops.unknown > 0, "no producer had to wait");
 }
+
+#[test]
+fn a_backlog_behind_a_small_window_gets_the_time_that_it_needs() {
+    let changes = "swarm=false duration=12s hosts=2 hardware.sync_delay=10ms \
+        store.batch_bytes=64 store.segment_bytes=2048 store.window_bytes=64 chaos.kinds=latency \
+        workload.clients=1 workload.rate=50 workload.transactions=0.5 workload.transaction_length=9";
+    let overloaded = scenario("activemq-chaos", changes);
+    overloaded.run(1).assert_passed();
+    let hurried = overloaded.set("recovery_time", "90s").unwrap().run(1);
+    assert!(hurried.result().violated(Check::Recovers));
+}
