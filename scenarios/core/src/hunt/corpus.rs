@@ -17,7 +17,7 @@ const SEEDS: u64 = 1_000_000_000;
 /// Until this many runs are in, every state looks rare, and fresh seeds find more.
 const FIRST_RUNS: u64 = 64;
 /// The share of later runs that go on from a rare moment. The rest are fresh seeds.
-const CONTINUED_SHARE: f64 = 0.5;
+const CONTINUED_SHARE: f64 = 0.25;
 /// Later states are not kept, so that a long hunt takes bounded memory.
 const MOST_STATES: usize = 100_000;
 /// A moment this near the end of the load leaves no room to go on from it.

@@ -126,7 +126,9 @@ fn election(facts: &Facts, host: usize) -> Verdict {
     };
     let (name, epoch) = (facts.name(host), claim.epoch);
     let base = facts.reigns.base(epoch).unwrap_or_default();
-    if !facts.reigns.has(base, facts.committed) {
+    // A candidate that was held up may learn of its win after a later master has committed.
+    let is_overtaken = facts.committed.epoch > epoch;
+    if !is_overtaken && !facts.reigns.has(base, facts.committed) {
         return Err(format!(
             "{name} became master of epoch {epoch} with a log that ends at {}, and lacks the \
              committed {}",
