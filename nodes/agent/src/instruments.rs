@@ -23,6 +23,7 @@ probes! {
     FOLLOWED_ROTATION "agent.followed-rotation" "followed a rotation to the next file",
     FOUND_RENAMED "agent.found-renamed" "found its place in a file that was renamed meanwhile",
     REMEMBERED "agent.remembered" "started on the flows that it had last been given",
+    NAME_TAKEN_OVER "agent.name-taken-over" "took its name from the session of its last run",
     RECONFIGURED "agent.reconfigured" "restarted a logical node with new settings",
     NODE_FAILED "agent.node-failed" "restarted a logical node after a disk error",
 }

@@ -10,7 +10,10 @@ use caplab_coordinator::{
 use futures::future::{Either, select};
 
 use super::{ALIVE, Assignment, Control, FLOWS, Report, STATUS, create, encode, read, saved};
-use crate::{instruments::REMEMBERED, supervisor::Supervisor};
+use crate::{
+    instruments::{NAME_TAKEN_OVER, REMEMBERED},
+    supervisor::Supervisor,
+};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -183,11 +186,8 @@ impl<'a> Link<'a> {
         self.report().await?;
         // The session of an earlier run may still hold it.
         if holder.is_some() {
-            let (path, version) = (path.clone(), ANY_VERSION);
-            match self.client.call(Request::Delete { path, version }).await {
-                Ok(_) | Err(Failure::Refused(ErrorCode::NoNode)) => {}
-                Err(failure) => return Err(failure),
-            }
+            self.supervisor.env.instruments().probe(&NAME_TAKEN_OVER);
+            self.evict_earlier_run().await?;
         }
         let data = self.whereabouts.clone();
         create(&mut self.client, &path, data, CreateMode::Ephemeral).await?;
@@ -236,26 +236,44 @@ impl<'a> Link<'a> {
             nodes: self.supervisor.report(),
         });
         if report != self.reported {
-            let path = self.node(STATUS);
             self.reported = Bytes::new();
-            match self
-                .client
-                .call(Request::set_data(&path, report.clone(), ANY_VERSION))
-                .await
-            {
-                Err(Failure::Refused(ErrorCode::NoNode)) => {
-                    create(
-                        &mut self.client,
-                        &path,
-                        report.clone(),
-                        CreateMode::Persistent,
-                    )
-                    .await?
-                }
-                outcome => drop(outcome?),
-            }
+            self.publish(&report).await?;
             self.reported = report;
         }
         Ok(())
+    }
+
+    /// Names the version that it replaces. A write can be held up until the agent has restarted,
+    /// and must not undo the next run's.
+    async fn publish(&mut self, report: &Bytes) -> Result<(), Failure> {
+        let path = self.node(STATUS);
+        loop {
+            let Some((_, stat)) = read(&mut self.client, path.clone()).await? else {
+                let mode = CreateMode::Persistent;
+                return create(&mut self.client, &path, report.clone(), mode).await;
+            };
+            let update = Request::set_data(&path, report.clone(), stat.version);
+            match self.client.call(update).await {
+                Err(Failure::Refused(ErrorCode::BadVersion)) => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    /// Removes the `alive` node, unless a later run has reported by the time that this arrives.
+    async fn evict_earlier_run(&mut self) -> Result<(), Failure> {
+        let (alive, status) = (self.node(ALIVE), self.node(STATUS));
+        let report = read(&mut self.client, status.clone()).await?;
+        let is_latest = Request::Check {
+            path: status,
+            version: report.map_or(ANY_VERSION, |it| it.1.version),
+        };
+        let removal = Request::Delete {
+            path: alive,
+            version: ANY_VERSION,
+        };
+        // If the node has gone by itself, that is as good. If it stays, its creation is refused.
+        let both = Request::Multi(vec![is_latest, removal]);
+        self.client.call(both).await.map(drop)
     }
 }
