@@ -38,23 +38,20 @@ pub(crate) struct Padding {
 impl Padding {
     /// The size for a new segment that begins with `end` bytes.
     pub(crate) fn begin(&mut self, end: u64, options: &Options) -> u64 {
-        self.size = self.size_with(end, self.ahead(end, options), options);
+        self.size = self.size_with(end, options);
         self.size
     }
 
     /// What must come before an append of `write` bytes that reaches to `end`.
     pub(crate) fn grow(&mut self, end: u64, write: u64, options: &Options) -> Option<Growth> {
         self.write = write;
-        let (from, ahead) = (self.size, self.ahead(end, options));
-        let is_outgrown = from < size_for(end);
-        // Growing early lets this write's sync cover the room for the next.
-        let is_low = options.sync && from < self.size_with(end, ahead / 2, options);
-        (is_outgrown || is_low).then(|| {
-            self.size = self.size_with(end, ahead, options);
+        let from = self.size;
+        (from < size_for(end)).then(|| {
+            self.size = self.size_with(end, options);
             Growth {
                 from,
                 to: self.size,
-                needs_sync: is_outgrown && !options.is_lazy(),
+                needs_sync: !options.is_lazy(),
             }
         })
     }
@@ -64,16 +61,13 @@ impl Padding {
         expect_size(file, self.size)
     }
 
-    fn ahead(&self, end: u64, options: &Options) -> u64 {
-        match options.sync || options.lazy {
-            true => LEAST_AHEAD.max(2 * self.write).max(end / 4),
-            // Here each step costs a sync that the owner has not asked for, so take few.
+    /// Leaves room after `end`, though for no more than the segment will still take.
+    fn size_with(&self, end: u64, options: &Options) -> u64 {
+        // Each step costs several syncs, so take few, and fewer if the owner has asked for none.
+        let ahead = match options.sync || options.lazy {
+            true => LEAST_AHEAD.max(2 * self.write).max(end),
             false => LEAST_AHEAD_UNSYNCED.max(3 * end),
-        }
-    }
-
-    /// Leaves room for `ahead` bytes after `end`, or for as many as the segment will still take.
-    fn size_with(&self, end: u64, ahead: u64, options: &Options) -> u64 {
+        };
         size_for(match end < options.segment_bytes {
             true => (end + ahead).min(options.segment_bytes.saturating_add(2 * self.write)),
             false => end,
@@ -86,13 +80,13 @@ impl Padding {
 pub(crate) struct Growth {
     from: u64,
     to: u64,
-    /// Whether the append goes into the new room, which must then be durable first.
-    needs_sync: bool,
+    /// Whether the new room must be durable before the append goes into it.
+    pub(crate) needs_sync: bool,
 }
 
 impl Growth {
     pub(crate) async fn apply(self, file: &File) -> io::Result<()> {
-        // New padding would hide a cut.
+        // Recovery would notice the cut, but nothing more may be acknowledged until then.
         expect_size(file.clone(), self.from).await?;
         file.reserve(self.to).await?;
         if self.needs_sync {
@@ -115,8 +109,8 @@ async fn expect_size(file: File, size: u64) -> io::Result<()> {
 mod tests {
     use super::*;
 
-    /// Fills a segment with equal writes, and counts the syncs that padding adds.
-    fn added_syncs(write: u64, options: &Options) -> usize {
+    /// Fills a segment with equal writes, and counts the steps of growth that need syncs.
+    fn synced_steps(write: u64, options: &Options) -> usize {
         let mut padding = Padding::default();
         padding.begin(0, options);
         let ends = (1..=options.segment_bytes.div_ceil(write)).map(|count| count * write);
@@ -129,13 +123,13 @@ mod tests {
     }
 
     #[test]
-    fn steady_writes_need_few_syncs_of_their_own() {
+    fn a_segment_grows_in_few_steps() {
         let mut options = Options::default();
-        assert_eq!(added_syncs(1024, &options), 0);
-        assert_eq!(added_syncs(1 << 20, &options), 1);
+        assert_eq!(synced_steps(1024, &options), 13);
+        assert_eq!(synced_steps(1 << 20, &options), 5);
         options.sync = false;
-        assert_eq!(added_syncs(1024, &options), 5);
+        assert_eq!(synced_steps(1024, &options), 5);
         options.lazy = true;
-        assert_eq!(added_syncs(1024, &options), 0);
+        assert_eq!(synced_steps(1024, &options), 0);
     }
 }

@@ -155,12 +155,18 @@ impl Writer {
         let bytes = segment.extend(self.next, records, self.synced, self.options.group_bytes);
         self.next += records.len() as u64;
         let growth = (self.padding).grow(segment.bytes(), bytes.len() as u64, &self.options);
-        let syncs = self.options.sync;
+        let (end, syncs) = (segment.end, self.options.sync);
+        // New padding hides a cut that comes just before it, so the manifest vouches for the data.
+        let vouched = (growth.as_ref().filter(|it| it.needs_sync))
+            .map(|_| self.install_manifest(Box::pin(async { Ok(()) })));
         if syncs {
-            self.synced = segment.end;
+            self.synced = end;
         }
         let retries = syncs && self.env.instruments().planted(&RETRY_FAILED_SYNC);
         Box::pin(async move {
+            if let Some(vouched) = vouched {
+                vouched.await?;
+            }
             if let Some(growth) = growth {
                 growth.apply(&file).await?;
             }

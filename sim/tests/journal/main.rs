@@ -323,6 +323,7 @@ fn install(
 fn run(case: Case, plant: Option<&str>) -> Trace {
     let mut options = Options::new(case.seed, Topology::new(1, &["journal"]));
     options.plants.extend(plant.map(String::from));
+    options.hardware.lasting_cache = true;
     let (_, trace) = simulate(options, move |world| async move {
         let model = install(&world, case.options, case.steps);
         let env = world.client(0);
@@ -377,6 +378,24 @@ fn the_property_rejects_each_planted_bug() {
             "{}",
             bug.name
         );
+    }
+}
+
+#[test]
+fn new_padding_does_not_hide_a_cut_from_the_start_after_a_power_loss() {
+    let write = [Step::Append(1400), Step::Wait(2000)];
+    // Each moment, since the gap between the check of the size and the padding is tiny.
+    for moment in (5_000..25_000).step_by(10) {
+        let case = Case {
+            seed: moment,
+            options: caplab_journal::Options::default(),
+            steps: write.iter().cycle().take(16).cloned().collect(),
+            faults: vec![
+                (moment, Blow::Fault(Kind::FileTruncate)),
+                (40, Blow::Fault(Kind::PowerLoss)),
+            ],
+        };
+        assert_eq!(run(case, None).halt.map(|it| it.summary), None, "{moment}");
     }
 }
 
