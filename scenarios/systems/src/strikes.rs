@@ -15,3 +15,9 @@ pub(crate) fn on_host<S>(change: &Change<'_, S>, host: usize, kinds: &[Kind]) ->
         .filter(|(kind, strike)| kinds.contains(kind) && strike.places.iter().any(is_there))
         .count()
 }
+
+/// Whether the reporting host may have lost data that it cannot miss. Two bad sectors in a
+/// journal's last write look just like a torn write.
+pub(crate) fn may_hide_rot<S>(change: &Change<'_, S>) -> bool {
+    on_host(change, change.host, &[Kind::BitRot]) > 1
+}

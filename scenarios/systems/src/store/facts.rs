@@ -3,7 +3,7 @@
 //! Hosts count from 0 here.
 
 use caplab_core::Change;
-use caplab_faults::{Kind, Place, Topology};
+use caplab_faults::{Place, Topology};
 use caplab_store::{KeptReplica, Position, Report, Standing};
 use rustc_hash::FxHashMap;
 
@@ -167,7 +167,7 @@ impl Facts {
                         last,
                     });
                 }
-                if !may_hide_rot(change) {
+                if !strikes::may_hide_rot(change) {
                     replica.harms_known = replica.harms_at_start;
                 }
             }
@@ -206,10 +206,4 @@ pub(super) fn reads_the_disk(report: &Report) -> bool {
         report,
         Report::Opened | Report::Wrote | Report::Voted { .. }
     )
-}
-
-/// Two bad sectors in the journal's last write look like a torn write, so no replica can notice
-/// them.
-fn may_hide_rot(change: &Change<'_, Report>) -> bool {
-    strikes::on_host(change, change.host, &[Kind::BitRot]) > 1
 }

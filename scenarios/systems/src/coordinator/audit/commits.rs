@@ -11,7 +11,6 @@ use caplab_coordinator::{
     wire::Zxid,
 };
 use caplab_env::ConnectionId;
-use caplab_faults::Kind;
 
 use super::{
     Scene, Verdict, demand,
@@ -131,8 +130,7 @@ impl Judge {
         let (change, lineage) = (scene.change, scene.lineage);
         self.loaded(snapshot, scene)?;
         let own = self.own(scene);
-        // The journal takes two bad sectors in its last write for a torn one.
-        if memory != Memory::Intact || strikes::on_host(change, change.host, &[Kind::BitRot]) > 1 {
+        if memory != Memory::Intact || strikes::may_hide_rot(change) {
             own.vouched = lineage.fork(own.vouched, last);
             return Ok(());
         }

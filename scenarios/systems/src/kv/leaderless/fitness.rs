@@ -15,6 +15,7 @@ use super::{
     Change, DIRECTORY, Rules, Scene, Verdict, quoted,
     states::{covers, describe, join},
 };
+use crate::strikes;
 
 #[derive(Clone, Default)]
 struct Replica {
@@ -83,6 +84,7 @@ impl Replica {
         let harmed = rules.owners(key).filter(|it| change.disk(*it).harms() > 0);
         if harmed.count() >= rules.w
             || change.disk(host).is_foreign()
+            || strikes::may_hide_rot(change)
             || scene.may_be_forgotten(key)
         {
             return Ok(());
