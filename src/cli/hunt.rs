@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::{
     Error,
     arguments::{self, Changes, Jobs},
-    output::{Output, exit_status, unless_refused},
+    output::{Output, about, exit_status, unless_refused},
     run::save_run,
     scenario_file::ScenarioFile,
 };
@@ -78,6 +78,7 @@ impl Arguments {
     pub(crate) fn execute(&self, catalog: &Catalog) -> Result<ExitCode, Error> {
         let scenario = self.changes.load(catalog, &self.scenario)?;
         self.output.prepare()?;
+        self.spare_input()?;
         let chosen = self
             .file
             .as_deref()
@@ -97,6 +98,8 @@ impl Arguments {
         };
         let Some(found) = hunt.run() else {
             self.output.deliver(&summary, &hunt)?;
+            // An earlier find's report would contradict this result.
+            self.output.remove(&["report.html", "history.jsonl"])?;
             return Ok(exit_status(hunt.verdict()));
         };
 
@@ -120,6 +123,20 @@ impl Arguments {
         )?;
         save_run(&self.output, &scenario, run)?;
         Ok(exit_status(hunt.verdict()))
+    }
+
+    /// A find has one seed's faults in the place of `[chaos]`, so it cannot stand for its source.
+    fn spare_input(&self) -> Result<(), Error> {
+        let in_folder = self.output.folder().map(|it| it.join("scenario.toml"));
+        let source = self.scenario.canonicalize().ok();
+        let mut written = self.file.iter().chain(&in_folder);
+        match written.find(|it| source.is_some() && it.canonicalize().ok() == source) {
+            Some(path) => Err(about(
+                path,
+                "a find would replace the scenario that is hunted in; write it elsewhere",
+            )),
+            None => Ok(()),
+        }
     }
 
     fn search(&self, scenario: &Scenario) -> HuntResult {

@@ -28,9 +28,7 @@ pub(crate) struct Output {
 impl Output {
     /// Makes the folder, so that a bad one is refused before the work and not after it.
     pub(crate) fn prepare(&self) -> Result<(), Error> {
-        self.out
-            .iter()
-            .try_for_each(|it| fs::create_dir_all(it).map_err(|error| unwritable(it, error)))
+        self.out.as_deref().map_or(Ok(()), make_folder)
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
@@ -52,6 +50,13 @@ impl Output {
         self.out
             .as_ref()
             .map_or(Ok(()), |folder| write_file(&folder.join(name), write))
+    }
+
+    /// Removes those of the files `names` that the folder has.
+    pub(crate) fn remove(&self, names: &[&str]) -> Result<(), Error> {
+        let paths = (self.out.iter()).flat_map(|folder| names.iter().map(|it| folder.join(it)));
+        (paths.filter(|it| it.is_file()))
+            .try_for_each(|it| fs::remove_file(&it).map_err(|error| unwritable(&it, error)))
     }
 
     /// Writes `report.html`. Without a folder for it, the report is never made.
@@ -110,7 +115,17 @@ pub(crate) fn prepare_file(path: &Path) -> Result<(), Error> {
     if path.is_dir() {
         return Err(about(path, "this is a folder; name a file"));
     }
-    let folder = path.parent().unwrap_or(path);
+    make_folder(path.parent().unwrap_or(path))
+}
+
+fn make_folder(folder: &Path) -> Result<(), Error> {
+    if folder.is_file() {
+        let cause = "this is a file, where a folder is needed";
+        return Err(unwritable(
+            folder,
+            io::Error::new(io::ErrorKind::AlreadyExists, cause),
+        ));
+    }
     fs::create_dir_all(folder).map_err(|error| unwritable(folder, error))
 }
 

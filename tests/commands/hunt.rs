@@ -64,6 +64,29 @@ fn a_hunt_that_finds_nothing_writes_nothing() {
 }
 
 #[test]
+fn a_reused_folder_keeps_its_scenario_and_loses_its_old_report() {
+    let folder = Folder::new();
+    let found =
+        folder.caplab("hunt zookeeper-chaos --plant half-is-majority --no-shrink --out out");
+    assert_eq!(found.status, 1);
+    let before = folder.read("out/scenario.toml");
+    for options in ["--out out", "-o ./out/scenario.toml"] {
+        let hunt = folder.caplab(&format!("hunt out/scenario.toml {options}"));
+        assert_eq!(hunt.status, 2);
+        assert!(hunt.stderr.contains("is hunted in"), "{}", hunt.stderr);
+    }
+    assert!(folder.0.path().join("out/report.html").exists());
+    assert_eq!(
+        folder
+            .caplab("hunt zookeeper-chaos --runs 3 --out out")
+            .status,
+        0
+    );
+    assert!(!folder.0.path().join("out/report.html").exists());
+    assert_eq!(folder.read("out/scenario.toml"), before);
+}
+
+#[test]
 fn without_chaos_it_says_how_to_get_faults() {
     let folder = Folder::new();
     folder.write("calm.toml", "duration = '2s'\nworkload.kind = 'znode'");
@@ -83,6 +106,7 @@ fn bad_usage_is_refused_before_any_run() {
         ("--runs 5 --budget 1s", "cannot be used with"),
         ("--budget 60", "has no unit"),
         ("-o server.py", "would replace this file"),
+        ("--out server.py", "where a folder is needed"),
         ("--plant orphan-kep", "did you mean `orphan-kept`"),
     ] {
         let hunt = folder.caplab(&format!("hunt zookeeper-chaos {options}"));

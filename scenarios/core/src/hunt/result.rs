@@ -138,6 +138,11 @@ impl fmt::Display for HuntResult {
         let outcome = match (self.check, self.refusal.as_ref().or(self.reason.as_ref())) {
             (Some(check), _) => format!("{check} was violated in run {}", count(self.runs)),
             (None, Some(reason)) => reason.clone(),
+            (None, None) if self.passed < self.runs => format!(
+                "nothing was found in {}, of which {} proved nothing",
+                counted(self.runs, "run"),
+                count(self.runs - self.passed)
+            ),
             (None, None) => format!("nothing was found in {}", counted(self.runs, "run")),
         };
         writeln!(
