@@ -3,7 +3,7 @@
 //! A drill stays within one master's term, so its every answer is known. If its connection breaks or
 //! stalls, it is given up.
 
-use std::{fmt::Write, io, mem, rc::Rc, time::Duration};
+use std::{fmt::Write, io, rc::Rc, time::Duration};
 
 use bytes::{Buf, BytesMut};
 use caplab_broker::client;
@@ -269,14 +269,19 @@ impl Session {
         let text = frames.iter().enumerate().map(|it| self.encode(it.0, it.1));
         self.write(&String::from_iter(text)).await?;
         let mut unanswered = frames.clone();
-        let (mut messages, mut is_fenced) = (Vec::new(), false);
+        let (mut messages, mut fenced_at) = (Vec::new(), None);
         loop {
             let frame = self.read().await?;
             let (head, body) = frame.split_once("\n\n").unwrap_or_default();
             let header = |name| head.lines().find_map(|it| it.strip_prefix(name));
             if let Some(subscription) = header("subscription:") {
                 if subscription == "fence" {
-                    break;
+                    // A late message that is acknowledged automatically can make room for another.
+                    if fenced_at.replace(messages.len()) == Some(messages.len()) {
+                        break;
+                    }
+                    self.fence().await?;
+                    continue;
                 }
                 let message = body.strip_prefix(MARK).unwrap_or("end");
                 let mark = header("redelivered:").map_or("", |_| "*");
@@ -301,13 +306,9 @@ impl Session {
                             .map(|it| unanswered.remove(it))
                     }
                 }
-                // It arrives behind all that the step has brought.
-                if unanswered.iter().all(|it| it.starts_with('?'))
-                    && !mem::replace(&mut is_fenced, true)
-                {
-                    let queue = format!("/queue/{}.fence", self.name);
-                    let fence = format!("SEND\ndestination:{queue}\npersistent:false\n\n\0");
-                    self.write(&fence).await?;
+                if unanswered.iter().all(|it| it.starts_with('?')) && fenced_at.is_none() {
+                    fenced_at = Some(messages.len());
+                    self.fence().await?;
                 }
             }
         }
@@ -316,6 +317,13 @@ impl Session {
         }
         messages.sort_by_key(|it| it.as_bytes()[0]);
         Ok(Ok(messages.join(" ")))
+    }
+
+    /// Sends a message that comes back behind all that the broker has handed out so far.
+    async fn fence(&mut self) -> io::Result<()> {
+        let queue = format!("/queue/{}.fence", self.name);
+        let frame = format!("SEND\ndestination:{queue}\npersistent:false\n\n\0");
+        self.write(&frame).await
     }
 
     fn encode(&self, receipt: usize, frame: &str) -> String {
