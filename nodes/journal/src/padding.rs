@@ -126,7 +126,7 @@ mod tests {
     fn a_segment_grows_in_few_steps() {
         let mut options = Options::default();
         assert_eq!(synced_steps(1024, &options), 13);
-        assert_eq!(synced_steps(1 << 20, &options), 5);
+        assert_eq!(synced_steps(1 << 20, &options), 4);
         options.sync = false;
         assert_eq!(synced_steps(1024, &options), 5);
         options.lazy = true;

@@ -82,8 +82,14 @@ fn an_asynchronous_send_is_quicker_and_can_be_lost() {
 
 #[test]
 fn a_small_prefetch_lets_messages_flow_past_a_slow_consumer() {
-    let [large, small] =
-        [1000, 1].map(|it| run("prefetch-redelivery", &format!("workload.prefetch={it}"), 1));
+    let seed = scenario("prefetch-redelivery", "").seed();
+    let [large, small] = [1000, 1].map(|it| {
+        run(
+            "prefetch-redelivery",
+            &format!("workload.prefetch={it}"),
+            seed,
+        )
+    });
     let delivered = |result: &RunResult| result.measures["throughput"]["delivered_per_s"].as_f64();
     assert!(large.violated(Check::InOrder) && delivered(&large) < delivered(&small));
 }

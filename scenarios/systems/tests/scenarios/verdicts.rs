@@ -173,7 +173,9 @@ fn a_pass_that_lost_messages_says_so_first() {
 fn a_message_that_two_subscribers_miss_is_one_lost_message() {
     let rest = "store.sync = 'local_mem'\n\
                 fault = [{ kind = 'power-loss', at = '8s', for = '3s', targets = ['all'] }]";
-    let run = scenario("topic", rest).run(1);
+    // A disk may happen to have written everything.
+    let mut runs = (1..10).map(|seed| scenario("topic", rest).run(seed));
+    let run = runs.find(|it| it.result().violated("no-loss")).unwrap();
     let copies = run.result().measures["deliveries"]["lost"]
         .as_u64()
         .unwrap();
