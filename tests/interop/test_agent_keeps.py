@@ -84,7 +84,7 @@ def test_a_node_that_can_open_no_file_waits_and_loses_nothing(tmp_path):
         limits = resource.prlimit(agent.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         sending = pool.submit(link.sendall, text_of(lines))
-        agent.await_log(".segment: Too many open files")
+        agent.await_log("manifest.new: Too many open files")
         resource.prlimit(agent.pid, resource.RLIMIT_NOFILE, limits)
         sending.result()
         wait_for(lambda: stored(tmp_path / "out") == ["first", *lines], "the lines")

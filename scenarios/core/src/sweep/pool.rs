@@ -41,6 +41,11 @@ fn spread(
     work: &(dyn Fn(u64) -> Output + Sync),
     collect: &mut dyn FnMut(Output) -> ControlFlow<()>,
 ) {
+    // A thread of its own would be well into the next job by the time that `collect` says stop.
+    if threads.get() == 1 {
+        _ = (0..count).try_for_each(|number| collect(work(number)));
+        return;
+    }
     let next = AtomicU64::new(0);
     thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(threads.get());
