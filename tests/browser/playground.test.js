@@ -98,12 +98,15 @@ test("a chaos scenario's faults can be edited", async (t) => {
   await page.getByLabel("Scenario").selectOption("zookeeper-chaos");
   await settled(page);
   const removers = page.getByRole("button", { name: "Remove" });
-  const { faults, digest } = caplab("run", "zookeeper-chaos").result;
+  const { faults, digest, hosts } = caplab("run", "zookeeper-chaos").result;
   assert.deepEqual([await removers.count(), await digests(page)], [faults.length, [digest]]);
+  const drawn = page.getByLabel("hosts", { exact: true });
+  assert.notEqual(hosts, 3, "the seed should draw an unusual cluster");
+  assert.equal(await drawn.inputValue(), String(hosts));
   await assertLegible(page, "play-chaos");
   await removers.first().click();
   await settled(page);
-  assert.equal(await removers.count(), faults.length - 1);
+  assert.deepEqual([await removers.count(), await drawn.inputValue()], [faults.length - 1, String(hosts)]);
   assert.equal(await page.getByRole("alert").count(), 0);
 });
 

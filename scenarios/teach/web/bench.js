@@ -40,15 +40,21 @@ export class Bench {
     this.onChange = onChange;
   }
 
+  /** The answer that is shown, if it is about the scenario that is chosen. */
+  get answer() {
+    return this.shown?.to.scenario === this.experiment.scenario ? this.shown.answers[0] : null;
+  }
+
   get faults() {
-    const planned = this.shown?.to.scenario === this.experiment.scenario ? this.shown.answers[0].faults : [];
-    return this.experiment.faults ?? planned;
+    return this.experiment.faults ?? this.answer?.faults ?? [];
   }
 
   /** @param {Partial<Experiment>} changes */
   change(changes) {
     this.past.push(this.experiment);
-    this.experiment = { ...this.experiment, ...changes };
+    // Edited faults keep the hosts and the length that they were drawn for.
+    const set = { ...(changes.faults && this.answer?.shape), ...this.experiment.set };
+    this.experiment = { ...this.experiment, set, ...changes };
     this.run();
   }
 
@@ -67,8 +73,8 @@ export class Bench {
       const { scenario, set, faults, versus } = asked;
       try {
         const first = simulate(scenario, set, faults);
-        // Both sides get the same faults, also where the seed draws them.
-        const second = async () => simulate(scenario, { ...set, ...versus }, faults ?? (await first).faults);
+        // Both sides get the same faults and shape, also where the seed draws them.
+        const second = () => first.then((it) => simulate(scenario, { ...it.shape, ...set, ...versus }, faults ?? it.faults));
         this.shown = { to: asked, answers: await Promise.all(versus ? [first, second()] : [first]) };
         this.error = "";
       } catch (error) {

@@ -28,6 +28,8 @@ interface PlannedFault {
 interface Answer {
   run: RunData;
   settings: Setting[];
+  /** The settings that the seed of a chaos scenario has drawn. */
+  shape: Record<string, string>;
   faults: PlannedFault[];
   file: string;
 }

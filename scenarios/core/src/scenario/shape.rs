@@ -50,19 +50,28 @@ impl Scenario {
 
     /// This scenario with the usual hosts, clients, load, length and timeout on every seed.
     pub fn with_usual_shape(&self) -> Result<Self, ScenarioError> {
-        if self.chaos.is_none() {
-            return Ok(self.clone());
-        }
-        let rate = self.operations as f64 / self.duration.as_secs_f64();
+        self.set_all(self.left_out(self))
+    }
+
+    /// The shape of the run of `seed`: the dotted keys that a chaos file leaves out, with values
+    /// for [`Scenario::set_all`].
+    pub fn shape_of(&self, seed: u64) -> Vec<(&'static str, String)> {
+        self.left_out(&self.with_shape_of(seed))
+    }
+
+    /// The keys of the shape that a chaos file leaves out, with the values that `shaped` has.
+    fn left_out(&self, shaped: &Self) -> Vec<(&'static str, String)> {
+        let rate = shaped.operations as f64 / shaped.duration.as_secs_f64();
         let time = |it| humantime::format_duration(it).to_string();
-        let usual = [
-            ("hosts", self.hosts.to_string()),
-            ("duration", time(self.duration)),
-            ("workload.clients", self.clients.to_string()),
+        let mut shape = vec![
+            ("hosts", shaped.hosts.to_string()),
+            ("duration", time(shaped.duration)),
+            ("workload.clients", shaped.clients.to_string()),
             ("workload.rate", rate.to_string()),
-            ("workload.timeout", time(self.timeout)),
+            ("workload.timeout", time(shaped.timeout)),
         ];
-        self.set_all(usual.into_iter().filter(|it| !self.gives(it.0)))
+        shape.retain(|it| self.chaos.is_some() && !self.gives(it.0));
+        shape
     }
 
     fn draw_shape(&self, random: &mut Random) -> Vec<(&'static str, Value)> {

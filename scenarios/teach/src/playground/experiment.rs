@@ -91,20 +91,19 @@ impl Experiment {
             let length = fault.length.map(|it| it.as_secs_f64());
             json!({"table": fault, "at": at, "length": length, "isInstant": fault.kind().is_instant()})
         };
+        let shape = BTreeMap::from_iter(scenario.shape_of(scenario.seed()));
         Ok(json!({
             "run": run.report().into_data(),
-            "settings": scenario.settings(),
+            "settings": scenario.set_all(&shape)?.settings(),
+            "shape": shape,
             "faults": scenario.plan(scenario.seed()).iter().map(planned).collect::<Vec<_>>(),
             "file": run.replay_file(),
         }))
     }
 
     fn scenario(&self, text: &str, catalog: Catalog) -> Result<Scenario, Error> {
-        // The page shows the settings, so a seed must not draw others.
-        let read = |text: &str| {
-            let scenario = Scenario::parse_with(&self.scenario, text, catalog)?;
-            scenario.set_all(&self.set)?.with_usual_shape()
-        };
+        let read =
+            |text: &str| Scenario::parse_with(&self.scenario, text, catalog)?.set_all(&self.set);
         let Some(faults) = &self.faults else {
             return Ok(read(text)?);
         };
@@ -114,7 +113,10 @@ impl Experiment {
             document.entry("swarm").or_insert(true.into());
         }
         document.remove("demonstrates");
-        document.insert("fault".into(), faults.clone().into());
-        Ok(read(&document.to_string())?)
+        document.remove("fault");
+        // The faults come last, since they may name a host that a setting adds.
+        let faults = toml::Value::from(faults.clone()).to_string();
+        let scenario = read(&document.to_string())?.set("fault", faults);
+        Ok(scenario.map_err(|error| error.into_parts().2)?)
     }
 }
