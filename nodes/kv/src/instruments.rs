@@ -23,6 +23,10 @@ pub(crate) static STAND_IN_PEEKED: Probe = Probe::new(
     "kv.stand-in-peeked",
     "showed a copy that it had yet to hand over",
 );
+pub(crate) static BACKLOG_DROPPED: Probe = Probe::new(
+    "kv.backlog-dropped",
+    "closed a connection that was far behind",
+);
 pub(crate) static REFILLED: Probe = Probe::new("kv.refilled", "refilled a damaged replica");
 pub(crate) static COMPACTED: Probe = Probe::new("kv.compacted", "rewrote its journal");
 pub(crate) static INTERRUPTED: Probe =

@@ -58,7 +58,7 @@ pub(super) async fn wait(
                 return Poll::Pending;
             }
             next_upkeep = env.now() + UPKEEP;
-            mesh.maintain(|_| Duration::ZERO);
+            mesh.maintain(None, env.instruments());
         }
     })
     .await

@@ -182,6 +182,7 @@ impl Config {
             (&instruments::HANDED_OFF, self.has_stand_ins()),
             (&instruments::STAND_IN_PEEKED, self.has_stand_ins()),
             (&instruments::CLOCK_LEAPT, true),
+            (&instruments::BACKLOG_DROPPED, self.members.len() > 1),
             (
                 &instruments::READ_REPAIR,
                 self.read_repair != ReadRepair::Off,

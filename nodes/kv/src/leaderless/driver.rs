@@ -291,7 +291,8 @@ impl Driver {
         self.node.rounds.review(&mut self.node.peers);
         if self.next_upkeep <= now {
             self.next_upkeep = now + UPKEEP;
-            self.mesh.maintain(|peer| self.node.peers.silence(peer));
+            self.mesh
+                .maintain(Some(&self.node.peers), self.env.instruments());
         }
         if self.next_tick <= now {
             self.next_tick = now + self.config.anti_entropy;

@@ -13,7 +13,7 @@ use std::{
 };
 
 use caplab_env::{
-    ConnectionId, Connections, Env, Instant, NetworkEvent,
+    ConnectionId, Connections, Env, Instant, Instruments, NetworkEvent,
     frame::{self, FrameError},
 };
 use caplab_journal::identity::ClusterId;
@@ -23,9 +23,11 @@ use super::{
     Config,
     membership::{Mark, Membership, Report, Standing},
     message::{Answer, Frame, Hello, PreviousHello, Request, Topic},
+    peers::Peers,
     replica::MAX_OBJECT_BYTES,
     ring::NodeId,
 };
+use crate::instruments::BACKLOG_DROPPED;
 
 const MAX_HELLO_BYTES: usize = 64;
 /// How long a connection may take to open, to greet, or to give any answer that it owes.
@@ -150,14 +152,21 @@ impl Mesh {
     }
 
     /// Connects where that is due, and drops connections that have gone silent: a host that loses
-    /// power, or is cut off, closes nothing. `silence` says how long a peer has owed an answer.
-    pub(super) fn maintain(&mut self, silence: impl Fn(NodeId) -> Duration) {
+    /// power, or is cut off, closes nothing. `peers` is there once the node asks anything.
+    pub(super) fn maintain(&mut self, peers: Option<&Peers>, instruments: &Instruments) {
         let (now, me) = (self.now, self.config.me());
         for peer in (0..self.links.len() as NodeId).filter(|&it| it != me) {
+            let (silence, lag) =
+                (peers.map(|it| (it.silence(peer), it.lag(peer)))).unwrap_or_default();
             match self.links[usize::from(peer)] {
                 Link::Idle { retry } if retry <= now => self.reconnect(peer),
                 Link::Greeting { since, .. } if now - since > SILENCE => self.reconnect(peer),
-                Link::Open(id) if silence(peer) > SILENCE => self.close(id),
+                Link::Open(id) if silence > SILENCE => self.close(id),
+                // It is full of work for commands that have timed out, and that holds up all else.
+                Link::Open(id) if lag > SILENCE + self.config.timeout => {
+                    instruments.probe(&BACKLOG_DROPPED);
+                    self.close(id);
+                }
                 _ => {}
             }
         }

@@ -9,10 +9,11 @@ use super::{
     ring::NodeId,
 };
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Link {
     is_up: bool,
-    unanswered: usize,
+    /// When the unanswered requests were sent. Each answer is taken to be for the oldest.
+    asked: VecDeque<Instant>,
     /// The last answer, or the request that ended a time with none outstanding.
     silent_since: Instant,
 }
@@ -48,10 +49,10 @@ impl Peers {
     pub(super) fn ask(&mut self, node: NodeId, topic: Topic, request: Request) -> bool {
         let link = &mut self.links[usize::from(node)];
         if link.is_up {
-            if link.unanswered == 0 {
+            if link.asked.is_empty() {
                 link.silent_since = self.now;
             }
-            link.unanswered += 1;
+            link.asked.push_back(self.now);
             self.outbox.push_back((node, topic, request));
         }
         link.is_up
@@ -59,7 +60,7 @@ impl Peers {
 
     pub(super) fn answered(&mut self, node: NodeId) {
         let link = &mut self.links[usize::from(node)];
-        link.unanswered = link.unanswered.saturating_sub(1);
+        link.asked.pop_front();
         link.silent_since = self.now;
     }
 
@@ -78,10 +79,16 @@ impl Peers {
 
     /// How long `node` has owed an answer and given none.
     pub(super) fn silence(&self, node: NodeId) -> Duration {
-        match self.links[usize::from(node)] {
-            Link { unanswered: 0, .. } => Duration::ZERO,
+        match &self.links[usize::from(node)] {
+            link if link.asked.is_empty() => Duration::ZERO,
             link => self.now - link.silent_since,
         }
+    }
+
+    /// How long the oldest unanswered request to `node` has waited.
+    pub(super) fn lag(&self, node: NodeId) -> Duration {
+        let oldest = self.links[usize::from(node)].asked.front();
+        oldest.map_or(Duration::ZERO, |&it| self.now - it)
     }
 
     /// Only a guess: a partition looks just like a slow node.
