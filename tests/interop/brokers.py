@@ -55,6 +55,16 @@ def listens(address):
         return probe.connect_ex(split(address)) == 0
 
 
+def serves(address):
+    """Whether STOMP is answered. Any broker that starts listens for a moment, to try its ports."""
+    try:
+        with socket.create_connection(split(address), PATIENCE) as probe:
+            probe.sendall(b"CONNECT\n\n\0")
+            return bool(probe.recv(1))
+    except ConnectionError:
+        return False
+
+
 def get(console, path):
     """The body of a console's page, or nothing if it does not give one."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -90,7 +100,7 @@ class Broker(Process):
         super().__init__(command, home / "log")
 
     def await_service(self):
-        wait_for(lambda: not self.running or listens(self.stomp), "the broker to listen")
+        wait_for(lambda: not self.running or serves(self.stomp), "the broker to listen")
         assert self.running, self.log.read_text()
 
 

@@ -6,7 +6,7 @@ import socket
 import sys
 from pathlib import Path
 
-from brokers import Broker, listens
+from brokers import Broker, serves
 from stomp_client import Client
 from support import LOOPBACK, PATIENCE, wait_for
 
@@ -73,7 +73,7 @@ def interfaces(server, port):
 
 
 def master(brokers):
-    return wait_for(lambda: [it for it in brokers if listens(it.stomp)], "a master")[0]
+    return wait_for(lambda: [it for it in brokers if serves(it.stomp)], "a master")[0]
 
 
 def waiting(address):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from brokers import Broker, listens
+from brokers import Broker, serves
 from replicas import ORDERS, contents, refusal, waiting
 from stomp_client import Client
 from support import CAPLABD, LOOPBACK, PATIENCE, Process, free_ports, wait_for
@@ -34,7 +34,7 @@ class Stock(Process):
     def fill(self):
         """Leaves the orders in its directory, and kills it."""
         with self:
-            wait_for(lambda: listens(self.stomp), "the broker to listen")
+            wait_for(lambda: serves(self.stomp), "the broker to listen")
             with Client(self.stomp) as client:
                 client.send("/queue/orders", *ORDERS)
 
@@ -51,7 +51,7 @@ def test_a_stock_file_starts_one_broker_that_keeps_its_messages(tmp_path, change
     broker.fill()
     assert (broker.data / folder / "vote").exists()
     with broker:
-        wait_for(lambda: listens(broker.stomp), "the broker to listen")
+        wait_for(lambda: serves(broker.stomp), "the broker to listen")
         assert waiting(broker.stomp) == ORDERS
     log = broker.log.read_text()
     assert all(f"{scheme}:// is not implemented" in log for scheme in OTHER_PROTOCOLS)
