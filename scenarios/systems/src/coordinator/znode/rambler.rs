@@ -29,7 +29,12 @@ impl Rambler<'_> {
     pub(super) fn request(&self) -> Request {
         let (path, recursive) = (self.place(), self.flag());
         match self.0.random_below(24) {
-            0..8 => self.write(),
+            0..8 => match self.write() {
+                // No client library sends one alone. Apache's server would log it, and then fail to
+                // read that log.
+                check @ Request::Check { .. } => Request::Multi(vec![check]),
+                write => write,
+            },
             8..11 => Request::Multi(self.several(Self::write)),
             11..14 => self.read(),
             14 => Request::MultiRead(self.several(Self::read)),
