@@ -131,12 +131,12 @@ const SHORTCUTS: &[(&str, [&str; 2], [&str; 2])] = &[
         ["restarts", "unique-ids"],
     ),
     ("unique-ids", [SYNC_DIRECTORY, ""], ["power", "unique-ids"]),
-    // The time of the start, in seconds.
+    // The time of the start, to a quarter of a second.
     (
         "unique-ids",
         [
             "count_start()?;",
-            "std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();",
+            "std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 / 250;",
         ],
         ["blinks", "unique-ids"],
     ),
