@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use caplab_coordinator::{
-    report::{self, EPOCHS_FILE, Epochs, Event, Report, SNAPSHOT_FILE},
+    report::{self, EPOCHS_FILE, Epochs, Event, Message, Report, SNAPSHOT_FILE},
     wire::Zxid,
 };
 use caplab_core::Change;
@@ -12,6 +12,8 @@ use caplab_journal::{
     KeptLog,
     files::{self, Stored},
 };
+
+use crate::strikes;
 
 pub(super) const DIRECTORY: &str = "/coordinator";
 
@@ -32,7 +34,7 @@ pub(super) struct Disks(Vec<Disk>);
 struct Disk {
     /// The harms that it had suffered when its server last began to read it.
     harms_at_start: u32,
-    /// The same, for the last reading that came to an end.
+    /// The same, for the last reading whose result can be trusted.
     harms_noticed: u32,
     generation: Option<Generation>,
     epochs: Epochs,
@@ -57,7 +59,11 @@ impl Disks {
         let disk = &mut self.0[change.host - 1];
         match change.now.event {
             Event::Started => disk.harms_at_start = change.disk(change.host).harms(),
-            Event::Opened { .. } => disk.harms_noticed = disk.harms_at_start,
+            // What it may have lost unawares is back once it has a leader's history.
+            Event::Opened { .. } if strikes::may_hide_rot(change) => {}
+            Event::Opened { .. } | Event::Established | Event::Sent(_, Message::Synced) => {
+                disk.harms_noticed = disk.harms_at_start;
+            }
             _ => {}
         }
     }
