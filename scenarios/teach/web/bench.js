@@ -74,7 +74,10 @@ export class Bench {
       try {
         const first = simulate(scenario, set, faults);
         // Both sides get the same faults and shape, also where the seed draws them.
-        const second = () => first.then((it) => simulate(scenario, { ...it.shape, ...set, ...versus }, faults ?? it.faults));
+        const second = async () => {
+          const shared = faults ? { faults, shape: {} } : await first;
+          return simulate(scenario, { ...shared.shape, ...set, ...versus }, shared.faults);
+        };
         this.shown = { to: asked, answers: await Promise.all(versus ? [first, second()] : [first]) };
         this.error = "";
       } catch (error) {
