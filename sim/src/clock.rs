@@ -3,17 +3,19 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
-    pin::Pin,
     rc::Rc,
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use caplab_env::{Instant, backend::Alarm};
-use madsim::time::{Sleep, TimeHandle};
+use madsim::time::TimeHandle;
 
-/// A time that never comes.
-pub(crate) const NEVER: u64 = u64::MAX;
+pub(crate) use crate::events::NEVER;
+use crate::{Effort, events::Events};
+
+/// How long after its event a task runs. Or else one that sleeps a nanosecond at a time would crawl.
+const WAKING: u64 = 50;
 
 /// A task that reads the clock this often without yielding is in an endless loop.
 const MOST_READINGS_IN_A_TURN: u32 = 50_000_000;
@@ -22,34 +24,76 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(NEVER)
 }
 
-/// madsim's clock.
+/// madsim's clock, and the events that wait for it.
 pub(crate) struct Clock {
     handle: TimeHandle,
-    origin: std::time::Instant,
     /// Time stands still during a task's turn, so it is read from madsim once a turn.
     now: Cell<u64>,
     readings: Cell<u32>,
-    /// madsim's only way to set a timer of under a millisecond is to reset and poll a sleep.
-    sleep: RefCell<Sleep>,
+    events: RefCell<Events>,
+    pub(crate) effort: Counters,
+}
+
+/// An [`Effort`] that is being counted.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) polls: Cell<u64>,
+    pub(crate) disk_operations: Cell<u64>,
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count_poll(&self) {
+        self.polls.update(|it| it + 1);
+    }
+
+    pub(crate) fn with_turns(&self, turns: u64) -> Effort {
+        Effort {
+            turns,
+            polls: self.polls.get(),
+            disk_operations: self.disk_operations.get(),
+        }
+    }
 }
 
 impl Clock {
     pub(crate) fn new() -> Self {
         let handle = TimeHandle::current();
         Self {
-            origin: handle.now_instant() - handle.elapsed(),
             now: Cell::new(nanos(handle.elapsed())),
             readings: Cell::new(0),
-            sleep: RefCell::new(handle.sleep(Duration::ZERO)),
+            events: RefCell::default(),
+            effort: Counters::default(),
             handle,
         }
     }
 
-    /// Starts a task's turn, and gives the time since the last one.
-    pub(crate) fn begin_turn(&self) -> u64 {
-        let now = nanos(self.handle.elapsed());
+    /// Catches up with madsim, which charges each turn 50 to 100 ns, and wakes those who are due.
+    pub(crate) fn catch_up(&self) {
+        self.now.set(nanos(self.handle.elapsed()));
+        self.wake_due();
+    }
+
+    /// Moves on to the next event and wakes its waiter. False if there is none.
+    pub(crate) fn skip_to_next_event(&self) -> bool {
+        let Some(time) = self.events.borrow_mut().wake_next(NEVER) else {
+            return false;
+        };
+        let step = time.saturating_sub(self.now.get()).saturating_add(WAKING);
+        self.handle.advance(Duration::from_nanos(step));
+        self.now.update(|it| it.saturating_add(step));
+        self.wake_due();
+        true
+    }
+
+    #[inline]
+    fn wake_due(&self) {
+        let mut events = self.events.borrow_mut();
+        while events.wake_next(self.now.get()).is_some() {}
+    }
+
+    pub(crate) fn begin_turn(&self) {
         self.readings.set(0);
-        now.saturating_sub(self.now.replace(now))
     }
 
     #[inline]
@@ -62,63 +106,73 @@ impl Clock {
         self.now.get()
     }
 
-    pub(crate) fn wake_at(&self, time: u64, waker: &Waker) {
-        let mut sleep = self.sleep.borrow_mut();
-        Pin::new(&mut *sleep).reset(self.origin + Duration::from_nanos(time));
-        if Pin::new(&mut *sleep)
-            .poll(&mut Context::from_waker(waker))
-            .is_ready()
-        {
-            waker.wake_by_ref();
-        }
-    }
-
-    pub(crate) async fn until(&self, time: u64) {
+    pub(crate) async fn until(self: &Rc<Self>, time: u64) {
         let mut sleeper = Sleeper::default();
-        poll_fn(|context| {
-            if self.now() >= time {
-                return Poll::Ready(());
-            }
-            sleeper.set_waker(context.waker());
-            sleeper.wake_by(self, time);
-            Poll::Pending
-        })
-        .await;
+        poll_fn(|context| sleeper.poll_until(self, context, time)).await;
     }
 }
 
-/// A waiting task. madsim's timers cannot be cancelled, so this sets one only when none that is
-/// already set would fire in time.
+/// A waiting task's place among the events. Dropping it cancels what was due.
 #[derive(Default)]
-pub(crate) struct Sleeper {
-    waker: Option<Waker>,
-    armed_for: u64,
-}
+pub(crate) struct Sleeper(Option<(Rc<Clock>, usize)>);
 
 impl Sleeper {
     #[inline]
-    pub(crate) fn set_waker(&mut self, waker: &Waker) {
-        if !self.waker.as_ref().is_some_and(|it| it.will_wake(waker)) {
-            self.waker = Some(waker.clone());
-            self.armed_for = 0;
+    pub(crate) fn set_waker(&mut self, clock: &Rc<Clock>, waker: &Waker) {
+        let mut events = clock.events.borrow_mut();
+        match &self.0 {
+            Some((_, key)) => events.waker(*key).clone_from(waker),
+            None => self.0 = Some((clock.clone(), events.add(waker.clone()))),
         }
+    }
+
+    /// Ready from `time` on. Otherwise the task is woken then, and not when it asked before.
+    #[inline]
+    pub(crate) fn poll_until(
+        &mut self,
+        clock: &Rc<Clock>,
+        context: &Context<'_>,
+        time: u64,
+    ) -> Poll<()> {
+        clock.effort.count_poll();
+        if clock.now() >= time {
+            return Poll::Ready(());
+        }
+        self.set_waker(clock, context.waker());
+        if let Some((_, key)) = self.0 {
+            clock.events.borrow_mut().set_due(key, time);
+        }
+        Poll::Pending
     }
 
     /// Sees that the task is woken at `time` or before.
     #[inline]
-    pub(crate) fn wake_by(&mut self, clock: &Clock, time: u64) {
-        let Some(waker) = &self.waker else { return };
-        if time != NEVER && (time < self.armed_for || self.armed_for <= clock.now()) {
-            clock.wake_at(time, waker);
-            self.armed_for = time;
+    pub(crate) fn wake_by(&mut self, time: u64) {
+        if let Some((clock, key)) = self.0.as_ref().filter(|_| time != NEVER) {
+            let mut events = clock.events.borrow_mut();
+            let due = events.due(*key).min(time);
+            events.set_due(*key, due);
         }
     }
 
     /// Wakes the task now, and forgets it.
+    #[inline]
     pub(crate) fn wake(&mut self) {
-        if let Some(waker) = self.waker.take() {
+        if let Some(waker) = self.take_waker() {
             waker.wake();
         }
+    }
+
+    #[inline]
+    fn take_waker(&mut self) -> Option<Waker> {
+        let (clock, key) = self.0.take()?;
+        Some(clock.events.borrow_mut().remove(key))
+    }
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        self.take_waker();
     }
 }
 
@@ -201,13 +255,8 @@ impl HostAlarm {
 impl Alarm for HostAlarm {
     fn poll_until(&mut self, context: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         let left = deadline.as_nanos().saturating_sub(self.clock.now());
-        if left == 0 {
-            return Poll::Ready(());
-        }
         let truth = &self.clock.clock;
         let due = truth.now().saturating_add(self.clock.true_span(left));
-        self.sleeper.set_waker(context.waker());
-        self.sleeper.wake_by(truth, due);
-        Poll::Pending
+        self.sleeper.poll_until(truth, context, due)
     }
 }

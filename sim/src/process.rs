@@ -13,7 +13,6 @@ use caplab_env::{
 };
 use caplab_faults::{Place, Random};
 use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
-use madsim::task::NodeId;
 use rand::RngCore;
 
 use crate::{
@@ -22,14 +21,12 @@ use crate::{
     descriptors::Table,
     disk::Drive,
     network::Network,
-    tasks::Scheduler,
+    tasks::{Group, Scheduler},
 };
 
 pub(crate) struct Process {
     pub(crate) place: Place,
-    pub(crate) node: NodeId,
-    /// madsim drops a killed process's tasks a little later, and their destructors must do nothing.
-    pub(crate) alive: Cell<bool>,
+    pub(crate) tasks: Rc<Group>,
     pub(crate) clock: Rc<HostClock>,
     pub(crate) random: RefCell<Random>,
     pub(crate) descriptors: Rc<Table>,
@@ -59,9 +56,7 @@ impl Backend for Process {
     }
 
     fn spawn(&self, task: LocalBoxFuture<'static, ()>) {
-        if self.alive.get() {
-            self.scheduler.spawn(self.node, Some(self.place), task);
-        }
+        self.scheduler.spawn(&self.tasks, task);
     }
 
     fn alarm(&self) -> Box<dyn Alarm> {
@@ -96,7 +91,7 @@ impl Backend for Process {
 
 impl Observer for Process {
     fn role(&self, role: Role, epoch: u64) {
-        if self.alive.get() {
+        if self.tasks.is_alive() {
             if !self.monitor.has_role(self.place, role, epoch) {
                 tracing::info!("now {role} in epoch {epoch}");
             }
@@ -105,26 +100,26 @@ impl Observer for Process {
     }
 
     fn applied(&self, index: u64, digest: u64, settled: bool) {
-        if self.alive.get() {
+        if self.tasks.is_alive() {
             self.monitor
                 .report_applied(self.place, index, digest, settled);
         }
     }
 
     fn promised(&self, epoch: u64) {
-        if self.alive.get() {
+        if self.tasks.is_alive() {
             self.monitor.report_promise(self.place, epoch);
         }
     }
 
     fn remembers(&self, promise: Option<u64>) {
-        if self.alive.get() {
+        if self.tasks.is_alive() {
             self.monitor.report_memory(self.place, promise);
         }
     }
 
     fn wants_state(&self) -> bool {
-        self.alive.get() && self.monitor.wants_state()
+        self.tasks.is_alive() && self.monitor.wants_state()
     }
 
     fn state(&self, state: Rc<dyn State>) {
@@ -132,7 +127,7 @@ impl Observer for Process {
     }
 
     fn probe(&self, probe: &'static Probe) {
-        if self.alive.get() {
+        if self.tasks.is_alive() {
             tracing::debug!("{}", probe.description);
             self.monitor.report_probe(self.place, probe);
         }

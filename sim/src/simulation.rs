@@ -2,14 +2,13 @@
 
 use std::{
     any::Any,
-    future::poll_fn,
     panic::resume_unwind,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
         mpsc::{self, RecvTimeoutError},
     },
-    task::Poll,
+    task::{Context, Poll},
     thread,
     time::Duration,
 };
@@ -120,19 +119,16 @@ async fn live(options: Options, turns: Arc<AtomicU64>, main: Main) -> (Option<Ou
     let monitor = world.monitor();
     let output = {
         let mut main = main(world.clone());
-        poll_fn(|context| {
-            match world
-                .scheduler()
-                .turn(None, context, |context| main.as_mut().poll(context))
-            {
-                Some(Poll::Ready(output)) => Poll::Ready(Some(output)),
-                Some(Poll::Pending) => monitor.poll_halted(context).map(|()| None),
-                None => Poll::Ready(None),
-            }
-        })
-        .await
+        let poll = |context: &mut Context<'_>| match main.as_mut().poll(context) {
+            Poll::Ready(output) => Poll::Ready(Some(output)),
+            Poll::Pending => monitor.poll_halted(context).map(|()| None),
+        };
+        world.scheduler().run_main(poll).await.flatten()
     };
-    let trace = monitor.take_trace();
+    let trace = Trace {
+        effort: world.scheduler().effort(),
+        ..monitor.take_trace()
+    };
     world.tear_down().await;
     (output, trace)
 }

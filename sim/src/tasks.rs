@@ -1,4 +1,9 @@
-//! Runs tasks on madsim's nodes, and turns a panic or an endless loop into a halt.
+//! Runs tasks on madsim, kills and pauses them, and turns a panic or an endless loop into a halt.
+//!
+//! madsim picks the next task among those that can run. When none can, the last one to run moves
+//! the clock on to the next [event](crate::events).
+
+mod wakeup;
 
 use std::{
     cell::{Cell, RefCell},
@@ -9,19 +14,17 @@ use std::{
         Arc, Once,
         atomic::{AtomicU64, Ordering},
     },
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use caplab_faults::Place;
 use futures::future::LocalBoxFuture;
-use madsim::{runtime::Handle, task::NodeId};
 use slab::Slab;
 
-use crate::{Monitor, clock::Clock};
+use self::wakeup::{Runnable, Wakeup};
+use crate::{Effort, Monitor, clock::Clock};
 
-/// madsim charges each turn up to 100 ns. A longer gap means that every task was waiting.
-const LONGEST_BUSY_GAP: u64 = 100;
 const MOST_TURNS_WITHOUT_REST: u32 = 1_000_000;
 
 thread_local! {
@@ -40,16 +43,43 @@ pub fn log_context() -> Option<(Duration, String)> {
     })
 }
 
+/// Tasks that are paused and killed together: those of one life of a process.
+#[derive(Default)]
+pub(crate) struct Group {
+    /// `None` is the testbed.
+    owner: Option<Place>,
+    is_paused: Cell<bool>,
+    is_killed: Cell<bool>,
+}
+
+impl Group {
+    pub(crate) fn of(owner: Place) -> Rc<Self> {
+        let owner = Some(owner);
+        Rc::new(Self {
+            owner,
+            ..Self::default()
+        })
+    }
+
+    /// A killed task is dropped a little later, and its destructors must do nothing.
+    #[inline]
+    pub(crate) fn is_alive(&self) -> bool {
+        !self.is_killed.get()
+    }
+}
+
 pub(crate) struct Scheduler {
     clock: Rc<Clock>,
     monitor: Rc<Monitor>,
     /// Whose turn it is. `None` is the testbed's.
     running: Cell<Option<Place>>,
+    runnable: Runnable,
+    tasks: RefCell<Slab<(Rc<Group>, Waker)>>,
+    /// The run is over, and its tasks are being dropped.
+    is_over: Cell<bool>,
     turns_without_rest: Cell<u32>,
     /// Shared with the thread that waits for this one.
     turns: Arc<AtomicU64>,
-    /// Tasks on their way to another node. madsim sends only `Send` futures there.
-    in_transit: RefCell<Slab<LocalBoxFuture<'static, ()>>>,
     last_panic: Cell<Option<String>>,
 }
 
@@ -64,18 +94,32 @@ impl Scheduler {
             clock,
             monitor,
             running: Cell::new(None),
+            runnable: Runnable::default(),
+            tasks: RefCell::default(),
+            is_over: Cell::new(false),
             turns_without_rest: Cell::new(0),
             turns,
-            in_transit: RefCell::default(),
             last_panic: Cell::new(None),
         });
         SCHEDULER.set(Some(scheduler.clone()));
         scheduler
     }
 
-    pub(crate) fn uninstall(&self) {
-        drop(self.in_transit.take());
+    /// Drops every task, since a finished madsim runtime leaks those that are left.
+    pub(crate) async fn uninstall(&self) {
+        self.is_over.set(true);
+        for (_, (group, waker)) in self.tasks.borrow().iter() {
+            group.is_killed.set(true);
+            waker.wake_by_ref();
+        }
+        while !self.tasks.borrow().is_empty() {
+            madsim::task::yield_now().await;
+        }
         SCHEDULER.set(None);
+    }
+
+    pub(crate) fn effort(&self) -> Effort {
+        (self.clock.effort).with_turns(self.turns.load(Ordering::Relaxed))
     }
 
     fn running_name(&self) -> String {
@@ -85,53 +129,105 @@ impl Scheduler {
             .map_or_else(|| "testbed".to_owned(), name)
     }
 
-    /// Starts `task` on `node`, as a task of `owner`.
-    pub(crate) fn spawn(
-        self: &Rc<Self>,
-        node: NodeId,
-        owner: Option<Place>,
-        mut task: LocalBoxFuture<'static, ()>,
-    ) {
-        let scheduler = self.clone();
-        let guarded = poll_fn(move |context| {
-            let outcome = scheduler.turn(owner, context, |context| task.as_mut().poll(context));
-            outcome.unwrap_or(Poll::Ready(()))
-        });
-        if owner.is_some() && self.running.get() == owner {
-            madsim::task::spawn_local(guarded);
-            return;
-        }
-        let key = self.in_transit.borrow_mut().insert(Box::pin(guarded));
-        let node = Handle::current()
-            .get_node(node)
-            .expect("nodes are never removed");
-        node.spawn(async move {
-            let take = |scheduler: &Rc<Self>| scheduler.in_transit.borrow_mut().try_remove(key);
-            if let Some(task) = SCHEDULER.with_borrow(|it| it.as_ref().and_then(take)) {
-                madsim::task::spawn_local(task);
-            }
-        });
+    pub(crate) fn kill(&self, group: &Rc<Group>) {
+        group.is_killed.set(true);
+        self.wake_all(group);
     }
 
-    /// Gives a task its turn. `None` means that the task has halted the run and must be dropped.
-    pub(crate) fn turn<T>(
+    pub(crate) fn pause(&self, group: &Rc<Group>, is_paused: bool) {
+        if group.is_paused.replace(is_paused) && !is_paused {
+            self.wake_all(group);
+        }
+    }
+
+    fn wake_all(&self, group: &Rc<Group>) {
+        let tasks = self.tasks.borrow();
+        let members = tasks.iter().filter(|(_, it)| Rc::ptr_eq(&it.0, group));
+        members.for_each(|(_, it)| it.1.wake_by_ref());
+    }
+
+    pub(crate) fn spawn(self: &Rc<Self>, group: &Rc<Group>, task: LocalBoxFuture<'static, ()>) {
+        if !group.is_alive() || self.is_over.get() {
+            return;
+        }
+        let (scheduler, group, mut task) = (self.clone(), group.clone(), Some(task));
+        let wakeup = Wakeup::new(&self.runnable);
+        let waker = Waker::from(wakeup.clone());
+        let key = (self.tasks.borrow_mut()).insert((group.clone(), waker.clone()));
+        madsim::task::spawn_local(poll_fn(move |context| {
+            let poll = |context: &mut Context<'_>| {
+                let outcome = match task.as_mut().filter(|_| group.is_alive()) {
+                    Some(_) if group.is_paused.get() => Poll::Pending,
+                    Some(task) => task.as_mut().poll(context),
+                    None => Poll::Ready(()),
+                };
+                outcome.map(|()| task = None)
+            };
+            std::task::ready!(scheduler.run(group.owner, (&wakeup, &waker), context, poll));
+            // One that has panicked is still there, and may wake others as it goes.
+            task = None;
+            scheduler.tasks.borrow_mut().remove(key);
+            scheduler.rest();
+            Poll::Ready(())
+        }));
+    }
+
+    /// Runs the testbed's first task, at whose end time stops. `None` if that halted the run.
+    pub(crate) async fn run_main<T>(
+        &self,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Option<T> {
+        let wakeup = Wakeup::new(&self.runnable);
+        let waker = Waker::from(wakeup.clone());
+        poll_fn(|context| self.run(None, (&wakeup, &waker), context, &mut poll)).await
+    }
+
+    /// Serves a task that madsim has picked. `None` means that it has halted the run.
+    fn run<T>(
         &self,
         owner: Option<Place>,
-        context: &mut Context<'_>,
-        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
-    ) -> Option<Poll<T>> {
+        (wakeup, waker): (&Wakeup, &Waker),
+        executor: &Context<'_>,
+        mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Option<T>> {
+        self.clock.catch_up();
+        loop {
+            wakeup.begin_turn(executor.waker());
+            if let Poll::Ready(output) = self.turn(owner, || poll(&mut Context::from_waker(waker)))
+            {
+                wakeup.finish();
+                return Poll::Ready(output);
+            }
+            // If the next event is this task's alone, madsim would have nothing to pick from.
+            if !(self.rest() && wakeup.is_alone()) {
+                wakeup.end_turn();
+                return Poll::Pending;
+            }
+        }
+    }
+
+    /// Moves the clock on until some task can run. Gives whether none could.
+    fn rest(&self) -> bool {
+        let mut has_rested = false;
+        while self.runnable.is_empty() && !self.is_over.get() && self.clock.skip_to_next_event() {
+            self.turns_without_rest.set(0);
+            has_rested = true;
+        }
+        has_rested
+    }
+
+    fn turn<T>(&self, owner: Option<Place>, poll: impl FnOnce() -> Poll<T>) -> Poll<Option<T>> {
         self.running.set(owner);
         self.turns
             .store(self.turns.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
-        let rested = self.clock.begin_turn() > LONGEST_BUSY_GAP;
-        self.turns_without_rest
-            .update(|turns| if rested { 0 } else { turns + 1 });
+        self.clock.begin_turn();
+        self.turns_without_rest.update(|turns| turns + 1);
         let trouble = if self.turns_without_rest.get() > MOST_TURNS_WITHOUT_REST {
             self.turns_without_rest.set(0);
             "spins: it keeps running while time stands still".to_owned()
         } else {
-            match catch_unwind(AssertUnwindSafe(|| poll(context))) {
-                Ok(outcome) => return Some(outcome),
+            match catch_unwind(AssertUnwindSafe(poll)) {
+                Ok(outcome) => return outcome.map(Some),
                 Err(_) => self
                     .last_panic
                     .take()
@@ -140,7 +236,7 @@ impl Scheduler {
         };
         self.monitor
             .halt(format!("{} {trouble}", self.running_name()));
-        None
+        Poll::Ready(None)
     }
 }
 

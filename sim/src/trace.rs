@@ -17,6 +17,8 @@ pub struct Trace {
     pub message_count: u64,
     /// What Maelstrom nodes, their clients and their services sent, if the run had such nodes.
     pub mail: Option<Mail>,
+    /// What simulating it took.
+    pub effort: Effort,
     /// When the run ended.
     pub end: u64,
     /// Every change of role, in order.
@@ -48,6 +50,17 @@ impl Trace {
     pub const MOST_DETAILS: usize = 4_000_000;
     /// The most text that all summaries together hold. Later messages have none.
     pub const MOST_SUMMARY_BYTES: usize = 32 << 20;
+}
+
+/// Counts of the simulator's own work, which unlike its time are the same on every machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Effort {
+    /// How often a task ran.
+    pub turns: u64,
+    /// How often a socket, a port, a timer or a disk operation was asked for news.
+    pub polls: u64,
+    /// Reads, writes, syncs and changes of names.
+    pub disk_operations: u64,
 }
 
 /// Counts of messages, as Maelstrom keeps them.

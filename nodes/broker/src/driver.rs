@@ -1,28 +1,26 @@
-//! The broker's one task: it polls the store, the gateway, the console and a timer.
+//! The broker's one task. It hands each of its reactor's events to the store, the gateway or the console,
+//! and then lets the exchange act on what they have brought.
 
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use caplab_env::{Env, Instant, Instruments, Timer};
-use caplab_store::{Application, ApplyError, Event, Store};
+use caplab_env::{self as env, Env, Instant, Reactor};
+use caplab_store::{Event, StorePart};
 use futures::future::{Either, LocalBoxFuture, select};
 
+use crate::application::State;
 use crate::config::Config;
 use crate::console::{Console, View};
 use crate::exchange::{Exchange, Sources};
-use crate::gateway::{Gateway, Moment};
-use crate::ledger::Ledger;
+use crate::gateway::{Gateway, Round};
 use crate::probes;
 use crate::record::{Record, RecordError};
-use crate::reports::{Entry, Report};
+use crate::reports::Report;
 use crate::space::SpaceWatch;
 
-/// Rounds after which the task yields, so that a flood cannot starve the runtime's timers and disk.
-const ROUND_BUDGET: usize = 16;
 /// A coordinator that cannot be reached holds up a stop no longer than this.
 const CLOSE_LIMIT: Duration = Duration::from_secs(3);
 
@@ -55,78 +53,47 @@ pub fn run(env: Env, config: Config) -> LocalBoxFuture<'static, Result<(), Error
 async fn drive(env: Env, config: Config) -> Result<(), Error> {
     let (mut state, mut stop) = (State::default(), env.terminated()?);
     state.instruments = env.instruments().clone();
-    let store = match select(
-        pin!(Store::open(&env, config.store.clone(), &mut state)),
-        &mut stop,
-    )
-    .await
-    {
+    let mut reactor = Reactor::new(&env);
+    let opening = StorePart::open(&env, &mut reactor, config.store.clone(), &mut state);
+    let store = match select(pin!(opening), &mut stop).await {
         Either::Left((store, _)) => store?,
         Either::Right(_) => return Ok(()),
     };
-    let console = Console::open(&env, config.console.as_ref());
     let mut driver = Driver {
-        timer: env.timer(),
+        console: Console::open(reactor.sockets(Source::Console), config.console.as_ref()),
+        stop: (stop, reactor.waker(Source::Stop)),
+        space_waker: reactor.waker(Source::Exchange),
+        reactor,
         env,
         config,
         store,
         state,
-        console,
         opening: None,
         term: None,
     };
-    poll_fn(|context| match driver.poll(context) {
-        Ok(()) => stop.as_mut().poll(context).map(Ok),
-        Err(error) => Poll::Ready(Err(error)),
-    })
-    .await?;
-    drop(driver.term);
+    poll_fn(|context| driver.poll(context)).await?;
+    driver.reactor.close_sockets(Source::Gateway);
+    let closing = driver.store.close(&mut driver.reactor);
     Ok(driver
         .env
-        .timeout(CLOSE_LIMIT, driver.store.close())
+        .timeout(CLOSE_LIMIT, closing)
         .await
         .unwrap_or(Ok(()))?)
 }
 
-/// What the store applies its records to.
-#[derive(Default)]
-struct State {
-    ledger: Ledger,
-    /// Only on the master.
-    exchange: Option<Exchange>,
-    instruments: Instruments,
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Store(caplab_store::Source),
+    Gateway,
+    Console,
+    /// Its deadlines, and the answer on free space.
+    Exchange,
+    Stop,
 }
 
-impl Application for State {
-    fn kind(&self) -> &'static str {
-        "broker"
-    }
-
-    fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
-        (self.instruments).state(|| Report::Applied(index, Entry::decode(record)));
-        Ok(match &mut self.exchange {
-            Some(exchange) => exchange.applied(&mut self.ledger, index, record),
-            None => self.ledger.apply(index, record, &mut |_| {}),
-        }?)
-    }
-
-    fn checkpoint(&self) -> Vec<u8> {
-        self.ledger.checkpoint()
-    }
-
-    fn restore(&mut self, checkpoint: &[u8]) -> Result<(), ApplyError> {
-        // The old ledger goes first, so that a large backlog is never in memory twice.
-        self.ledger = Ledger::default();
-        self.ledger = Ledger::restore(checkpoint)?;
-        Ok(())
-    }
-
-    fn needed_bytes(&self) -> u64 {
-        self.ledger.backlog()
-    }
-
-    fn oldest_needed(&self) -> Option<u64> {
-        self.ledger.oldest_needed()
+impl From<caplab_store::Source> for Source {
+    fn from(source: caplab_store::Source) -> Self {
+        Self::Store(source)
     }
 }
 
@@ -148,69 +115,96 @@ struct Term {
 struct Driver {
     env: Env,
     config: Config,
-    store: Store,
+    reactor: Reactor<Source>,
+    store: StorePart,
     state: State,
     console: Console,
     opening: Option<Opening>,
     term: Option<Term>,
-    timer: Timer,
+    stop: (LocalBoxFuture<'static, ()>, Waker),
+    space_waker: Waker,
+}
+
+fn wall_millis(env: &Env) -> u64 {
+    env.wall_clock().as_millis() as u64
 }
 
 impl Driver {
-    fn poll(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
-        for _ in 0..ROUND_BUDGET {
-            let moment = Moment {
-                now: self.env.now(),
-                wall_millis: self.env.wall_clock().as_millis() as u64,
-            };
-            self.poll_store(context)?;
-            let appended = self.open(moment.now)?;
-            let view = View {
-                config: &self.config,
-                store: &mut self.store,
-                ledger: &self.state.ledger,
-                exchange: self.state.exchange.as_mut(),
-                connections: self
-                    .term
-                    .as_ref()
-                    .map_or(0, |term| term.gateway.connections()),
-            };
-            let visited = self.console.poll(context, view, moment.now)?;
-            let busy = self.serve(context, moment)? || appended;
-            if !visited && !busy && self.timer.poll_until(context, self.deadline()).is_pending() {
-                return Ok(());
+    /// Ready when the broker is told to stop.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        loop {
+            ready!(self.reactor.poll_round(context));
+            // Most rounds are the store's alone, and on a slave all are.
+            let mut has_work = false;
+            while let Some((source, event)) = self.reactor.next_event() {
+                has_work |= !matches!(source, Source::Store(_));
+                match source {
+                    Source::Store(source) => self.store.handle(source, event, &mut self.reactor)?,
+                    Source::Gateway => self.tell_gateway(event),
+                    Source::Console => {
+                        let now = self.reactor.now();
+                        let (console, view) = self.console();
+                        console.handle(event, view, now);
+                    }
+                    Source::Exchange => {}
+                    Source::Stop => {
+                        let (stop, waker) = &mut self.stop;
+                        if stop
+                            .as_mut()
+                            .poll(&mut Context::from_waker(waker))
+                            .is_ready()
+                        {
+                            return Poll::Ready(Ok(()));
+                        }
+                    }
+                }
             }
+            while self.hear_store()? || has_work {
+                has_work = self.act()?;
+            }
+            self.store.end_round(&mut self.reactor)?;
         }
-        context.waker().wake_by_ref();
-        Ok(())
     }
 
-    fn deadline(&self) -> Instant {
-        let (Some(term), Some(exchange)) = (&self.term, &self.state.exchange) else {
-            return self.console.deadline();
+    fn tell_gateway(&mut self, event: env::Event) {
+        if let (Some(term), Some(exchange)) = (&mut self.term, &mut self.state.exchange) {
+            let round = &mut Round {
+                now: self.reactor.now(),
+                wall_millis: wall_millis(&self.env),
+                hub: self.reactor.sockets(Source::Gateway),
+                exchange,
+                config: &self.config,
+            };
+            term.gateway.handle(event, round);
+        }
+    }
+
+    fn console(&mut self) -> (&mut Console, View<'_>) {
+        let view = View {
+            hub: self.reactor.sockets(Source::Console),
+            config: &self.config,
+            store: &mut self.store,
+            ledger: &self.state.ledger,
+            exchange: self.state.exchange.as_mut(),
+            connections: self.term.as_ref().map_or(0, |it| it.gateway.connections()),
         };
-        self.console
-            .deadline()
-            .min(term.gateway.deadline())
-            .min(term.next_expiry)
-            .min(exchange.deadline())
+        (&mut self.console, view)
     }
 
-    fn poll_store(&mut self, context: &mut Context<'_>) -> Result<(), Error> {
-        while let Poll::Ready(event) = self.store.poll(context, &mut self.state) {
-            match event? {
+    /// Lets the store act, and gives whether the rest of the broker has to.
+    fn hear_store(&mut self) -> Result<bool, Error> {
+        let mut has_news = false;
+        while let Some(event) = self.store.next_event(&mut self.reactor, &mut self.state)? {
+            has_news = true;
+            match event {
                 Event::Promoted { .. } => self.opening = Some(Opening::Promoted),
                 Event::Demoted => {
-                    if self
-                        .state
-                        .exchange
-                        .take()
-                        .is_some_and(|exchange| exchange.in_doubt())
-                    {
+                    if self.state.exchange.take().is_some_and(|it| it.in_doubt()) {
                         self.env.instruments().probe(&probes::DEMOTED_IN_DOUBT);
                     }
                     (self.opening, self.term) = (None, None);
-                    self.console.demoted();
+                    self.reactor.close_sockets(Source::Gateway);
+                    self.console.demoted(self.reactor.sockets(Source::Console));
                 }
                 Event::Read { index, record } => {
                     if let Some(exchange) = &mut self.state.exchange {
@@ -218,92 +212,104 @@ impl Driver {
                     }
                     self.console.loaded(index, &record)?;
                 }
-                _ => {}
+                Event::Committed { .. } | Event::Confirmed { .. } => {}
             }
         }
+        Ok(has_news && (self.term.is_some() || self.opening.is_some()))
+    }
+
+    /// Acts on all that has happened. True if that has left more to do.
+    fn act(&mut self) -> Result<bool, Error> {
+        self.open()?;
+        if self.console.has_visits() {
+            let (console, view) = self.console();
+            console.gather(view)?;
+        }
+        let has_more = self.serve()?;
+        (self.reactor).set_deadline(Source::Console, self.console.deadline());
+        Ok(has_more)
+    }
+
+    /// Begins a new master's term, once its ledger is up to date.
+    fn open(&mut self) -> Result<(), Error> {
+        let Some(opening) = self.opening else {
+            return Ok(());
+        };
+        if self.state.ledger.is_outdated() {
+            if opening == Opening::Promoted
+                && self.store.has_room()
+                && self.store.append([Record::Upgrade.encode()]).is_some()
+            {
+                self.opening = Some(Opening::Upgrading);
+            }
+            return Ok(());
+        }
+        let (limits, instruments) = (self.config.limits.clone(), self.env.instruments());
+        instruments.state(|| Report::Opened(self.store.status().applied));
+        self.state.exchange = Some(Exchange::new(
+            &self.state.ledger,
+            limits,
+            instruments.clone(),
+        ));
+        self.opening = None;
+        let hub = self.reactor.sockets(Source::Gateway);
+        self.term = Some(Term {
+            gateway: Gateway::open(hub, &self.config, self.env.random(), instruments.clone())?,
+            next_expiry: self.reactor.now(),
+            space: SpaceWatch::default(),
+        });
         Ok(())
     }
 
-    /// Begins a new master's term, once its ledger is up to date. True if that gave the store work.
-    fn open(&mut self, now: Instant) -> Result<bool, Error> {
-        let Some(opening) = self.opening else {
-            return Ok(false);
-        };
-        if self.state.ledger.is_outdated() {
-            let appended = opening == Opening::Promoted
-                && self.store.has_room()
-                && self.store.append([Record::Upgrade.encode()]).is_some();
-            if appended {
-                self.opening = Some(Opening::Upgrading);
-            }
-            return Ok(appended);
-        }
-        let (limits, instruments) = (self.config.limits.clone(), self.env.instruments().clone());
-        instruments.state(|| Report::Opened(self.store.status().applied));
-        self.state.exchange = Some(Exchange::new(&self.state.ledger, limits, instruments));
-        self.opening = None;
-        self.term = Some(Term {
-            gateway: Gateway::open(&self.env, &self.config)?,
-            next_expiry: now,
-            space: SpaceWatch::default(),
-        });
-        Ok(false)
-    }
-
-    /// One round of the master's work. True if another is needed at once.
-    fn serve(&mut self, context: &mut Context<'_>, moment: Moment) -> Result<bool, Error> {
+    /// The master's work: deliveries, records for the store, and answers.
+    fn serve(&mut self) -> Result<bool, Error> {
         let Driver {
             env,
             config,
+            reactor,
             store,
             console,
-            term: Some(term),
+            state,
             ..
-        } = self
+        } = self;
+        let (Some(term), Some(exchange), ledger) =
+            (&mut self.term, &mut state.exchange, &state.ledger)
         else {
             return Ok(false);
         };
-        let State {
-            ledger,
-            exchange: Some(exchange),
-            ..
-        } = &mut self.state
-        else {
-            return Ok(false);
-        };
-        let Moment { now, wall_millis } = moment;
+        let (now, wall_millis) = (reactor.now(), wall_millis(env));
+        let context = &mut Context::from_waker(&self.space_waker);
         if let Some(short) = term.space.poll(context, env, config, now, ledger) {
             exchange.set_disk_short(short);
         }
-        // Deliveries leave before any request is read, which could remove their consumer.
-        term.gateway.send(exchange, now, |id, output, exchange| {
-            console.answer(id, output, exchange)
-        })?;
-        let mut busy = term.gateway.poll(context, exchange, config, moment);
         if term.next_expiry <= now {
             term.next_expiry = now + config.limits.expiry_period;
             exchange.expire(ledger, wall_millis);
         }
-        let mut read = |location| {
-            store.read(location).or_else(|| {
-                busy = true;
-                None
-            })
-        };
+        let read = &mut |location| store.read(location);
         exchange.dispatch(&mut Sources {
             ledger,
             now,
             wall_millis,
-            read: &mut read,
+            read,
         })?;
-        exchange.write(|unit| {
-            let taken = store.has_room() && store.append(unit).is_some();
-            busy |= taken;
-            taken
-        });
-        term.gateway.send(exchange, now, |id, output, exchange| {
-            console.answer(id, output, exchange)
+        exchange.write(|unit| store.has_room() && store.append(unit).is_some());
+        let hub = reactor.sockets(Source::Gateway);
+        let round = &mut Round {
+            hub,
+            exchange,
+            config,
+            now,
+            wall_millis,
+        };
+        // Deliveries leave before any further request is read, which could remove their consumer.
+        (term.gateway).send(round, |id, output, it| {
+            console.answer(id, output, it.hub, it.exchange)
         })?;
-        Ok(busy | term.gateway.resume(exchange, config, moment) | exchange.is_stirred())
+        let has_more = term.gateway.resume(round) || exchange.is_stirred();
+        reactor.set_deadline(Source::Gateway, term.gateway.deadline());
+        let upkeep = term.next_expiry.min(term.space.deadline());
+        reactor.set_deadline(Source::Exchange, upkeep.min(exchange.deadline()));
+        Ok(has_more)
     }
 }

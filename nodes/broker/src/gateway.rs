@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Buf;
-use caplab_env::{ConnectionId, Connections, Env, Instant, ListenerId, NetworkEvent};
+use caplab_env::{
+    ConnectionId, Connections, Event, Instant, Instruments, ListenerId, NetworkEvent,
+};
 
 use crate::config::{Config, Connector, Protocol};
-use crate::exchange::{Exchange, Output};
+use crate::delivery::Output;
+use crate::exchange::Exchange;
 use crate::openwire::OpenWireSession;
 use crate::probes;
 use crate::record::RecordError;
@@ -17,8 +19,6 @@ use crate::reports::Report;
 use crate::session::{GREETING_TIMEOUT, Session, Turn};
 use crate::stomp::StompSession;
 
-/// Network events handled before the store and the consumers get their turn.
-const EVENT_BUDGET: usize = 64;
 /// Pulses are checked no more often than this, however many clients have one.
 const CHECK_SPACING: Duration = Duration::from_millis(5);
 /// A client is closed that leaves this many bytes of notices unread, since nothing can slow those down.
@@ -69,10 +69,9 @@ impl Link {
     }
 }
 
-/// Lives for one term as master. Dropping it closes the ports and every client.
+/// Lives for one term as master.
 pub(crate) struct Gateway {
-    env: Env,
-    hub: Connections,
+    instruments: Instruments,
     ports: Vec<(ListenerId, Connector)>,
     links: BTreeMap<ConnectionId, Link>,
     /// Starts the name of each session. Random, since an epoch can repeat once a cluster is rebuilt.
@@ -82,16 +81,22 @@ pub(crate) struct Gateway {
     next_check: Instant,
 }
 
-/// The two clocks, read once for each round of the driver.
-#[derive(Clone, Copy)]
-pub(crate) struct Moment {
+/// What the gateway works with in one round of the driver.
+pub(crate) struct Round<'a> {
+    pub(crate) hub: &'a mut Connections,
+    pub(crate) exchange: &'a mut Exchange,
+    pub(crate) config: &'a Config,
     pub(crate) now: Instant,
     pub(crate) wall_millis: u64,
 }
 
 impl Gateway {
-    pub(crate) fn open(env: &Env, config: &Config) -> io::Result<Self> {
-        let mut hub = Connections::new(env);
+    pub(crate) fn open(
+        hub: &mut Connections,
+        config: &Config,
+        term: u64,
+        instruments: Instruments,
+    ) -> io::Result<Self> {
         let listen =
             |it: &Connector| Ok((hub.listen(&it.address, it.max_connections)?, it.clone()));
         let ports = config
@@ -100,11 +105,10 @@ impl Gateway {
             .map(listen)
             .collect::<io::Result<_>>()?;
         Ok(Gateway {
-            env: env.clone(),
-            hub,
+            instruments,
             ports,
             links: BTreeMap::new(),
-            term: env.random(),
+            term,
             paused: Vec::new(),
             written: Vec::new(),
             next_check: Instant::NEVER,
@@ -119,32 +123,19 @@ impl Gateway {
         self.links.len()
     }
 
-    /// Handles what clients have sent. True if there may be more.
-    pub(crate) fn poll(
-        &mut self,
-        context: &mut Context<'_>,
-        exchange: &mut Exchange,
-        config: &Config,
-        moment: Moment,
-    ) -> bool {
-        for _ in 0..EVENT_BUDGET {
-            let Poll::Ready(event) = self.hub.poll_event(context) else {
-                // Only now: after a stall of this process, the heart-beats are waiting in the sockets.
-                self.check_pulses(exchange, moment.now);
-                return false;
-            };
-            match event {
-                NetworkEvent::Accepted(port, id) => self.accept(port, id, moment.now),
-                NetworkEvent::Received(id) => self.read(id, exchange, config, moment),
-                NetworkEvent::Drained(id) => self.note_backlog(id, exchange),
-                NetworkEvent::Ended(id) => self.end_input(id, exchange, config, moment),
-                _ => {}
-            }
+    pub(crate) fn handle(&mut self, event: Event, round: &mut Round<'_>) {
+        match event {
+            Event::Network(NetworkEvent::Accepted(port, id)) => self.accept(port, id, round),
+            Event::Network(NetworkEvent::Received(id)) => self.read(id, round),
+            Event::Network(NetworkEvent::Drained(id)) => self.note_backlog(id, round),
+            Event::Network(NetworkEvent::Ended(id)) => self.end_input(id, round),
+            Event::Deadline => self.check_pulses(round),
+            Event::Network(_) | Event::Woken => {}
         }
-        true
     }
 
-    fn accept(&mut self, port: ListenerId, id: ConnectionId, now: Instant) {
+    fn accept(&mut self, port: ListenerId, id: ConnectionId, round: &mut Round<'_>) {
+        let now = round.now;
         let (_, connector) = self
             .ports
             .iter()
@@ -167,41 +158,29 @@ impl Gateway {
         };
         self.next_check = self.next_check.min(link.deadline());
         self.links.insert(id, link);
-        self.hub.allow_half_close(id);
+        round.hub.allow_half_close(id);
     }
 
     /// However a client goes, all that it has sent is still applied, and answered if it listens.
-    fn end_input(
-        &mut self,
-        id: ConnectionId,
-        exchange: &mut Exchange,
-        config: &Config,
-        moment: Moment,
-    ) {
+    fn end_input(&mut self, id: ConnectionId, round: &mut Round<'_>) {
         if let Some(link) = self.links.get_mut(&id) {
             link.input = Input::Ended;
-            exchange.note_leaving(id);
-            self.note_backlog(id, exchange);
-            self.read(id, exchange, config, moment);
+            round.exchange.note_leaving(id);
+            self.note_backlog(id, round);
+            self.read(id, round);
         }
     }
 
-    fn read(
-        &mut self,
-        id: ConnectionId,
-        exchange: &mut Exchange,
-        config: &Config,
-        Moment { now, wall_millis }: Moment,
-    ) {
-        let (Some(link), Some(inbox)) = (self.links.get_mut(&id), self.hub.inbox(id)) else {
+    fn read(&mut self, id: ConnectionId, round: &mut Round<'_>) {
+        let (Some(link), Some(inbox)) = (self.links.get_mut(&id), round.hub.inbox(id)) else {
             return;
         };
         let mut turn = Turn {
             client: id,
-            exchange,
-            config,
-            now,
-            wall_millis,
+            exchange: round.exchange,
+            config: round.config,
+            now: round.now,
+            wall_millis: round.wall_millis,
             evicted: None,
         };
         let mut evicted = Vec::new();
@@ -209,7 +188,7 @@ impl Gateway {
             if link.input != Input::Open && inbox.is_empty() {
                 break true;
             }
-            if link.unread >= config.limits.window_bytes || !turn.exchange.has_room_for(id) {
+            if link.unread >= round.config.limits.window_bytes || !turn.exchange.has_room_for(id) {
                 break false;
             }
             let used = if inbox.is_empty() {
@@ -233,47 +212,46 @@ impl Gateway {
         }
         // A greeting that trickles in does not put off its own deadline.
         if link.session.pulse().is_some() {
-            link.heard = now;
+            link.heard = round.now;
         }
         self.next_check = self.next_check.min(link.deadline());
         if link.paused == has_room {
             link.paused = !has_room;
-            self.hub.set_reading(id, has_room);
+            round.hub.set_reading(id, has_room);
         }
         if !has_room {
-            self.env.instruments().probe(&probes::INPUT_PAUSED);
+            self.instruments.probe(&probes::INPUT_PAUSED);
             self.paused.push(id);
         }
         for earlier in evicted {
-            self.close(earlier, exchange);
+            self.close(earlier, round);
         }
     }
 
     /// Reads on from clients that have room again. True if there were any.
-    pub(crate) fn resume(
-        &mut self,
-        exchange: &mut Exchange,
-        config: &Config,
-        moment: Moment,
-    ) -> bool {
-        let waits = |link: &Link| link.unread >= config.limits.window_bytes;
+    pub(crate) fn resume(&mut self, round: &mut Round<'_>) -> bool {
+        if self.paused.is_empty() {
+            return false;
+        }
+        let waits = |link: &Link| link.unread >= round.config.limits.window_bytes;
         let ready = |id: &mut ConnectionId| {
-            !self.links.get(id).is_some_and(waits) && exchange.has_room_for(*id)
+            !self.links.get(id).is_some_and(waits) && round.exchange.has_room_for(*id)
         };
         let ready: Vec<_> = self.paused.extract_if(.., ready).collect();
         for &id in &ready {
-            self.read(id, exchange, config, moment);
+            self.read(id, round);
         }
         !ready.is_empty()
     }
 
-    fn close(&mut self, id: ConnectionId, exchange: &mut Exchange) {
-        self.hub.close(id);
+    fn close(&mut self, id: ConnectionId, round: &mut Round<'_>) {
+        round.hub.close(id);
         self.links.remove(&id);
-        exchange.disconnect(id);
+        round.exchange.disconnect(id);
     }
 
-    fn check_pulses(&mut self, exchange: &mut Exchange, now: Instant) {
+    fn check_pulses(&mut self, round: &mut Round<'_>) {
+        let now = round.now;
         if now < self.next_check {
             return;
         }
@@ -289,87 +267,88 @@ impl Gateway {
             }
             if owed <= now {
                 link.spoke = now;
-                if self.hub.backlog(id) == 0 {
-                    self.hub
+                if round.hub.backlog(id) == 0 {
+                    round
+                        .hub
                         .send(id, "heart-beat", |output| link.session.heart_beat(output));
                 }
             }
             next = next.min(link.deadline());
         }
         self.next_check = next.max(now + CHECK_SPACING);
-        self.hub.flush();
+        round.hub.flush();
         for id in silent {
-            self.env.instruments().probe(&probes::SILENT_CLIENT);
-            self.close(id, exchange);
+            self.instruments.probe(&probes::SILENT_CLIENT);
+            self.close(id, round);
         }
     }
 
     /// Sends what the exchange has for clients. Answers for the console go to `other`.
     pub(crate) fn send(
         &mut self,
-        exchange: &mut Exchange,
-        now: Instant,
-        mut other: impl FnMut(ConnectionId, Output, &mut Exchange),
+        round: &mut Round<'_>,
+        mut other: impl FnMut(ConnectionId, Output, &mut Round<'_>),
     ) -> Result<(), RecordError> {
-        while let Some((id, output)) = exchange.next_output() {
+        while let Some((id, output)) = round.exchange.next_output() {
             let Some(link) = self.links.get_mut(&id) else {
-                other(id, output, exchange);
+                other(id, output, round);
                 continue;
             };
-            link.spoke = now;
+            link.spoke = round.now;
             if !std::mem::replace(&mut link.written, true) {
                 self.written.push(id);
             }
             let (session, mut outcome) = (&mut link.session, Ok(()));
             match output {
                 Output::Delivery(delivery) => {
-                    (self.env.instruments()).state(|| Report::delivered(&delivery));
-                    self.hub.send(id, session.delivery_name(), |out| {
+                    self.instruments.state(|| Report::delivered(&delivery));
+                    round.hub.send(id, session.delivery_name(), |out| {
                         outcome = session.deliver(&delivery, out)
                     });
                 }
                 Output::Exhausted(consumer) => {
-                    self.hub.send(id, session.delivery_name(), |out| {
+                    round.hub.send(id, session.delivery_name(), |out| {
                         session.exhausted(consumer, out)
                     });
                 }
                 Output::Answer(answer) => {
                     link.unread += answer.bytes.len();
                     if !answer.bytes.is_empty() {
-                        self.hub
+                        round
+                            .hub
                             .send(id, answer.name, |out| out.extend_from_slice(&answer.bytes));
                     }
                     if answer.last {
-                        self.hub.close_after_flush(id);
+                        round.hub.close_after_flush(id);
                         self.links.remove(&id);
-                        exchange.disconnect(id);
+                        round.exchange.disconnect(id);
                     }
                 }
                 Output::Temporary { address, exists } => {
-                    let before = self.hub.backlog(id);
-                    self.hub.send(id, "advisory", |out| {
+                    let before = round.hub.backlog(id);
+                    round.hub.send(id, "advisory", |out| {
                         session.temporary(&address, exists, out)
                     });
-                    link.unread += self.hub.backlog(id) - before;
+                    link.unread += round.hub.backlog(id) - before;
                     if link.unread > NOTICE_LIMIT {
-                        self.close(id, exchange);
+                        self.close(id, round);
                     }
                 }
             }
             outcome?;
         }
-        self.hub.flush();
+        round.hub.flush();
         while let Some(id) = self.written.pop() {
-            self.note_backlog(id, exchange);
+            self.note_backlog(id, round);
         }
         Ok(())
     }
 
-    fn note_backlog(&mut self, id: ConnectionId, exchange: &mut Exchange) {
+    fn note_backlog(&mut self, id: ConnectionId, round: &mut Round<'_>) {
         if let Some(link) = self.links.get_mut(&id) {
-            let backlog = self.hub.backlog(id);
+            let backlog = round.hub.backlog(id);
             (link.unread, link.written) = (link.unread.min(backlog), false);
-            exchange.set_unsent(id, backlog);
+            round.exchange.set_unsent(id, backlog);
         }
     }
 }

@@ -4,14 +4,16 @@
 //! ports, and builds an *exchange* from the ledger: consumers, prefetch, transactions and all else that a
 //! failover may forget. STOMP and OpenWire are *sessions* that translate between bytes and the exchange.
 //! All of these are state machines; the *driver* and the *gateway* connect them to the store and to
-//! sockets.
+//! sockets, on one reactor.
 //!
 //! It omits selectors, XA, scheduled delivery, message groups, message priorities and networks of brokers.
 
 mod address;
+mod application;
 pub mod client;
 mod config;
 mod console;
+mod delivery;
 mod driver;
 mod exchange;
 mod gateway;

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use caplab_env::ConnectionId;
 
-pub use crate::exchange::Verdict;
-use crate::exchange::{ConsumerId, Delivery, Reach};
+pub use crate::delivery::Verdict;
+use crate::delivery::{ConsumerId, Delivery, Reach};
 use crate::message::Message;
 use crate::record::Record;
 

@@ -7,7 +7,8 @@ use bytes::BytesMut;
 use caplab_env::{ConnectionId, Instant};
 
 use crate::config::Config;
-use crate::exchange::{ConsumerId, Delivery, Exchange};
+use crate::delivery::{ConsumerId, Delivery};
+use crate::exchange::Exchange;
 use crate::record::RecordError;
 
 /// How long a new connection may take to say who it is.

@@ -24,8 +24,12 @@ pub(crate) struct SpaceWatch {
 }
 
 impl SpaceWatch {
-    /// Whether space is short, each time that is found out. Sets no timer: the answer matters only while
-    /// requests are waking the task anyway.
+    /// When the next lookup is due, unless one is under way.
+    pub(crate) fn deadline(&self) -> Instant {
+        self.lookup.as_ref().map_or(self.due, |_| Instant::NEVER)
+    }
+
+    /// Whether space is short, each time that is found out.
     pub(crate) fn poll(
         &mut self,
         context: &mut Context<'_>,

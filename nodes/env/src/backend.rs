@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use futures::future::LocalBoxFuture;
 
 use crate::{
@@ -57,6 +57,23 @@ pub trait Socket {
         into: &mut BytesMut,
     ) -> Poll<io::Result<usize>>;
     fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
+    /// Writes from the front of `bytes`, and takes out what was written. A world in memory may take
+    /// the whole buffer and leave an empty one, in place of a copy.
+    fn poll_hand_over(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &mut BytesMut,
+    ) -> Poll<io::Result<()>> {
+        let written = self.poll_write(context, bytes);
+        written.map_ok(|length| match length == bytes.len() {
+            true => bytes.clear(),
+            false => bytes.advance(length),
+        })
+    }
+    /// Whether a read would surely be `Pending`. If so, the task is woken as by such a read.
+    fn awaits_input(&mut self, _context: &mut Context<'_>) -> bool {
+        false
+    }
     fn shutdown(&mut self) {}
     /// Formatting `summary` runs the caller's closure, so do it only to keep the result.
     fn label(&mut self, _name: &'static str, _summary: Option<&dyn fmt::Display>) {}
@@ -140,7 +157,7 @@ pub trait OpenFile {
 #[expect(missing_docs, reason = "documented on the handle")]
 pub trait DiskInspector {
     fn list(&self, directory: &Path, has_unsynced: bool) -> Vec<String>;
-    fn read(&self, path: &Path, offset: usize, has_unsynced: bool) -> Option<Vec<u8>>;
+    fn read(&self, path: &Path, offset: usize, has_unsynced: bool, into: &mut Vec<u8>) -> bool;
     fn generation(&self, directory: &Path, has_unsynced: bool) -> Generation;
     fn harms(&self) -> u32;
     fn is_foreign(&self) -> bool;

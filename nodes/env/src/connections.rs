@@ -1,7 +1,6 @@
 //! All of a process's sockets behind one poll, so that one task can drive its state machines.
 
 mod connection;
-mod ready;
 
 use std::{
     collections::VecDeque,
@@ -16,8 +15,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use self::connection::{Connection, Link};
-pub use self::ready::ReadyList;
-use crate::{Address, Env, Listener, Stream, frame, network::ACCEPT_RETRY};
+use crate::{Address, Env, Listener, Stream, frame, network::ACCEPT_RETRY, ready::ReadyList};
 
 /// How long a closed connection may take to hand over its last bytes.
 const LINGER: Duration = Duration::from_secs(10);
@@ -67,6 +65,7 @@ struct Port {
     listener: Listener,
     waker: Waker,
     room: usize,
+    owner: usize,
 }
 
 /// A set of listeners and buffered connections.
@@ -79,8 +78,11 @@ pub struct Connections {
     connections: FxHashMap<u64, Connection>,
     last_key: u64,
     ready: ReadyList,
-    turn: VecDeque<u64>,
+    /// The keys that are left of this round.
+    round: VecDeque<u64>,
     unflushed: Vec<u64>,
+    /// Which of a [`Reactor`](crate::Reactor)'s sources the next socket is opened for.
+    pub(crate) owner: usize,
 }
 
 impl Connections {
@@ -92,8 +94,9 @@ impl Connections {
             connections: FxHashMap::default(),
             last_key: 0,
             ready: ReadyList::default(),
-            turn: VecDeque::new(),
+            round: VecDeque::new(),
             unflushed: Vec::new(),
+            owner: 0,
         }
     }
 
@@ -134,6 +137,7 @@ impl Connections {
             listener,
             waker,
             room: limit,
+            owner: self.owner,
         };
         self.ports.insert(key, port);
         ListenerId(key)
@@ -151,7 +155,11 @@ impl Connections {
 
     /// Starts to connect. What is sent meanwhile waits. The attempt can hang: close it when late.
     pub fn connect(&mut self, address: &Address) -> ConnectionId {
-        self.add(Link::Connecting(self.env.connect(address)), None)
+        self.add(
+            Link::Connecting(self.env.connect(address)),
+            None,
+            self.owner,
+        )
     }
 
     /// The other end of an open connection.
@@ -286,6 +294,11 @@ impl Connections {
         self.wake_after(LINGER, id.0 | EXPIRED);
     }
 
+    pub(crate) fn close_all_of_owner(&mut self) {
+        self.ports.retain(|_, it| it.owner != self.owner);
+        self.connections.retain(|_, it| it.owner != self.owner);
+    }
+
     /// Hands what was sent to the sockets. [`poll_event`](Self::poll_event) does this before it
     /// returns `Pending`, so a driver that polls the hub last in each turn need not.
     #[inline]
@@ -304,35 +317,36 @@ impl Connections {
     }
 
     /// The next event. Call it until it is `Pending`.
-    #[inline]
     pub fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<NetworkEvent> {
-        // Most polls end here, since a driver polls all its sources whichever woke it.
-        if self.turn.is_empty()
-            && self.unflushed.is_empty()
-            && self.ready.is_parked(context.waker())
-        {
-            return Poll::Pending;
-        }
-        self.poll_sources(context)
-    }
-
-    fn poll_sources(&mut self, context: &mut Context<'_>) -> Poll<NetworkEvent> {
         loop {
-            let Some(key) = self.turn.pop_front() else {
-                self.flush();
-                self.ready.take(&mut self.turn, context.waker());
-                if self.turn.is_empty() {
-                    return Poll::Pending;
+            while let Some(key) = self.next_key() {
+                if let Some((_, event)) = self.step(key) {
+                    return Poll::Ready(event);
                 }
-                continue;
-            };
-            if let Some(event) = self.step(key) {
-                return Poll::Ready(event);
+            }
+            self.flush();
+            if !self.begin_round(context.waker()) {
+                return Poll::Pending;
             }
         }
     }
 
-    fn step(&mut self, key: u64) -> Option<NetworkEvent> {
+    /// Gives whether any key is ready. If none is, the next one wakes `task`.
+    #[inline]
+    pub(crate) fn begin_round(&mut self, task: &Waker) -> bool {
+        if self.round.is_empty() {
+            self.ready.take(&mut self.round, task);
+        }
+        !self.round.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn next_key(&mut self) -> Option<u64> {
+        self.round.pop_front()
+    }
+
+    /// Polls the socket of `key`, if there is one, and gives its owner with its news.
+    pub(crate) fn step(&mut self, key: u64) -> Option<(usize, NetworkEvent)> {
         let id = ConnectionId(key & !EXPIRED);
         let Some(connection) = self.connections.get_mut(&id.0) else {
             return self.accept(key);
@@ -343,21 +357,18 @@ impl Connections {
             }
             return None;
         }
-        let event = connection.step(id);
+        let (owner, event) = (connection.owner, connection.step(id)?);
         match event {
-            Some(NetworkEvent::Closed(..)) => self.close(id),
+            NetworkEvent::Closed(..) => self.close(id),
+            NetworkEvent::Received(_) if connection.awaits_input() => {}
             // It may have more to say, but only after the others, and after a flush: a peer that
             // never pauses must not hold back everyone's replies.
-            Some(_) if self.turn.is_empty() && self.unflushed.is_empty() => {
-                self.turn.push_back(key)
-            }
-            Some(_) => connection.waker.wake_by_ref(),
-            None => {}
+            _ => connection.waker.wake_by_ref(),
         }
-        event
+        Some((owner, event))
     }
 
-    fn accept(&mut self, key: u64) -> Option<NetworkEvent> {
+    fn accept(&mut self, key: u64) -> Option<(usize, NetworkEvent)> {
         let port = self.ports.get_mut(&key)?;
         let mut context = Context::from_waker(&port.waker);
         let Poll::Ready(outcome) = port.listener.poll_accept(&mut context) else {
@@ -374,24 +385,29 @@ impl Connections {
             return None;
         }
         port.room -= 1;
-        let listener = ListenerId(key);
-        let id = self.add(Link::Open(stream), Some(listener));
-        Some(NetworkEvent::Accepted(listener, id))
+        let (listener, owner) = (ListenerId(key), port.owner);
+        let id = self.add(Link::Open(stream), Some(listener), owner);
+        Some((owner, NetworkEvent::Accepted(listener, id)))
     }
 
-    fn add(&mut self, link: Link, accepted_by: Option<ListenerId>) -> ConnectionId {
+    fn add(&mut self, link: Link, accepted_by: Option<ListenerId>, owner: usize) -> ConnectionId {
         let (key, waker) = self.new_source();
         self.connections
-            .insert(key, Connection::new(link, waker, accepted_by));
+            .insert(key, Connection::new(link, waker, accepted_by, owner));
         ConnectionId(key)
     }
 
-    /// A fresh key, already on the ready list so that its socket gets a first poll.
-    fn new_source(&mut self) -> (u64, Waker) {
+    /// A fresh key, and the waker that puts it on the ready list.
+    pub(crate) fn new_key(&mut self) -> (u64, Waker) {
         self.last_key += 1;
-        let waker = self.ready.waker(self.last_key);
+        (self.last_key, self.ready.waker(self.last_key))
+    }
+
+    /// The same, already on the list so that its socket gets a first poll.
+    fn new_source(&mut self) -> (u64, Waker) {
+        let (key, waker) = self.new_key();
         waker.wake_by_ref();
-        (self.last_key, waker)
+        (key, waker)
     }
 
     fn wake_after(&self, delay: Duration, key: u64) {

@@ -51,7 +51,19 @@ impl DiskView {
 
     /// The same from `offset` on, so that a log can be followed as it grows.
     pub fn read_from(&self, path: impl AsRef<Path>, offset: usize) -> Option<Vec<u8>> {
-        self.disk.read(path.as_ref(), offset, self.has_unsynced)
+        let mut bytes = Vec::new();
+        self.read_into(path, offset, &mut bytes).then_some(bytes)
+    }
+
+    /// The same in place of what `buffer` holds. Gives whether there is such a file.
+    pub fn read_into(&self, path: impl AsRef<Path>, offset: usize, buffer: &mut Vec<u8>) -> bool {
+        buffer.clear();
+        (self.disk).read(path.as_ref(), offset, self.has_unsynced, buffer)
+    }
+
+    /// Whether there is such a file.
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.read_from(path, usize::MAX).is_some()
     }
 
     /// Tells whether what was read from `directory` earlier may be out of date.

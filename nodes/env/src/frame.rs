@@ -120,7 +120,8 @@ impl postcard::ser_flavors::Flavor for Appender<'_> {
 
     #[inline]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.try_extend(&[byte])
+        self.0.extend_from_slice(&[byte]);
+        Ok(())
     }
 
     #[inline]

@@ -6,7 +6,7 @@
 //!
 //! The smallest server is one call of [`rpc::serve`]. One with a protocol of its own can use
 //! [`Stream`] and [`frame`] with a task per connection, or a [`UdpSocket`]. A busy one drives its
-//! state machine from one task that polls a [`Connections`] hub and a [`Timer`].
+//! state machines from one [`Reactor`].
 
 mod address;
 mod async_io;
@@ -20,6 +20,8 @@ mod env;
 pub mod frame;
 mod instruments;
 mod network;
+mod reactor;
+mod ready;
 pub mod real;
 pub mod rpc;
 mod summary;
@@ -29,12 +31,13 @@ mod time;
 pub use address::{Address, AddressError, is_loopback};
 pub use async_io::ReadBuffer;
 pub use backoff::Backoff;
-pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent, ReadyList};
+pub use connections::{ConnectionId, Connections, ListenerId, NetworkEvent};
 pub use datagram::UdpSocket;
 pub use disk::{Disk, File, FileStatus, Io, lacks_descriptors};
 pub use disk_view::{DiskView, Generation};
 pub use env::Env;
 pub use instruments::{Bug, Instruments, Probe, Role};
 pub use network::{Listener, Stream};
+pub use reactor::{Event, Reactor};
 pub use task::{Aborted, JoinHandle};
 pub use time::{Instant, TimedOut, Timer};

@@ -186,6 +186,20 @@ impl Stream {
         self.socket.poll_write(context, bytes)
     }
 
+    #[inline]
+    pub(crate) fn poll_hand_over(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &mut BytesMut,
+    ) -> Poll<io::Result<()>> {
+        self.socket.poll_hand_over(context, bytes)
+    }
+
+    #[inline]
+    pub(crate) fn awaits_input(&mut self, context: &mut Context<'_>) -> bool {
+        self.surplus.is_empty() && self.socket.awaits_input(context)
+    }
+
     /// Half-closes: the peer reads to the end of what was written, and can still answer.
     pub fn shutdown(&mut self) {
         self.socket.shutdown();

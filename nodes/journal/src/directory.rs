@@ -12,8 +12,15 @@ const SEGMENT: &str = "segment";
 const SEGMENT_ASIDE: &str = "segment.aside";
 const MANIFEST_ASIDE: &str = "manifest.aside";
 
+/// As `Path::join`, in one allocation.
+pub(crate) fn join(directory: &Path, name: &str) -> PathBuf {
+    let mut path = PathBuf::with_capacity(directory.as_os_str().len() + 1 + name.len());
+    path.extend([directory, Path::new(name)]);
+    path
+}
+
 fn path(directory: &Path, number: u64, kind: &str) -> PathBuf {
-    directory.join(format!("{number:010}.{kind}"))
+    join(directory, &format!("{number:010}.{kind}"))
 }
 
 pub(crate) fn segment_path(directory: &Path, number: u64) -> PathBuf {
@@ -52,6 +59,11 @@ impl Listing {
         Ok(listing)
     }
 
+    pub(crate) fn of(segments: Vec<u64>) -> Self {
+        let aside = Vec::new();
+        Self { segments, aside }
+    }
+
     pub(crate) fn last_number(&self) -> u64 {
         (self.segments.iter().copied()).fold(self.last_aside(), u64::max)
     }
@@ -70,11 +82,15 @@ impl Listing {
     ) -> io::Result<()> {
         for number in self.segments.into_iter().filter(|it| !is_listed(*it)) {
             let segment = segment_path(directory, number);
-            if number <= spared.through {
-                let aside = path(directory, number, SEGMENT_ASIDE);
-                env.disk().rename(segment, aside).await?;
-            } else {
-                env.disk().remove(segment).await?;
+            let outcome = match number <= spared.through {
+                true => env
+                    .disk()
+                    .rename(segment, path(directory, number, SEGMENT_ASIDE)),
+                false => env.disk().remove(segment),
+            };
+            match outcome.await {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                outcome => outcome?,
             }
         }
         for (_, name) in self.aside.iter().filter(|it| it.0 > spared.through) {

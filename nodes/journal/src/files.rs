@@ -1,6 +1,10 @@
 //! Checksummed files that are replaced whole, and the mark of a data directory's format.
 
-use std::{io, path::Path};
+use std::{
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 use caplab_env::{DiskView, Env};
@@ -30,19 +34,29 @@ pub async fn write(env: &Env, path: impl AsRef<Path>, content: Bytes) -> Result<
 }
 
 pub(crate) async fn replace(env: &Env, path: &Path, content: Bytes) -> io::Result<()> {
-    put_in_place(env, path, content).await?;
+    put_in_place(env, path, seal(content)).await?;
     sync_names(env, parent(path)).await
 }
 
-/// Replaces a file, which is durable after [`sync_names`].
-pub(crate) async fn put_in_place(env: &Env, path: &Path, content: Bytes) -> io::Result<()> {
+/// Puts the header before `content`.
+pub(crate) fn seal(content: Bytes) -> Bytes {
     let checksum = crc32fast::hash(&content).to_le_bytes();
     // This reuses the caller's buffer, so that a large checkpoint is in memory only once.
     let mut bytes = Vec::from(content);
-    bytes.splice(..0, MAGIC.iter().copied().chain(checksum));
-    let draft = path.with_added_extension("new");
+    let length = bytes.len();
+    bytes.reserve_exact(HEADER);
+    bytes.resize(length + HEADER, 0);
+    bytes.copy_within(..length, HEADER);
+    bytes[..4].copy_from_slice(MAGIC);
+    bytes[4..HEADER].copy_from_slice(&checksum);
+    bytes.into()
+}
+
+/// Replaces a file with [sealed](seal) `bytes`. It is durable after [`sync_names`].
+pub(crate) async fn put_in_place(env: &Env, path: &Path, bytes: Bytes) -> io::Result<()> {
+    let draft = PathBuf::from(OsString::from_iter([path.as_os_str(), ".new".as_ref()]));
     let file = env.disk().create(&draft).await?;
-    file.append_and_sync(bytes.into()).await?;
+    file.append_and_sync(bytes).await?;
     env.disk().rename(&draft, path).await
 }
 
@@ -61,7 +75,7 @@ pub async fn list(env: &Env, directory: &Path) -> Result<Vec<String>, Error> {
     }
 }
 
-/// Reads a file that [`write()`] or [`Journal::save`](crate::Journal::save) wrote.
+/// Reads a file that [`write()`] or [`save`](crate::LogState::save) wrote.
 pub async fn read(env: &Env, path: impl AsRef<Path>) -> Result<Stored, Error> {
     let path = path.as_ref();
     let stored = load(env, path).await?;

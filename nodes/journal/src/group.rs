@@ -4,6 +4,8 @@
 //! data sectors are followed by their parity. Every sector checks itself, and its checksum covers
 //! its place in the journal, so neither a stale sector nor a record's body can pass for one.
 
+use std::{borrow::Cow, ops::Range};
+
 use bytes::{Buf, Bytes};
 
 use crate::Record;
@@ -51,6 +53,20 @@ fn checksum(place: Place, sector: &[u8]) -> [u8; 4] {
 
 fn xor(into: &mut [u8], other: &[u8]) {
     into.iter_mut().zip(other).for_each(|(a, b)| *a ^= b);
+}
+
+/// How many of `records` fit in `limit` bytes. The first always does.
+pub(crate) fn count_within<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+    limit: usize,
+) -> usize {
+    let mut total = 0;
+    let fitting = records.into_iter().take_while(|record| {
+        let first = total == 0;
+        total += record.size();
+        first || total <= limit
+    });
+    fitting.count()
 }
 
 /// The bytes that `records` take as one group.
@@ -105,46 +121,36 @@ pub(crate) struct Group {
     pub(crate) mended: bool,
 }
 
-/// Part of a segment file, with each sector checked.
-pub(crate) struct Sectors {
-    bytes: Bytes,
-    first: u32,
-    headers: Vec<Option<Header>>,
+/// Part of a segment file. Each sector is checked as it is used.
+pub(crate) struct Sectors<B = Bytes> {
+    bytes: B,
+    first: Place,
 }
 
-impl Sectors {
-    /// Checks `bytes`, which were read from `place`.
-    pub(crate) fn check(bytes: Bytes, place: Place) -> Self {
-        let sectors = bytes.chunks_exact(SECTOR).zip(place.sector..);
-        let headers = sectors.map(|(bytes, sector)| {
-            let mut fields = &bytes[4..];
-            let header = Header {
-                synced: fields.get_u32_le(),
-                start: fields.get_u32_le(),
-                length: fields.get_u32_le(),
-            };
-            // No group is empty, so padding needs no checksum.
-            let is_intact =
-                header.length > 0 && bytes[..4] == checksum(Place { sector, ..place }, bytes);
-            is_intact.then_some(header)
-        });
+impl<B: AsRef<[u8]>> Sectors<B> {
+    /// Those in `bytes`, which were read from `place`.
+    pub(crate) fn at(bytes: B, place: Place) -> Self {
         Self {
-            headers: headers.collect(),
-            first: place.sector,
             bytes,
+            first: place,
         }
+    }
+
+    fn count(&self) -> u32 {
+        (self.bytes.as_ref().len() / SECTOR) as u32
     }
 
     /// The header of the last intact sector. No earlier one vouches for more as synced.
     pub(crate) fn last_header(&self) -> Option<Header> {
-        self.headers.iter().rev().find_map(|header| *header)
+        let sectors = self.first.sector..self.first.sector + self.count();
+        sectors.rev().find_map(|it| Some(self.sector(it)?.0))
     }
 
     /// The sector after the last one that is not all zeros, or 0.
     pub(crate) fn used(&self) -> u32 {
         let is_used = |sector: &[u8]| *sector != [0; SECTOR][..sector.len()];
-        let last = self.bytes.chunks(SECTOR).rposition(is_used);
-        last.map_or(0, |offset| self.first + offset as u32 + 1)
+        let last = self.bytes.as_ref().chunks(SECTOR).rposition(is_used);
+        last.map_or(0, |offset| self.first.sector + offset as u32 + 1)
     }
 
     /// The header of the group that begins at sector `start`.
@@ -153,18 +159,57 @@ impl Sectors {
         (header.start == start).then_some(header)
     }
 
+    /// The header and the payload of a sector, if it is intact.
     fn sector(&self, sector: u32) -> Option<(Header, &[u8])> {
-        let offset = sector.checked_sub(self.first)? as usize;
-        let header = (*self.headers.get(offset)?)?;
-        let payload = &self.bytes[offset * SECTOR + SECTOR_HEADER..][..PAYLOAD];
-        Some((header, payload))
+        let offset = sector.checked_sub(self.first.sector)? as usize * SECTOR;
+        let bytes = self.bytes.as_ref().get(offset..offset + SECTOR)?;
+        let mut fields = &bytes[4..];
+        let header = Header {
+            synced: fields.get_u32_le(),
+            start: fields.get_u32_le(),
+            length: fields.get_u32_le(),
+        };
+        let place = Place {
+            sector,
+            ..self.first
+        };
+        // No group is empty, so padding needs no checksum.
+        (header.length > 0 && bytes[..4] == checksum(place, bytes)).then_some((header, fields))
     }
 
     /// The group that begins at sector `start`, unless two of its sectors are bad.
     pub(crate) fn group(&self, start: u32) -> Option<Group> {
-        let header = self.group_header(start)?;
+        let (payload, end, mended) = self.payload(start)?;
+        let mut records = Vec::new();
+        let payload = Bytes::from(payload.into_owned());
+        for_each_record(&payload, |tag, body| {
+            records.push(Record::new(tag, payload.slice(body)))
+        })?;
+        Some(Group {
+            records,
+            end,
+            mended,
+        })
+    }
+
+    /// Adds the tags of that group's records to `tags`, and gives the sector after its last.
+    pub(crate) fn group_tags(&self, start: u32, tags: &mut Vec<u64>) -> Option<u32> {
+        let (payload, end, _) = self.payload(start)?;
+        for_each_record(&payload, |_, _| {})?;
+        for_each_record(&payload, |tag, _| tags.push(tag))?;
+        Some(end)
+    }
+
+    /// That group's records in one piece, the sector after its last, and whether it was mended.
+    fn payload(&self, start: u32) -> Option<(Cow<'_, [u8]>, u32, bool)> {
+        let header = match self.sector(start) {
+            Some((header, bytes)) if header.start == start && header.length as usize <= PAYLOAD => {
+                return Some((bytes[..header.length as usize].into(), header.end(), false));
+            }
+            _ => self.group_header(start)?,
+        };
         let end = header.end();
-        if (end - start) as usize > self.headers.len() + 1 {
+        if end - start > self.count() + 1 {
             return None;
         }
         let intact = |sector| self.sector(sector).filter(|it| it.0 == header);
@@ -185,25 +230,21 @@ impl Sectors {
             payload.extend_from_slice(&rebuilt[..used]);
             mended = true;
         }
-        Some(Group {
-            records: split_records(payload.into())?,
-            end,
-            mended,
-        })
+        Some((payload.into(), end, mended))
     }
 }
 
-fn split_records(mut payload: Bytes) -> Option<Vec<Record>> {
-    let mut records = Vec::new();
-    while !payload.is_empty() {
-        let length = payload.try_get_u32_le().ok()? as usize;
-        let tag = payload.try_get_u64_le().ok()?;
-        if length > payload.len() {
-            return None;
-        }
-        records.push(Record::new(tag, payload.split_to(length)));
+/// Shows `visit` each record's tag, and where its body lies. `None` if the last is cut short.
+fn for_each_record(payload: &[u8], mut visit: impl FnMut(u64, Range<usize>)) -> Option<()> {
+    let mut rest = payload;
+    while !rest.is_empty() {
+        let length = rest.try_get_u32_le().ok()? as usize;
+        let tag = rest.try_get_u64_le().ok()?;
+        let start = payload.len() - rest.len();
+        rest = rest.get(length..)?;
+        visit(tag, start..start + length);
     }
-    Some(records)
+    Some(())
 }
 
 #[cfg(test)]
@@ -229,16 +270,16 @@ mod tests {
     }
 
     fn decoded(bytes: Vec<u8>) -> Option<Group> {
-        Sectors::check(bytes.into(), PLACE).group(PLACE.sector)
+        Sectors::at(bytes, PLACE).group(PLACE.sector)
     }
 
     #[test]
     fn a_group_is_valid_only_where_it_was_written() {
         let bytes = Bytes::from(encoded(&[Record::new(1, "moved")]));
-        let header = Sectors::check(bytes.clone(), PLACE).last_header();
+        let header = Sectors::at(bytes.clone(), PLACE).last_header();
         assert_eq!(header.unwrap().synced, 38);
         for (segment, sector) in [(8, 40), (7, 42)] {
-            let sectors = Sectors::check(bytes.clone(), Place { segment, sector });
+            let sectors = Sectors::at(bytes.clone(), Place { segment, sector });
             assert!(sectors.group(sector).is_none());
             assert_eq!(sectors.last_header(), None);
         }

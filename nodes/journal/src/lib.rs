@@ -1,8 +1,9 @@
 //! A checksummed, segmented, group-committed log, and the small files that go with it.
 //!
 //! A [`Journal`] holds records with dense indexes from 1. Its methods only queue work, in order;
-//! the owner's driver polls it, and learns from [`Journal::durable`] what it may acknowledge.
-//! Whatever is appended while one write is in flight shares the next write and its sync.
+//! the owner's driver polls it, and learns from [`LogState::durable`] what it may acknowledge.
+//! Whatever is appended while one write is in flight shares the next write and its sync. A state
+//! machine that does no I/O holds only the [`LogState`], and its driver the [`LogFiles`].
 //!
 //! Segment files are only ever appended to. Every other change (a new segment, a cut tail, a
 //! dropped head, a reset) is one atomic replacement of the manifest, which lists the segments and
@@ -35,6 +36,7 @@ mod reader;
 mod recovery;
 pub mod salvage;
 mod scanner;
+mod state;
 mod writer;
 
 use bytes::Bytes;
@@ -43,9 +45,10 @@ use serde::{Deserialize, Serialize};
 pub use error::{Damage, Error};
 pub use files::claim_directory;
 pub use instruments::{BUGS, PROBES};
-pub use journal::{Event, Journal, Ticket};
+pub use journal::{Journal, LogFiles};
 pub use kept::KeptLog;
 pub use recovery::{Recovery, inspect};
+pub use state::{Event, LogState, Ticket};
 
 /// One entry of a journal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

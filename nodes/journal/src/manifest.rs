@@ -5,12 +5,11 @@
 
 use std::{io, path::Path};
 
-use bytes::Bytes;
 use caplab_env::Env;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    directory::{Listing, Spared},
+    directory::{Listing, Spared, join},
     files::{self, Stored},
 };
 
@@ -31,7 +30,7 @@ pub(crate) struct Manifest {
     pub(crate) trailer: Option<Trailer>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) number: u64,
     /// The index of its first record. From here on, earlier segments' records are void.
@@ -62,15 +61,27 @@ impl Manifest {
         self.segments.last().map_or(0, |last| last.number)
     }
 
-    /// Replaces the stored manifest, and then lets go of the segments that it does not list.
-    pub(crate) async fn install(&self, env: &Env, directory: &Path) -> io::Result<()> {
-        let content = postcard::to_stdvec(&(self, self.trailer.unwrap_or_default()));
-        let content = Bytes::from(content.expect("a manifest serialises"));
+    /// Replaces the stored manifest, and then lets go of the segments that it does not list. Unless
+    /// those are known to be the `released` ones, it lists the directory.
+    pub(crate) async fn install(
+        &self,
+        env: &Env,
+        directory: &Path,
+        released: Option<Vec<u64>>,
+    ) -> io::Result<()> {
+        let buffer = Vec::with_capacity(64 + 8 * self.segments.len());
+        let content = postcard::to_extend(&(self, self.trailer.unwrap_or_default()), buffer);
+        let bytes = files::seal(content.expect("a manifest serialises").into());
         for name in [NAME, COPY] {
-            files::put_in_place(env, &directory.join(name), content.clone()).await?;
+            files::put_in_place(env, &join(directory, name), bytes.clone()).await?;
         }
         files::sync_names(env, directory).await?;
-        self.tidy(env, directory).await
+        let Some(released) = released else {
+            return self.tidy(env, directory).await;
+        };
+        let listing = Listing::of(released);
+        let spared = self.spared(&listing);
+        listing.tidy(env, directory, |_| false, spared).await
     }
 
     pub(crate) async fn tidy(&self, env: &Env, directory: &Path) -> io::Result<()> {

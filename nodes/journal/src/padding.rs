@@ -13,7 +13,7 @@ use crate::{Options, group::SECTOR};
 
 /// What a padded size leaves when divided by the sector.
 const SIGNATURE: u64 = 341;
-const LEAST_AHEAD: u64 = 4 << 10;
+const LEAST_AHEAD: u64 = 16 << 10;
 const LEAST_AHEAD_UNSYNCED: u64 = 64 << 10;
 
 /// The least padded size that has room for `end` bytes.
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn a_segment_grows_in_few_steps() {
         let mut options = Options::default();
-        assert_eq!(synced_steps(1024, &options), 13);
+        assert_eq!(synced_steps(1024, &options), 11);
         assert_eq!(synced_steps(1 << 20, &options), 4);
         options.sync = false;
         assert_eq!(synced_steps(1024, &options), 5);

@@ -66,7 +66,7 @@ pub(crate) fn read(writer: &mut Writer, from: u64, written: u64, max_bytes: usiz
             Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => Default::default(),
             outcome => outcome.map_err(|cause| Error::at(&path())(cause))?,
         };
-        let sectors = Sectors::check(bytes, place);
+        let sectors = Sectors::at(bytes, place);
         let (mut records, mut sector) = (Vec::new(), start);
         while sector < end {
             let Some(group) = sectors.group(sector).filter(|group| !group.mended) else {

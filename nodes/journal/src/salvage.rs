@@ -37,7 +37,7 @@ pub async fn records(env: &Env, directory: &Path, segment: u64) -> Result<Vec<Re
     };
     let bytes = bytes.map_err(Error::at(&path))?;
     let (mut records, mut sector, end) = (Vec::new(), 0, (bytes.len() / SECTOR) as u32);
-    let sectors = Sectors::check(bytes, Place { segment, sector });
+    let sectors = Sectors::at(bytes, Place { segment, sector });
     while sector < end {
         let group = sectors.group(sector);
         sector = group.as_ref().map_or(sector + 1, |it| it.end);

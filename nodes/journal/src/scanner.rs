@@ -33,7 +33,7 @@ impl Scanner {
             file,
             segment,
             loaded: 0..0,
-            window: Sectors::check(Bytes::new(), Place { segment, sector: 0 }),
+            window: Sectors::at(Bytes::new(), Place { segment, sector: 0 }),
         }
     }
 
@@ -81,7 +81,7 @@ impl Scanner {
             let (offset, length) = (u64::from(sector) * SECTOR as u64, (end - sector) as usize);
             let bytes = self.file.read_at(offset, length * SECTOR).await?;
             let segment = self.segment;
-            self.window = Sectors::check(bytes, Place { segment, sector });
+            self.window = Sectors::at(bytes, Place { segment, sector });
             self.loaded = sector..end;
         }
         Ok(())

@@ -6,6 +6,7 @@
 use std::{
     cell::OnceCell,
     io, mem,
+    ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -18,7 +19,7 @@ use crate::{
     Options, Record,
     directory::{Spared, segment_path, set_manifest_aside},
     files,
-    group::{self, Place, SECTOR},
+    group::{self, Place, SECTOR, count_within},
     instruments::{HEAD_DROPPED, RETRY_FAILED_SYNC},
     manifest::{self, Entry, Manifest, Trailer},
     padding::Padding,
@@ -84,18 +85,11 @@ fn groups(mut records: &[Record], group_bytes: usize) -> impl Iterator<Item = &[
     })
 }
 
-/// How many of `records` fit in `limit` bytes. The first always does.
-pub(crate) fn count_within<'a>(
-    records: impl IntoIterator<Item = &'a Record>,
-    limit: usize,
-) -> usize {
-    let mut total = 0;
-    let fitting = records.into_iter().take_while(|record| {
-        let first = total == 0;
-        total += record.size();
-        first || total <= limit
-    });
-    fitting.count()
+fn write(file: &File, bytes: Bytes, syncs: bool) -> Io<()> {
+    match syncs {
+        true => file.append_and_sync(bytes),
+        false => file.append(bytes),
+    }
 }
 
 pub(crate) struct Writer {
@@ -116,6 +110,9 @@ pub(crate) struct Writer {
     has_old_manifest: bool,
     /// Whether the journal was lazy when it began the last segment.
     began_lazy: bool,
+    /// The segments that the next manifest lets go of. `None` if only a listing can tell, since
+    /// an earlier run may have left files behind, or some are spared.
+    released: Option<Vec<u64>>,
     padding: Padding,
     /// How many sectors of the last segment are synced when the change in flight is done.
     synced: u32,
@@ -136,6 +133,7 @@ impl Writer {
             spared: Spared::default(),
             has_old_manifest: false,
             began_lazy: false,
+            released: None,
             padding: Padding::default(),
             synced: 0,
         }
@@ -163,6 +161,9 @@ impl Writer {
             self.synced = end;
         }
         let retries = syncs && self.env.instruments().planted(&RETRY_FAILED_SYNC);
+        if growth.is_none() && !retries {
+            return write(&file, bytes, syncs);
+        }
         Box::pin(async move {
             if let Some(vouched) = vouched {
                 vouched.await?;
@@ -175,10 +176,7 @@ impl Writer {
                 while file.sync().await.is_err() {}
                 return Ok(());
             }
-            match syncs {
-                true => file.append_and_sync(bytes).await,
-                false => file.append(bytes).await,
-            }
+            write(&file, bytes, syncs).await
         })
     }
 
@@ -240,11 +238,12 @@ impl Writer {
         self.next = first + records.len() as u64;
         self.synced = segment.end;
         let size = self.padding.begin(segment.bytes(), &self.options);
-        self.segments.retain(|it| it.entry.first < first);
+        let kept = self.segments.partition_point(|it| it.entry.first < first);
+        self.release(kept..self.segments.len());
         self.segments.push(segment);
 
-        let (env, directory, manifest) =
-            (self.env.clone(), self.directory.clone(), self.manifest());
+        let (env, directory) = (self.env.clone(), self.directory.clone());
+        let (manifest, released) = (self.manifest(), self.released.replace(Vec::new()));
         Box::pin(async move {
             synced.await?;
             if let Some(checked) = checked {
@@ -259,7 +258,7 @@ impl Writer {
             if let Some(number) = old_manifest {
                 set_manifest_aside(&env, &directory, manifest::NAME, number).await?;
             }
-            manifest.install(&env, &directory).await?;
+            manifest.install(&env, &directory, released).await?;
             Ok(file)
         })
     }
@@ -271,10 +270,18 @@ impl Writer {
             return self.sync_unless_lazy();
         }
         self.env.instruments().probe(&HEAD_DROPPED);
-        self.segments.drain(..begun - 1);
+        self.release(0..begun - 1);
         self.last_read = None;
         let synced = self.sync_unless_lazy();
         self.install_manifest(synced)
+    }
+
+    /// Takes the segments at these `positions` off the list.
+    pub(crate) fn release(&mut self, positions: Range<usize>) {
+        let numbers = self.segments.drain(positions).map(|it| it.entry.number);
+        if let Some(released) = &mut self.released {
+            released.extend(numbers);
+        }
     }
 
     /// Spares every file that is there, since any may hold records that are out of reach.
@@ -291,7 +298,7 @@ impl Writer {
     }
 
     fn spare(&mut self) {
-        self.has_old_manifest = true;
+        (self.has_old_manifest, self.released) = (true, None);
         // The old manifest is set aside under a number of its own.
         self.last_number += 1;
         self.spared.through = self.last_number;
@@ -303,6 +310,7 @@ impl Writer {
         if !mem::take(&mut self.damaged) {
             return synced;
         }
+        self.released = None;
         match keep {
             true => self.spared.for_good = self.spared.through,
             false => self.spared.through = self.spared.for_good,
@@ -310,12 +318,12 @@ impl Writer {
         self.install_manifest(synced)
     }
 
-    fn install_manifest(&self, synced: Io<()>) -> Io<()> {
+    fn install_manifest(&mut self, synced: Io<()>) -> Io<()> {
         let (env, directory) = (self.env.clone(), self.directory.clone());
-        let manifest = self.manifest();
+        let (manifest, released) = (self.manifest(), self.released.replace(Vec::new()));
         Box::pin(async move {
             synced.await?;
-            manifest.install(&env, &directory).await
+            manifest.install(&env, &directory, released).await
         })
     }
 

@@ -1,139 +1,32 @@
 //! A master/slave replicated journal, after ActiveMQ's replicated LevelDB.
 //!
 //! The owner supplies an [`Application`], a state machine that every replica feeds the same
-//! records, and polls a [`Store`] from its driver.
+//! records. It then polls a [`Store`], or puts a [`StorePart`] on its own
+//! [`Reactor`](caplab_env::Reactor).
 //!
-//! 1. A replica claims a vacant node in the coordinator, and with it the next epoch.
-//! 2. The others see the claim, durably promise to refuse older masters, and send it their ballot.
-//! 3. With a quorum of ballots the candidate leads, or hands over to the best log among them.
-//! 4. Each slave cuts what it does not share with the master, or takes a whole new copy.
-//! 5. The master serves once a record of its own epoch is committed, as its [`SyncMode`] defines.
-//! 6. It steps down when its claim is gone, or when it loses the slaves that it needs.
-//!
-//! Safety rests on the promises alone. The coordinator keeps epochs unique and candidates from
-//! duelling, and remembers who has had a vote, so that a wiped replica does not pass for a new one.
-//! It also holds the cluster's identity and members, so that another cluster's replica stays out.
-//!
-//! A single replica can do without a coordinator. It then grants itself each epoch.
+//! The module `protocol` explains how replicas elect a master and commit, and does no I/O. The module
+//! `driver` connects it to the disk, the peers and the coordinator.
 //!
 //! Left out: changing the number of replicas while running, and encrypted links.
 
-mod admission;
-mod ballot;
-mod bodies;
+mod application;
 mod config;
-mod election;
+mod driver;
 mod error;
-mod feed;
-mod gate;
+mod format;
 mod instruments;
+mod kept;
 mod lineage;
-mod log;
-mod marks;
-mod master;
-mod message;
+mod protocol;
 mod registry;
-mod replica;
 mod report;
-mod session;
-mod slave;
-mod store;
-mod stored;
 
-use bytes::Bytes;
-use caplab_env::{Address, Role};
-
+pub use application::{Application, Event, ReplicaStatus, Status};
 pub use config::{Config, MAX_RECORD_BYTES, Sizes, SyncMode, UnknownSyncMode};
+pub use driver::{Source, Store, StorePart};
 pub use error::{ApplyError, Error};
+pub use format::Standing;
 pub use instruments::{BUGS, PROBES};
-pub use report::{KeptCheckpoint, KeptReplica, Position, Reader, Report};
-pub use store::Store;
-pub use stored::Standing;
-
-/// The replicated state: a pure function of the committed records.
-pub trait Application {
-    /// What its servers are called, such as `broker`. Two kinds never share a cluster.
-    fn kind(&self) -> &'static str {
-        "store"
-    }
-
-    /// Takes the next committed record. Indexes rise, with gaps for the store's own records.
-    fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError>;
-
-    /// The whole state, less the records that it refers to by index.
-    fn checkpoint(&self) -> Vec<u8>;
-
-    /// Replaces the state with a checkpoint, which may be another replica's, or an older one.
-    fn restore(&mut self, checkpoint: &[u8]) -> Result<(), ApplyError>;
-
-    /// The oldest record that the state refers to. It and all later ones stay
-    /// [readable](Store::read). It must never fall.
-    fn oldest_needed(&self) -> Option<u64> {
-        None
-    }
-
-    /// About how many bytes of records the state refers to. A large fall brings a checkpoint
-    /// forward, so that disk space comes back even if little is written.
-    fn needed_bytes(&self) -> u64 {
-        0
-    }
-}
-
-/// What a [`Store`] has to tell, in the order in which it happened.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// This replica is master, and has applied all that came before. Until `Demoted`, exactly the
-    /// records that it appends are applied, in order.
-    Promoted {
-        /// No other replica is ever master in it.
-        epoch: u64,
-    },
-    /// It is master no more. What it appended and has not applied may or may not survive, and
-    /// open reads and confirmations get no answer.
-    Demoted,
-    /// More records were applied, on a master or a slave.
-    Committed {
-        /// The last of them.
-        index: u64,
-    },
-    /// No later master was serving when [`Store::confirm`] gave this round, or an earlier one.
-    Confirmed {
-        /// The latest such round.
-        round: u64,
-    },
-    /// A record that [`Store::read`] did not have at hand.
-    Read {
-        /// Its index.
-        index: u64,
-        /// Its content.
-        record: Bytes,
-    },
-}
-
-/// A replica's view of itself.
-#[derive(Clone, Debug)]
-pub struct Status {
-    /// What it is to its peers.
-    pub role: Role,
-    /// The latest epoch that it has promised.
-    pub epoch: u64,
-    /// The replication address of the master that it is or follows.
-    pub master: Option<Address>,
-    /// The last index that it has applied.
-    pub applied: u64,
-    /// The last index in its journal.
-    pub last: u64,
-}
-
-/// A master's view of a slave.
-#[derive(Clone, Debug)]
-pub struct ReplicaStatus {
-    /// Its [`Config::name`].
-    pub name: String,
-    /// Its replication address.
-    pub address: Address,
-    /// How many of the master's records it has not stored.
-    pub lag: u64,
-    /// Whether it is taking a whole new copy.
-    pub copying: bool,
-}
+pub use kept::{KeptCheckpoint, KeptReplica};
+pub use lineage::Position;
+pub use report::{Reader, Report};

@@ -5,7 +5,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Position;
+/// A record of a log. The order is that by which logs rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The epoch of the master that wrote it.
+    pub epoch: u64,
+    /// Its index. Every log begins with an imagined record 0 of epoch 0.
+    pub index: u64,
+}
 
 /// The start of one master's records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,26 +1,11 @@
-//! What a replica tells the invariants of a simulation, and what they can read of its directory.
+//! What a replica tells the invariants of a simulation.
 //!
 //! Reports say what was sent or decided, and are made where that happens. Whether it was right is
 //! for the invariants to work out, from the disks and from the other replicas' reports.
 
-use std::path::{Path, PathBuf};
+use caplab_env::{ConnectionId, Instant};
 
-use caplab_env::{ConnectionId, DiskView, Generation, Instant};
-use caplab_journal::{KeptLog, files};
-
-use crate::{
-    log::{self, Kind},
-    stored::{self, CHECKPOINT, Checkpoint, SLOTS, Standing, VOTE, Vote},
-};
-
-/// A record of a log. The order is that by which logs rank.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    /// The epoch of the master that wrote it.
-    pub epoch: u64,
-    /// Its index. Every log begins with an imagined record 0 of epoch 0.
-    pub index: u64,
-}
+use crate::{format::Standing, lineage::Position};
 
 /// One step of a replica. A claim is named by its token, and times are by the replica's own clock.
 #[derive(Clone, Debug)]
@@ -90,101 +75,3 @@ pub enum Report {
 
 /// Tells a read from the others that one process has had: its connection, and its number there.
 pub type Reader = (ConnectionId, u64);
-
-/// A replica's directory as a [`DiskView`] shows it. Call [`refresh`](Self::refresh) before each
-/// look, always with the same view.
-#[derive(Clone, Debug)]
-pub struct KeptReplica {
-    directory: PathBuf,
-    generation: Option<Generation>,
-    vote: Option<Vote>,
-    checkpoint: Option<KeptCheckpoint>,
-    slot: usize,
-    log: KeptLog,
-}
-
-/// What a checkpoint file says of itself.
-#[derive(Clone, Copy, Debug)]
-pub struct KeptCheckpoint {
-    /// The last record that its state reflects.
-    pub last: Position,
-    /// The hash of the records through that one.
-    pub digest: u64,
-    /// The first record that the log must have.
-    pub needed: u64,
-}
-
-impl KeptReplica {
-    /// The replica in `directory`, of which nothing is read yet.
-    pub fn new(directory: impl AsRef<Path>) -> Self {
-        let directory = directory.as_ref().to_owned();
-        Self {
-            log: KeptLog::new(directory.join(SLOTS[0])),
-            directory,
-            generation: None,
-            vote: None,
-            checkpoint: None,
-            slot: 0,
-        }
-    }
-
-    /// Reads what has changed on `disk`.
-    pub fn refresh(&mut self, disk: &DiskView) {
-        let generation = Some(disk.generation(&self.directory));
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            let read = |name| files::kept(disk, self.directory.join(name));
-            self.vote = stored::parse(&read(VOTE)).map(|it| it.0);
-            let header = stored::parse::<Checkpoint>(&read(CHECKPOINT)).map(|it| it.0);
-            let slot = usize::from(header.as_ref().is_some_and(|it| it.second_slot));
-            self.checkpoint = header.map(|it| KeptCheckpoint {
-                last: Position {
-                    epoch: it.lineage.last_epoch(),
-                    index: it.index,
-                },
-                digest: it.digest,
-                needed: it.needed,
-            });
-            if std::mem::replace(&mut self.slot, slot) != slot {
-                self.log = KeptLog::new(self.directory.join(SLOTS[slot]));
-            }
-        }
-        self.log.refresh(disk);
-    }
-
-    /// Its standing, which is `New` without a legible vote.
-    pub fn standing(&self) -> Standing {
-        self.vote.map_or(Standing::New, |it| it.standing)
-    }
-
-    /// The epoch that it has promised, and the claim that has that promise.
-    pub fn promise(&self) -> (u64, u64) {
-        self.vote.map_or((0, 0), |it| (it.epoch, it.claim))
-    }
-
-    /// Its checkpoint, if that is legible.
-    pub fn checkpoint(&self) -> Option<KeptCheckpoint> {
-        self.checkpoint
-    }
-
-    /// The journal that the checkpoint names as the log.
-    pub fn log(&self) -> &KeptLog {
-        &self.log
-    }
-
-    /// The record at `index`, if the log has it.
-    pub fn position(&self, index: u64) -> Option<Position> {
-        let epoch = log::epoch_of(self.log.get(index)?);
-        Some(Position { epoch, index })
-    }
-
-    /// The last record of the log, or else of the checkpoint.
-    pub fn last(&self) -> Position {
-        let last = self.position(self.log.last_index());
-        (last.or(self.checkpoint.map(|it| it.last))).unwrap_or_default()
-    }
-
-    /// Whether the log has a record at `index` that leaves its unit of work unfinished.
-    pub fn is_within_a_unit(&self, index: u64) -> bool {
-        (self.log.get(index)).is_some_and(|it| Kind::of(it) == Kind::Continued)
-    }
-}

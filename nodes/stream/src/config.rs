@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use caplab_env::{Address, Env};
+use caplab_env::Address;
 
 use crate::Error;
 
@@ -214,8 +214,8 @@ impl Config {
 
     /// The most clients and replicas that the limit on open files allows. A replica has one file
     /// open, and up to three while it is busy.
-    pub(crate) fn capacity(&self, env: &Env) -> (usize, Option<usize>) {
-        let limit = env.descriptor_limit().and_then(|it| it.try_into().ok());
+    pub(crate) fn capacity(&self, descriptor_limit: Option<u64>) -> (usize, Option<usize>) {
+        let limit = descriptor_limit.and_then(|it| it.try_into().ok());
         let spare = limit.map(|it: usize| it.saturating_sub(64));
         let connections = spare.map_or(usize::MAX, |it| it / 2);
         (

@@ -13,25 +13,24 @@
 //!
 //! Consumer groups and their offsets are kept in a topic of their own, and served by its leaders.
 //!
+//! Only the module `server` does I/O. `replication` and `groups` explain the two protocols.
+//!
 //! Left out: transactions, compaction, moving replicas between brokers, quotas and authentication.
 //! The protocol between brokers and the files are this crate's own, so it cannot share a cluster
 //! with Apache's broker.
 
 mod api;
-mod broker;
-mod calendar;
 mod cluster;
 mod config;
 mod error;
 mod groups;
 mod instruments;
-mod leader;
 mod log;
-mod peer;
-mod registry;
+mod node;
+mod offsets;
+mod replication;
 pub mod reports;
-mod startup;
-mod storage;
+mod server;
 
 use caplab_env::Env;
 use futures::future::LocalBoxFuture;
@@ -63,7 +62,7 @@ async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> Result
 
     config.validate()?;
     let stop = std::pin::pin!(stop);
-    match select(stop, Box::pin(startup::start(env, config))).await {
+    match select(stop, Box::pin(server::start(env, config))).await {
         Either::Left(_) => Ok(()),
         Either::Right((broker, stop)) => broker?.run(stop).await,
     }

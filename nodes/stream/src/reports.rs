@@ -11,14 +11,10 @@ use std::{
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant};
 
-pub use crate::{
-    cluster::{Amendment, Key, OFFSETS_TOPIC},
-    log::Position,
-    storage::folder_name,
-};
+pub use crate::cluster::{Amendment, Key, OFFSETS_TOPIC, Position, folder_name};
 use crate::{
     cluster::{Cluster, Sessions, session_name},
-    groups::{self, Entry},
+    offsets::{self, Entry},
 };
 
 /// One thing that a broker does.
@@ -243,7 +239,7 @@ pub enum GroupEntry {
 impl GroupEntry {
     /// The group's name and the entry in `batch`.
     pub fn decode(batch: &[u8]) -> Option<(&str, Self)> {
-        let (group, entry, _) = groups::decode(batch)?;
+        let (group, entry, _) = offsets::decode(batch)?;
         let entry = match entry {
             Entry::Offsets(all) => {
                 Self::Offsets(all.into_iter().map(|(key, it)| (key, it.offset)).collect())

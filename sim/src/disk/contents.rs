@@ -1,11 +1,14 @@
 //! A file's bytes: what reads see, and what the disk would hold if the power went now.
 
-use std::{cell::RefCell, ops::Range, rc::Rc};
+use std::{borrow::Cow, cell::RefCell, ops::Range, rc::Rc};
 
 use caplab_faults::Random;
 use rand::{Rng, RngCore};
 
-use super::overwrites::{Overwrites, Patch};
+use super::{
+    overwrites::{Overwrites, Patch},
+    pages::Pages,
+};
 use crate::Hardware;
 
 pub(super) const SECTOR: usize = 512;
@@ -59,7 +62,7 @@ pub(super) struct Contents {
     pub(super) stamp: u64,
     /// How often a fault has changed its synced bytes.
     pub(super) harms: u32,
-    bytes: Vec<u8>,
+    bytes: Pages,
     /// How many of `bytes` the page cache takes to be on the disk.
     synced: usize,
     /// The file's length, where that is more than that of `bytes`. The rest is zeros.
@@ -86,39 +89,46 @@ impl Contents {
     }
 
     pub(super) fn read(&self, range: Range<usize>) -> Vec<u8> {
-        let mut bytes = vec![0; range.end.min(self.length()).saturating_sub(range.start)];
-        copy_from(&self.bytes, range.start, &mut bytes);
+        let length = range.end.min(self.length()).saturating_sub(range.start);
+        let mut bytes = Vec::with_capacity(length);
+        bytes.extend_from_slice(&self.bytes.get(range));
+        bytes.resize(length, 0);
         bytes
     }
 
-    pub(super) fn written(&self) -> &[u8] {
-        &self.bytes
+    pub(super) fn written(&self) -> Cow<'_, [u8]> {
+        self.bytes.get(0..usize::MAX)
+    }
+
+    /// Compresses what is synced, to spare memory.
+    pub(super) fn pack(&mut self) {
+        self.bytes.pack_before(self.synced);
     }
 
     pub(super) fn synced(&self) -> usize {
         self.synced
     }
 
-    /// What is left from `offset` on if all unsynced changes are kept, or none.
-    pub(super) fn kept(&self, offset: usize, has_unsynced: bool) -> Vec<u8> {
+    /// Fills the empty `bytes` with what is left from `offset` on if all unsynced changes are kept,
+    /// or none.
+    pub(super) fn kept(&self, offset: usize, has_unsynced: bool, bytes: &mut Vec<u8>) {
         let (head, tail) = match has_unsynced {
-            true => (&self.bytes[..], &[][..]),
-            false => (&self.bytes[..self.synced], &self.cut_off[..]),
+            true => (self.bytes.len(), &[][..]),
+            false => (self.synced, &self.cut_off[..]),
         };
-        let mut bytes = head.get(offset..).unwrap_or_default().to_vec();
-        let undone = self.overwrites.undoing().filter(|_| !has_unsynced);
-        for patch in self.unwritten.iter().chain(undone) {
-            patch.apply_to_part(&mut bytes, offset);
+        bytes.extend_from_slice(&self.bytes.get(offset..head));
+        for patch in &self.unwritten {
+            patch.apply_to_part(bytes, offset);
         }
-        let tail = tail.get(offset.saturating_sub(head.len())..);
-        bytes.extend_from_slice(tail.unwrap_or_default());
-        bytes
+        if !has_unsynced && !self.overwrites.is_empty() {
+            (self.overwrites.undoing()).for_each(|it| it.apply_to_part(bytes, offset));
+        }
+        bytes.extend_from_slice(tail.get(offset.saturating_sub(head)..).unwrap_or_default());
     }
 
     /// Writes at `offset`, beyond which nothing is written yet. A gap before it reads as zeros.
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
-        self.bytes.resize(offset.max(self.bytes.len()), 0);
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.append(offset, bytes);
     }
 
     /// Fills a new file.
@@ -140,10 +150,10 @@ impl Contents {
             let range = offset..offset + inside.len();
             // It is the disk's bytes that a power loss would bring back, not the cache's.
             for patch in self.take_unwritten(&range) {
-                patch.apply(&mut self.bytes);
+                patch.apply(self.bytes.all_mut());
             }
-            self.overwrites.record(&self.bytes, range.clone());
-            self.bytes[range].copy_from_slice(inside);
+            self.overwrites.record(self.bytes.all_mut(), range.clone());
+            self.bytes.all_mut()[range].copy_from_slice(inside);
         }
         if !beyond.is_empty() {
             if offset > self.bytes.len() {
@@ -173,7 +183,9 @@ impl Contents {
 
     pub(super) fn truncate(&mut self, size: usize) {
         self.reserved = self.reserved.min(size);
-        self.overwrites.truncate(&mut self.bytes, size);
+        if !self.overwrites.is_empty() {
+            self.overwrites.truncate(self.bytes.all_mut(), size);
+        }
         self.holes.retain_mut(|hole| {
             hole.end = hole.end.min(size);
             hole.start < hole.end
@@ -181,7 +193,7 @@ impl Contents {
         if size < self.synced {
             self.forget_cache();
             self.cut_off
-                .splice(..0, self.bytes[size..self.synced].iter().copied());
+                .splice(..0, self.bytes.get(size..self.synced).iter().copied());
             self.synced = size;
         }
         self.bytes.truncate(size);
@@ -208,7 +220,9 @@ impl Contents {
         };
         let gained = covered.saturating_sub(self.synced);
         self.synced += gained;
-        self.overwrites.take_first(extent.overwrites);
+        if !self.overwrites.is_empty() {
+            self.overwrites.take_first(extent.overwrites);
+        }
         self.holes.retain(|it| it.end > self.synced);
         if since.is_empty() {
             self.cut_off.clear();
@@ -244,13 +258,13 @@ impl Contents {
     /// Shows what failed syncs left on the disk.
     fn forget_cache(&mut self) {
         for patch in self.unwritten.drain(..) {
-            patch.apply(&mut self.bytes);
+            patch.apply(self.bytes.all_mut());
         }
     }
 
     /// Gives whether any write was at risk.
     pub(super) fn lose_power(&mut self, fate: Fate, random: &mut Random) -> bool {
-        let is_dirty = self.synced < self.bytes.len() || self.overwrites.ranges().next().is_some();
+        let is_dirty = self.synced < self.bytes.len() || !self.overwrites.is_empty();
         self.forget_cache();
         // A client outlives its host's power, and its sync in flight must not vouch for lost bytes.
         self.truncations.push(self.synced);
@@ -264,11 +278,12 @@ impl Contents {
             self.reserved_on_disk = self.reserved;
         }
         for patch in self.overwrites.take_all().meet(fate, random) {
-            patch.apply(&mut self.bytes);
+            patch.apply(self.bytes.all_mut());
         }
         if self.synced < self.bytes.len() || !self.cut_off.is_empty() {
             let tail = self.unsynced_after(fate, random);
-            self.bytes.splice(self.synced.., tail);
+            self.bytes.truncate(self.synced);
+            self.bytes.append(self.synced, &tail);
             self.synced = self.bytes.len();
             self.cut_off.clear();
         }
@@ -278,7 +293,7 @@ impl Contents {
 
     pub(super) fn flip_a_bit(&mut self, random: &mut Random) {
         self.harms += 1;
-        self.bytes[random.random_range(0..self.synced)] ^= 1 << random.random_range(0..8);
+        self.bytes.all_mut()[random.random_range(0..self.synced)] ^= 1 << random.random_range(0..8);
     }
 
     /// Cuts the file somewhere in its synced bytes, on the disk and in the cache alike.
@@ -297,7 +312,7 @@ impl Contents {
 
     /// What follows the synced bytes on the disk, if the rest meets `fate`.
     fn unsynced_after(&self, fate: Fate, random: &mut Random) -> Vec<u8> {
-        let (old, new) = (&self.cut_off[..], &self.bytes[self.synced..]);
+        let (old, new) = (&self.cut_off[..], &*self.bytes.get(self.synced..usize::MAX));
         let cut = |length: usize, garbles: bool| match garbles || length == new.len() {
             true => length,
             false => length.saturating_sub((self.synced + length) % SECTOR),

@@ -1,6 +1,6 @@
 //! The faults that take away what was synced.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use caplab_faults::Random;
 use rand::{Rng, seq::IndexedRandom};
@@ -41,10 +41,10 @@ impl Drive {
     /// The files with synced bytes, for each top-level directory that has any.
     fn synced_files(&self) -> Vec<Vec<Inode>> {
         let directories = self.directories.borrow();
-        let mut in_order = Vec::from_iter(&*directories);
+        let mut in_order = Vec::from_iter(directories.iter());
         in_order.sort_unstable_by_key(|it| it.0);
         let groups = in_order.chunk_by(|one, next| top(one.0) == top(next.0));
-        let synced = |group: &[(&PathBuf, &Directory)]| {
+        let synced = |group: &[(&Path, &Directory)]| {
             let files = group.iter().flat_map(|it| it.1.files());
             Vec::from_iter(files.filter(|it| it.borrow().synced() > 0).cloned())
         };

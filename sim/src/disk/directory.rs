@@ -23,13 +23,13 @@ pub enum Loss {
     },
 }
 
-pub(super) type Names = BTreeMap<String, Inode>;
+pub(super) type Names = BTreeMap<Rc<str>, Inode>;
 
 /// A creation, a removal or, with both names, a rename. It is atomic.
 struct Change {
     file: Inode,
-    old_name: Option<String>,
-    new_name: Option<String>,
+    old_name: Option<Rc<str>>,
+    new_name: Option<Rc<str>>,
 }
 
 impl Change {
@@ -61,15 +61,15 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
-        self.visible.keys()
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.visible.keys().map(|it| &**it)
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &Inode> {
         self.visible.values()
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = (&String, &Inode)> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&Rc<str>, &Inode)> {
         self.visible.iter()
     }
 
@@ -81,8 +81,8 @@ impl Directory {
     pub(super) fn change(&mut self, file: Inode, old_name: Option<&str>, new_name: Option<&str>) {
         let change = Change {
             file,
-            old_name: old_name.map(str::to_owned),
-            new_name: new_name.map(str::to_owned),
+            old_name: old_name.map(Rc::from),
+            new_name: new_name.map(Rc::from),
         };
         change.apply(&mut self.visible);
         self.unsynced.push_back(change);

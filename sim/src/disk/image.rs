@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
-use super::{Drive, directory::Directory};
+use super::{Drive, directories::Directories, directory::Directory};
 
 /// Every file of one host's disk.
 #[derive(Clone, Default)]
@@ -25,9 +25,9 @@ impl Drive {
                 .map(|(name, file)| {
                     let file = file.borrow();
                     (
-                        name.clone(),
+                        name.to_string(),
                         file.mode,
-                        file.written().to_vec(),
+                        file.written().into_owned(),
                         file.length(),
                     )
                 })
@@ -37,15 +37,16 @@ impl Drive {
         DiskImage(
             directories
                 .iter()
-                .map(|(path, it)| (path.clone(), files(it)))
+                .map(|(path, it)| (path.to_owned(), files(it)))
                 .collect(),
         )
     }
 
     /// Sets the host's own disk aside, and puts `image` in its place.
     pub(crate) fn swap_in(&self, image: &DiskImage) {
-        let restore = |(path, files): (&PathBuf, &Vec<Copied>)| {
-            let mut directory = Directory::default();
+        let mut restored = Directories::default();
+        for (path, files) in &image.0 {
+            let directory = restored.make(path);
             for (name, mode, bytes, length) in files {
                 let inode = self.new_inode();
                 let mut contents = inode.borrow_mut();
@@ -55,12 +56,9 @@ impl Drive {
                 directory.change(inode.clone(), None, Some(name));
             }
             directory.sync(directory.changes());
-            (path.clone(), directory)
-        };
+        }
         self.harms.update(|it| it + 1);
-        let own = self
-            .directories
-            .replace(image.0.iter().map(restore).collect());
+        let own = self.directories.replace(restored);
         self.set_aside.borrow_mut().get_or_insert(own);
     }
 

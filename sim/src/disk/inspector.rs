@@ -7,7 +7,7 @@ use std::{
 
 use caplab_env::{Generation, backend::DiskInspector};
 
-use super::Drive;
+use super::{Drive, directories::split};
 
 /// The monitor holds it and the drive holds the monitor, so it must not hold the drive.
 pub(crate) struct Inspector(pub(crate) Weak<Drive>);
@@ -23,19 +23,21 @@ impl DiskInspector for Inspector {
         let drive = self.drive();
         let directories = drive.directories.borrow();
         let files = (directories.get(directory).into_iter()).flat_map(|it| it.kept(has_unsynced));
-        let children = (directories.keys()).filter(|it| it.parent() == Some(directory));
-        let children = children.filter_map(|it| Some(it.file_name()?.to_str()?.to_owned()));
-        let mut names = Vec::from_iter(files.map(|it| it.0.clone()).chain(children));
+        let names = files
+            .map(|it| &**it.0)
+            .chain(directories.children(directory));
+        let mut names = Vec::from_iter(names.map(str::to_owned));
         names.sort_unstable();
         names
     }
 
-    fn read(&self, path: &Path, offset: usize, has_unsynced: bool) -> Option<Vec<u8>> {
+    fn read(&self, path: &Path, offset: usize, has_unsynced: bool, into: &mut Vec<u8>) -> bool {
         let drive = self.drive();
         let directories = drive.directories.borrow();
-        let names = directories.get(path.parent()?)?.kept(has_unsynced);
-        let file = names.get(path.file_name()?.to_str()?)?.borrow();
-        Some(file.kept(offset, has_unsynced))
+        let find = |(parent, name)| directories.get(parent)?.kept(has_unsynced).get::<str>(name);
+        let file = split(path).and_then(find);
+        file.inspect(|it| it.borrow().kept(offset, has_unsynced, into))
+            .is_some()
     }
 
     fn generation(&self, directory: &Path, has_unsynced: bool) -> Generation {

@@ -6,11 +6,13 @@
 
 mod contents;
 mod damage;
+mod directories;
 mod directory;
 mod image;
 mod inspector;
 mod mount;
 mod overwrites;
+mod pages;
 mod volume;
 
 use std::{
@@ -23,9 +25,11 @@ use std::{
 
 use caplab_faults::Random;
 use rand::Rng;
-use rustc_hash::FxHashMap;
 
-use self::directory::Directory;
+use self::{
+    contents::{Contents, Extent},
+    directories::Directories,
+};
 pub use self::{
     directory::Loss,
     image::DiskImage,
@@ -34,16 +38,19 @@ pub use self::{
 pub(crate) use self::{inspector::Inspector, mount::Mount};
 use crate::{Monitor, clock::Clock, hardware::Hardware};
 
+/// A run that syncs less than this on a disk is too short to be worth compressing its files.
+const PLAIN_BYTES: usize = 16 << 20;
+
 pub(crate) struct Drive {
     clock: Rc<Clock>,
     monitor: Rc<Monitor>,
     hardware: Hardware,
     random: RefCell<Random>,
-    /// Sort these before drawing random numbers for them.
-    directories: RefCell<FxHashMap<PathBuf, Directory>>,
+    directories: RefCell<Directories>,
     /// The host's own, while it runs on another cluster's.
-    set_aside: RefCell<Option<FxHashMap<PathBuf, Directory>>>,
+    set_aside: RefCell<Option<Directories>>,
     files_created: Cell<u64>,
+    bytes_synced: Cell<usize>,
     added_delay: Cell<u64>,
     /// How often it has lost power.
     boots: Cell<u64>,
@@ -76,6 +83,7 @@ impl Drive {
             directories: RefCell::default(),
             set_aside: RefCell::default(),
             files_created: Cell::new(0),
+            bytes_synced: Cell::new(0),
             added_delay: Cell::new(0),
             boots: Cell::new(0),
             harms: Cell::new(0),
@@ -97,7 +105,7 @@ impl Drive {
         let random = &mut self.random.borrow_mut();
         let fate = contents::Fate::draw(&self.hardware, random);
         let mut directories = self.directories.borrow_mut();
-        let mut in_order = Vec::from_iter(&mut *directories);
+        let mut in_order = Vec::from_iter(directories.iter_mut());
         in_order.sort_unstable_by_key(|it| it.0);
         for (path, directory) in in_order {
             directory.lose_power(fate, &self.hardware, random, |name, loss| {
@@ -109,17 +117,22 @@ impl Drive {
     /// A power loss that keeps nothing unsynced. It draws no random number.
     pub(crate) fn lose_unsynced(&self) {
         self.boots.update(|it| it + 1);
-        for directory in self.directories.borrow_mut().values_mut() {
+        for (_, directory) in self.directories.borrow_mut().iter_mut() {
             directory.lose_unsynced(&mut self.random.borrow_mut());
         }
     }
 
     /// The changes of names that a sync which begins now covers, besides its own subject.
     fn journaled_names(&self) -> Vec<(PathBuf, usize)> {
+        if !self.hardware.journals_names {
+            return Vec::new();
+        }
         let directories = self.directories.borrow();
-        let covered = (self.hardware.journals_names).then(|| directories.iter());
-        let changes = covered.into_iter().flatten();
-        Vec::from_iter(changes.map(|(path, it)| (path.clone(), it.changes())))
+        Vec::from_iter(
+            directories
+                .iter()
+                .map(|(path, it)| (path.to_owned(), it.changes())),
+        )
     }
 
     fn sync_names(&self, covered: Vec<(PathBuf, usize)>) {
@@ -127,6 +140,16 @@ impl Drive {
             if let Some(directory) = self.directories.borrow_mut().get_mut(&path) {
                 directory.sync(changes);
             }
+        }
+    }
+
+    fn complete_sync(&self, contents: &mut Contents, extent: Extent) {
+        let before = contents.synced();
+        contents.sync(extent);
+        self.bytes_synced
+            .update(|it| it + (contents.synced() - before));
+        if self.bytes_synced.get() > PLAIN_BYTES {
+            contents.pack();
         }
     }
 

@@ -2,9 +2,11 @@
 
 use std::{
     cell::Cell,
+    future::poll_fn,
     io,
     path::{Path, PathBuf},
     rc::Rc,
+    task::{Poll, ready},
     time::Duration,
 };
 
@@ -19,9 +21,13 @@ use rand::Rng;
 use super::{
     Drive,
     contents::{Fate, Inode},
+    directories::split,
     directory::Directory,
 };
-use crate::descriptors::{Descriptor, Table};
+use crate::{
+    clock::Sleeper,
+    descriptors::{Descriptor, Table},
+};
 
 /// Files are kept in memory, holes and all, so a stray offset must not be taken at its word.
 pub(super) const FURTHEST_WRITE: u64 = 2 << 30;
@@ -64,14 +70,16 @@ impl Mount {
         let done = self.drive.completion(operation == Operation::Sync);
         let what = (1 + operation as u64) << 32 | self.place.index() as u64;
         self.drive.monitor.hash(done, what, bytes);
-        let mount = self.clone();
-        Box::pin(async move {
-            mount.drive.clock.until(done).await;
+        self.drive.clock.effort.disk_operations.update(|it| it + 1);
+        let (mount, mut sleeper, mut effect) = (self.clone(), Sleeper::default(), Some(effect));
+        Box::pin(poll_fn(move |context| {
+            ready!(sleeper.poll_until(&mount.drive.clock, context, done));
             if operation != Operation::Sync {
                 mount.drive.roll_for_error(false)?;
             }
-            effect(&mount)
-        })
+            let effect = effect.take().expect("it is not polled after its end");
+            Poll::Ready(effect(&mount))
+        }))
     }
 
     /// Starts an operation on the file at `path`, which `effect` finds by its name.
@@ -83,8 +91,7 @@ impl Mount {
         let owned = path.to_owned();
         self.start(Operation::Names, bytes_of(path), move |mount| {
             let mut directories = mount.drive.directories.borrow_mut();
-            let directory = owned.parent().and_then(|it| directories.get_mut(it));
-            let found = directory.zip(owned.file_name().and_then(|it| it.to_str()));
+            let found = split(&owned).and_then(|it| Some((directories.get_mut(it.0)?, it.1)));
             let outcome = found
                 .ok_or_else(not_found)
                 .and_then(|(directory, name)| effect(mount, directory, name));
@@ -128,7 +135,7 @@ impl Mount {
         self.start(Operation::Sync, appended, move |Self { drive, .. }| {
             let outcome = drive.roll_for_error(true);
             if outcome.is_ok() {
-                inode.borrow_mut().sync(extent);
+                drive.complete_sync(&mut inode.borrow_mut(), extent);
                 drive.sync_names(names);
             } else {
                 let random = &mut drive.random.borrow_mut();
@@ -188,12 +195,7 @@ impl FileSystem for Mount {
         let paths: Vec<PathBuf> = path.ancestors().map(Path::to_owned).collect();
         self.start(Operation::Names, bytes_of(path), move |mount| {
             for path in paths {
-                mount
-                    .drive
-                    .directories
-                    .borrow_mut()
-                    .entry(path)
-                    .or_default();
+                mount.drive.directories.borrow_mut().make(&path);
             }
             Ok(())
         })
@@ -222,8 +224,8 @@ impl FileSystem for Mount {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Io<()> {
-        let new_name = to.file_name().and_then(|it| it.to_str()).map(str::to_owned);
-        let new_name = new_name.filter(|_| from.parent() == to.parent());
+        let beside = split(to).filter(|to| split(from).is_some_and(|from| from.0 == to.0));
+        let new_name = beside.map(|it| it.1.to_owned());
         self.on_file(from, move |mount, directory, name| {
             let new_name = new_name.ok_or(io::ErrorKind::CrossesDevices)?;
             let inode = directory.get(name).ok_or_else(not_found)?;
@@ -251,7 +253,7 @@ impl FileSystem for Mount {
                 .names()
                 .count()
                 > 0;
-            if has_files || directories.keys().any(|it| it.parent() == Some(&owned)) {
+            if has_files || directories.children(&owned).next().is_some() {
                 return Err(io::ErrorKind::DirectoryNotEmpty.into());
             }
             directories.remove(&owned);
@@ -269,14 +271,9 @@ impl FileSystem for Mount {
         self.start(Operation::Names, bytes_of(directory), move |mount| {
             mount.descriptors.open()?;
             let directories = mount.drive.directories.borrow();
-            let files = directories
-                .get(&path)
-                .ok_or_else(not_found)?
-                .names()
-                .cloned();
-            let children = directories.keys().filter(|it| it.parent() == Some(&path));
-            let children = children.filter_map(|it| Some(it.file_name()?.to_str()?.to_owned()));
-            let mut names: Vec<_> = files.chain(children).collect();
+            let files = directories.get(&path).ok_or_else(not_found)?.names();
+            let mut names =
+                Vec::from_iter(files.chain(directories.children(&path)).map(str::to_owned));
             names.sort_unstable();
             Ok(names)
         })

@@ -31,7 +31,7 @@ impl Patch {
     pub(super) fn apply_to_part(&self, part: &mut [u8], offset: usize) {
         let (start, end) = (
             self.offset.max(offset),
-            self.range().end.min(offset + part.len()),
+            self.range().end.min(offset.saturating_add(part.len())),
         );
         if start < end {
             part[start - offset..end - offset]
@@ -66,6 +66,10 @@ pub(super) struct Overwrites {
 }
 
 impl Overwrites {
+    pub(super) fn is_empty(&self) -> bool {
+        self.sectors.is_empty()
+    }
+
     /// Notes that `range` of `file` is about to be overwritten.
     pub(super) fn record(&mut self, file: &[u8], range: Range<usize>) {
         let mut offset = range.start;

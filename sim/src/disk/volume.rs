@@ -6,6 +6,7 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use caplab_env::{Io, backend::FileSystem};
@@ -39,7 +40,7 @@ impl Volume {
     pub(crate) fn new(mount: Mount, root: &Path) -> Self {
         let mut directories = mount.drive.directories.borrow_mut();
         for path in root.ancestors() {
-            directories.entry(path.to_owned()).or_default();
+            directories.make(path);
         }
         drop(directories);
         let root = root.to_owned();
@@ -49,12 +50,12 @@ impl Volume {
     /// Everything in it, sorted, so that a folder comes before what it holds.
     pub fn entries(&self) -> Vec<(PathBuf, Entry)> {
         let mut entries = Vec::new();
-        for (path, directory) in &*self.mount.drive.directories.borrow() {
+        for (path, directory) in self.mount.drive.directories.borrow().iter() {
             if let Ok(path) = path.strip_prefix(&self.root) {
                 entries.push((path.to_owned(), Entry::Directory(directory.mode)));
-                let file = |(name, inode): (&String, &Inode)| {
+                let file = |(name, inode): (&Rc<str>, &Inode)| {
                     inode.borrow_mut().reopen();
-                    (path.join(name), Entry::File(self.stored(inode.clone())))
+                    (path.join(&**name), Entry::File(self.stored(inode.clone())))
                 };
                 entries.extend(directory.entries().map(file));
             }
@@ -116,7 +117,7 @@ impl Volume {
     /// Makes a folder if it is missing, and sets any `mode`. Both are durable.
     pub fn create_directory(&self, path: &Path, mode: Option<u32>) {
         let mut directories = self.mount.drive.directories.borrow_mut();
-        let directory = directories.entry(self.root.join(path)).or_default();
+        let directory = directories.make(&self.root.join(path));
         directory.mode = mode.or(directory.mode);
     }
 
@@ -131,13 +132,7 @@ impl Volume {
     /// Renames a file or a folder. Only a file's rename within one folder waits for a sync.
     pub fn rename(&self, from: &Path, to: &Path) {
         let (old, new) = (self.root.join(from), self.root.join(to));
-        let mut directories = self.mount.drive.directories.borrow_mut();
-        let moved = Vec::from_iter(directories.extract_if(|path, _| path.starts_with(&old)));
-        for (path, directory) in moved {
-            let rest = path.components().skip(old.components().count());
-            directories.insert(new.components().chain(rest).collect(), directory);
-        }
-        drop(directories);
+        (self.mount.drive.directories.borrow_mut()).rename(&old, &new);
         if from.parent() == to.parent() {
             let new_name = to.file_name().unwrap_or_default().to_string_lossy();
             self.in_parent(from, |directory, name| {
@@ -177,7 +172,7 @@ impl Volume {
         let parent = self.root.join(path.parent().unwrap_or(path));
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mut directories = self.mount.drive.directories.borrow_mut();
-        change(directories.entry(parent).or_default(), &name)
+        change(directories.make(&parent), &name)
     }
 }
 
@@ -229,7 +224,7 @@ impl StoredFile {
 
     /// Shows `look` its bytes, up to the zeros of the reserved room.
     pub fn inspect<T>(&self, look: impl FnOnce(&[u8]) -> T) -> T {
-        look(self.inode.borrow().written())
+        look(&self.inode.borrow().written())
     }
 
     /// Writes anywhere.

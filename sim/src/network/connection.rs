@@ -5,10 +5,10 @@ use std::{
     fmt::Display,
     io,
     rc::Rc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use caplab_env::backend::{Descriptors, Socket};
 use caplab_faults::{Place, Strike};
 use rand::{Rng, RngCore};
@@ -106,7 +106,7 @@ impl Connection {
     fn alert(&mut self, network: &Network, side: usize) {
         self.sides[side].pipe.alert_reader(&network.clock);
         if let Some(time) = self.sides[side].pipe.reset_time() {
-            self.sides[1 - side].writer.wake_by(&network.clock, time);
+            self.sides[1 - side].writer.wake_by(time);
         }
     }
 
@@ -178,10 +178,7 @@ impl Connection {
                     .expires
                     .min(network.clock.now() + KEEPALIVE);
                 self.sides[1 - side].expires = expires;
-                self.sides[side]
-                    .pipe
-                    .reader
-                    .wake_by(&network.clock, expires);
+                self.sides[side].pipe.reader.wake_by(expires);
             }
             self.answer_strays(network, side);
         }
@@ -215,14 +212,18 @@ impl Connection {
         }
     }
 
-    fn write(&mut self, network: &Network, side: usize, bytes: &[u8]) {
+    /// Sends the packets for `bytes`. Gives the pipe that is to hold them, unless they go nowhere.
+    fn write(&mut self, network: &Network, side: usize, bytes: &[u8]) -> Option<&mut Pipe> {
+        if bytes.is_empty() || self.sides[side].gone {
+            return None;
+        }
         let now = network.clock.now();
         let (from, to) = self.route(side);
         network
             .monitor
             .hash(now, (from.index() << 16 | to.index()) as u64, bytes);
         if self.sides[side].pipe.reset_time().is_some() {
-            return;
+            return None;
         }
         let bits = network.links.borrow_mut().random(from, to).next_u32();
         let split = match bits % 256 < network.hardware.split_chance {
@@ -233,10 +234,47 @@ impl Connection {
         for part in [head, tail].into_iter().filter(|it| !it.is_empty()) {
             // A byte takes a nanosecond on the wire.
             let arrives = self.arrival(network, side, now + part.len() as u64);
-            self.sides[side].pipe.write(arrives, part);
+            self.sides[side].pipe.push(arrives, Load::Data(part.len()));
         }
         self.sides[side].pipe.alert_reader(&network.clock);
         self.answer_strays(network, 1 - side);
+        Some(&mut self.sides[side].pipe)
+    }
+
+    /// How many bytes `side` may write now.
+    fn poll_room(
+        &mut self,
+        network: &Network,
+        side: usize,
+        context: &Context<'_>,
+    ) -> Poll<io::Result<usize>> {
+        let reset = self.sides[1 - side].pipe.reset_time().unwrap_or(NEVER);
+        if reset <= network.clock.now() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        }
+        let own = &mut self.sides[side];
+        if own.shut {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        let room = network.hardware.socket_buffer - own.pipe.unread();
+        if room == 0 {
+            own.writer.set_waker(&network.clock, context.waker());
+            own.writer.wake_by(reset);
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(room))
+    }
+
+    /// Whether nothing has come for `side`. If so, its task is woken when something does.
+    fn awaits_input(&mut self, network: &Network, side: usize, context: &Context<'_>) -> bool {
+        let (expires, pipe) = (self.sides[side].expires, &mut self.sides[1 - side].pipe);
+        let next = (pipe.packets.front()).map_or(expires, |it| it.arrives.min(expires));
+        let is_later = next > network.clock.now();
+        if is_later {
+            pipe.reader.set_waker(&network.clock, context.waker());
+            pipe.reader.wake_by(next);
+        }
+        is_later
     }
 }
 
@@ -298,57 +336,60 @@ impl Socket for End {
         context: &mut Context<'_>,
         into: &mut BytesMut,
     ) -> Poll<io::Result<usize>> {
-        let clock = &self.network.clock;
-        let now = clock.now();
-        let connection = &mut *self.connection.borrow_mut();
-        let expires = connection.sides[self.side].expires;
-        let sender = &mut connection.sides[1 - self.side];
+        let (network, connection) = (&*self.network, &mut *self.connection.borrow_mut());
+        network.clock.effort.count_poll();
+        if connection.awaits_input(network, self.side, context) {
+            return Poll::Pending;
+        }
+        let (now, sender) = (network.clock.now(), &mut connection.sides[1 - self.side]);
         let length = sender.pipe.read(now, into);
         if length > 0 {
             while let Some(number) = sender.pipe.take_received() {
-                self.network.monitor.received(number);
+                network.monitor.received(number);
             }
             sender.writer.wake();
             return Poll::Ready(Ok(length));
         }
-        match sender.pipe.packets.front().filter(|it| it.arrives <= now) {
-            Some(packet) if packet.load == Load::Close => Poll::Ready(Ok(0)),
-            Some(_) => Poll::Ready(Err(io::ErrorKind::ConnectionReset.into())),
-            None if expires <= now => Poll::Ready(Err(io::ErrorKind::TimedOut.into())),
-            None => {
-                sender.pipe.reader.set_waker(context.waker());
-                sender.pipe.alert_reader(clock);
-                sender.pipe.reader.wake_by(clock, expires);
-                Poll::Pending
-            }
-        }
+        Poll::Ready(
+            match sender.pipe.packets.front().filter(|it| it.arrives <= now) {
+                Some(packet) if packet.load == Load::Close => Ok(0),
+                Some(_) => Err(io::ErrorKind::ConnectionReset.into()),
+                None => Err(io::ErrorKind::TimedOut.into()),
+            },
+        )
+    }
+
+    fn awaits_input(&mut self, context: &mut Context<'_>) -> bool {
+        (self.connection.borrow_mut()).awaits_input(&self.network, self.side, context)
     }
 
     fn poll_write(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let network = &*self.network;
-        let connection = &mut *self.connection.borrow_mut();
-        let reset = connection.sides[1 - self.side]
-            .pipe
-            .reset_time()
-            .unwrap_or(NEVER);
-        if reset <= network.clock.now() {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        let (network, connection) = (&*self.network, &mut *self.connection.borrow_mut());
+        let room = ready!(connection.poll_room(network, self.side, context))?;
+        let bytes = &bytes[..bytes.len().min(room)];
+        if let Some(pipe) = connection.write(network, self.side, bytes) {
+            pipe.copy_in(bytes);
         }
-        let own = &mut connection.sides[self.side];
-        if own.shut {
-            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
-        }
-        let room = network.hardware.socket_buffer - own.pipe.unread();
-        if room == 0 {
-            own.writer.set_waker(context.waker());
-            own.writer.wake_by(&network.clock, reset);
-            return Poll::Pending;
-        }
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_hand_over(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &mut BytesMut,
+    ) -> Poll<io::Result<()>> {
+        let (network, connection) = (&*self.network, &mut *self.connection.borrow_mut());
+        let room = ready!(connection.poll_room(network, self.side, context))?;
         let length = bytes.len().min(room);
-        if length > 0 && !own.gone {
-            connection.write(network, self.side, &bytes[..length]);
+        match connection.write(network, self.side, &bytes[..length]) {
+            Some(pipe) if length == bytes.len() => pipe.move_in(bytes),
+            Some(pipe) => {
+                pipe.copy_in(&bytes[..length]);
+                bytes.advance(length);
+            }
+            None => bytes.advance(length),
         }
-        Poll::Ready(Ok(length))
+        Poll::Ready(Ok(()))
     }
 
     fn shutdown(&mut self) {

@@ -12,7 +12,7 @@ use caplab_env::{Address, Stream, backend::Acceptor};
 use caplab_faults::Place;
 
 use super::connection::End;
-use crate::descriptors::Descriptor;
+use crate::{clock::Clock, descriptors::Descriptor};
 
 /// The connections that wait to be accepted.
 pub(super) struct Backlog {
@@ -63,10 +63,12 @@ impl Backlog {
 pub(super) struct Port {
     pub(super) backlog: Rc<Backlog>,
     pub(super) descriptor: Descriptor,
+    pub(super) clock: Rc<Clock>,
 }
 
 impl Acceptor for Port {
     fn poll_accept(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Stream>> {
+        self.clock.effort.count_poll();
         let mut waiting = self.backlog.waiting.borrow_mut();
         if waiting.is_empty() {
             self.backlog.acceptor.set(Some(context.waker().clone()));

@@ -92,7 +92,7 @@ impl Mailbox {
             self.in_flight_bytes += datagram.cost();
             self.posted += 1;
             self.in_flight.insert((arrives, self.posted), datagram);
-            self.alert_reader(network);
+            self.alert_reader();
         }
     }
 
@@ -119,17 +119,17 @@ impl Mailbox {
     ) -> Poll<Datagram> {
         self.settle(network);
         let Some(datagram) = self.queue.pop_front() else {
-            self.reader.set_waker(context.waker());
-            self.alert_reader(network);
+            self.reader.set_waker(&network.clock, context.waker());
+            self.alert_reader();
             return Poll::Pending;
         };
         self.queue_bytes -= datagram.cost();
         Poll::Ready(datagram)
     }
 
-    fn alert_reader(&mut self, network: &Network) {
+    fn alert_reader(&mut self) {
         if let Some(((arrives, _), _)) = self.in_flight.first_key_value() {
-            self.reader.wake_by(&network.clock, *arrives);
+            self.reader.wake_by(*arrives);
         }
     }
 }

@@ -146,6 +146,7 @@ impl Network {
             Box::new(Port {
                 backlog,
                 descriptor,
+                clock: self.clock.clone(),
             }),
             self.address(place, port),
         ))

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 
 use crate::clock::{Clock, NEVER, Sleeper};
 
@@ -22,7 +22,7 @@ pub(super) struct Packet {
 
 #[derive(Default)]
 pub(super) struct Pipe {
-    bytes: VecDeque<u8>,
+    bytes: BytesMut,
     pub(super) packets: VecDeque<Packet>,
     pub(super) reader: Sleeper,
     /// How many bytes have ever been read.
@@ -44,9 +44,19 @@ impl Pipe {
         self.packets.push_back(Packet { arrives, load });
     }
 
-    pub(super) fn write(&mut self, arrives: u64, bytes: &[u8]) {
-        self.bytes.extend(bytes);
-        self.push(arrives, Load::Data(bytes.len()));
+    /// Adds `bytes` for the packets that were pushed for them.
+    pub(super) fn copy_in(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// The same, and it leaves `bytes` empty. Buffers change hands where they can, so a message
+    /// usually reaches its reader without a copy.
+    pub(super) fn move_in(&mut self, bytes: &mut BytesMut) {
+        match self.bytes.is_empty() {
+            true => std::mem::swap(&mut self.bytes, bytes),
+            false => self.copy_in(bytes),
+        }
+        bytes.clear();
     }
 
     /// Moves the data that has arrived into `into`, and gives its length.
@@ -61,14 +71,13 @@ impl Pipe {
             length += more;
             self.packets.pop_front();
         }
-        if length > 0 {
-            let (front, back) = self.bytes.as_slices();
-            let split = length.min(front.len());
-            into.extend_from_slice(&front[..split]);
-            into.extend_from_slice(&back[..length - split]);
-            self.bytes.drain(..length);
-            self.read += length as u64;
+        if length > 0 && length == self.bytes.len() && into.is_empty() {
+            std::mem::swap(&mut self.bytes, into);
+        } else if length > 0 {
+            into.extend_from_slice(&self.bytes[..length]);
+            self.bytes.advance(length);
         }
+        self.read += length as u64;
         length
     }
 
@@ -81,7 +90,7 @@ impl Pipe {
     /// Sees that the reader is woken for the next packet.
     pub(super) fn alert_reader(&mut self, clock: &Clock) {
         if let Some(next) = self.packets.front().filter(|it| it.arrives > clock.now()) {
-            self.reader.wake_by(clock, next.arrives);
+            self.reader.wake_by(next.arrives);
         }
     }
 

@@ -4,7 +4,6 @@ use std::{rc::Rc, time::Duration};
 
 use caplab_env::Role;
 use caplab_faults::Place;
-use madsim::{runtime::Handle, task::NodeId};
 
 use super::{World, count};
 use crate::{clock::nanos, descriptors, process::Process};
@@ -31,9 +30,8 @@ impl World {
         let clock = self.host(self.topology().host(place)).clock.clone();
         let process = self.process(place, clock, &name);
         slot.running.replace(Some(process.clone()));
-        if slot.pauses.get() > 0 {
-            Handle::current().pause(slot.node);
-        }
+        let tasks = process.tasks.clone();
+        self.0.scheduler.pause(&tasks, slot.pauses.get() > 0);
         self.0.monitor.report_role(place, Role::Electing, 0);
         let (world, env) = (self.clone(), self.env(process.clone()));
         let life = async move {
@@ -42,9 +40,7 @@ impl World {
             let delay = Duration::from_nanos(200_000_000 + env.random_below(800_000_000));
             world.later(delay, move |world| world.start(place));
         };
-        self.0
-            .scheduler
-            .spawn(slot.node, Some(place), Box::pin(life));
+        self.0.scheduler.spawn(&tasks, Box::pin(life));
     }
 
     /// The program of `process` has returned.
@@ -72,9 +68,7 @@ impl World {
             world.0.clock.until(due).await;
             action(&world);
         };
-        self.0
-            .scheduler
-            .spawn(self.0.bystanders, None, Box::pin(task));
+        self.0.scheduler.spawn(&self.0.bystanders, Box::pin(task));
     }
 
     fn exit(&self, place: Place) {
@@ -85,10 +79,9 @@ impl World {
     fn crash(&self, place: Place) {
         let slot = self.slot(place);
         if let Some(process) = slot.running.take() {
-            process.alive.set(false);
+            self.0.scheduler.kill(&process.tasks);
             self.0.network.abandon(place);
             process.last_rites.take().into_iter().for_each(|it| it());
-            kill_tasks(slot.node);
             self.0.monitor.report_role(place, Role::Down, 0);
         }
     }
@@ -124,7 +117,7 @@ impl World {
         }
         let process = Rc::downgrade(&process);
         self.later(STOP_TIMEOUT, move |world| {
-            if process.upgrade().is_some_and(|it| it.alive.get()) {
+            if process.upgrade().is_some_and(|it| it.tasks.is_alive()) {
                 world
                     .0
                     .monitor
@@ -137,16 +130,9 @@ impl World {
 
     pub(super) fn pause(&self, place: Place, on: bool) {
         let slot = self.slot(place);
-        match count(&slot.pauses, on) {
-            0 => Handle::current().resume(slot.node),
-            _ => Handle::current().pause(slot.node),
+        let is_paused = count(&slot.pauses, on) > 0;
+        if let Some(process) = &*slot.running.borrow() {
+            self.0.scheduler.pause(&process.tasks, is_paused);
         }
     }
-}
-
-pub(super) fn kill_tasks(node: NodeId) {
-    let handle = Handle::current();
-    // madsim would drop paused tasks on the spot, while it holds its own locks.
-    handle.resume(node);
-    handle.restart(node);
 }

@@ -13,10 +13,8 @@ use std::{
 use caplab_env::{Disk, DiskView, Env, Instruments};
 use caplab_faults::{Place, Topology, stream};
 use futures::future::LocalBoxFuture;
-use madsim::{runtime::Handle, task::NodeId};
 use rand::Rng;
 
-use self::lives::kill_tasks;
 use crate::{
     DiskImage, Monitor, Options,
     clock::{Clock, HostClock, nanos},
@@ -24,7 +22,7 @@ use crate::{
     disk::{Drive, Inspector, Mount},
     network::{Crowd, Network},
     process::Process,
-    tasks::Scheduler,
+    tasks::{Group, Scheduler},
 };
 
 /// What a process runs, each time that it starts. When it returns, the process has stopped, and
@@ -45,8 +43,8 @@ struct Shared {
     hosts: Vec<Host>,
     foreign_disks: Vec<DiskImage>,
     slots: Vec<Slot>,
-    /// Runs the clients and the testbed's own tasks, which no fault stops.
-    bystanders: NodeId,
+    /// The testbed's own tasks, which no fault stops.
+    bystanders: Rc<Group>,
 }
 
 struct Host {
@@ -60,7 +58,6 @@ struct Host {
 
 /// A process through all its lives.
 struct Slot {
-    node: NodeId,
     program: RefCell<Option<Program>>,
     running: RefCell<Option<Rc<Process>>>,
     lives: Cell<u32>,
@@ -94,10 +91,7 @@ impl World {
                 swaps: Cell::new(0),
             }
         };
-        let new_node = || Handle::current().create_node().build().id();
-        let bystanders = new_node();
-        let slot = |place| Slot {
-            node: topology.service(place).map_or(bystanders, |_| new_node()),
+        let slot = |_| Slot {
             program: RefCell::default(),
             running: RefCell::default(),
             lives: Cell::new(0),
@@ -119,7 +113,7 @@ impl World {
             hosts: (1..=topology.hosts()).map(host).collect(),
             slots: topology.places().map(slot).collect(),
             foreign_disks: options.foreign_disks,
-            bystanders,
+            bystanders: Rc::default(),
             monitor,
             clock,
         }))
@@ -168,19 +162,17 @@ impl World {
         &self.0.scheduler
     }
 
-    /// Drops every task, since a finished madsim runtime leaks those that are left.
+    /// Drops every task, and all else that would keep the world in memory.
     pub(crate) async fn tear_down(&self) {
         for slot in &self.0.slots {
             slot.program.take();
             slot.crowd.take();
-            slot.running
-                .take()
-                .inspect(|process| process.alive.set(false));
-            kill_tasks(slot.node);
+            if let Some(process) = slot.running.take() {
+                self.0.scheduler.kill(&process.tasks);
+            }
         }
         self.0.network.tear_down();
-        madsim::time::sleep(Duration::from_secs(1)).await;
-        self.0.scheduler.uninstall();
+        self.0.scheduler.uninstall().await;
     }
 
     fn slot(&self, place: Place) -> &Slot {
@@ -194,8 +186,7 @@ impl World {
     fn process(&self, place: Place, clock: Rc<HostClock>, name: &str) -> Rc<Process> {
         Rc::new(Process {
             place,
-            node: self.slot(place).node,
-            alive: Cell::new(true),
+            tasks: Group::of(place),
             clock,
             random: RefCell::new(stream(self.0.seed, name)),
             descriptors: Table::new(self.slot(place).descriptor_limit.clone()),

@@ -8,17 +8,17 @@ mod pages;
 mod report;
 
 use std::collections::BTreeMap;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, Role};
-use caplab_store::Store;
+use caplab_env::{ConnectionId, Connections, Event, Instant, NetworkEvent, Role};
+use caplab_store::StorePart;
 
 use self::http::{Request, Response};
 use self::report::{Listing, Overview, Shown};
 use crate::config::{self, Config};
-use crate::exchange::{Answer, Content, Exchange, Output, Standing};
+use crate::delivery::{Answer, Output};
+use crate::exchange::{Content, Exchange, Standing};
 use crate::ledger::Ledger;
 use crate::record::{self, Location, RecordError};
 
@@ -29,13 +29,12 @@ const PAGE_MESSAGES: usize = 50;
 /// How much of a body a list shows, and how much the message's own page.
 const PREVIEW_BYTES: usize = 120;
 const BODY_BYTES: usize = 256 << 10;
-/// Keeps the console's connections apart from the gateway's, as clients of the exchange.
-const MARK: u64 = 1 << 62;
 
 /// What the console may look at.
 pub(crate) struct View<'a> {
+    pub(crate) hub: &'a mut Connections,
     pub(crate) config: &'a Config,
-    pub(crate) store: &'a mut Store,
+    pub(crate) store: &'a mut StorePart,
     pub(crate) ledger: &'a Ledger,
     /// Only on the master.
     pub(crate) exchange: Option<&'a mut Exchange>,
@@ -59,31 +58,19 @@ struct Gathering {
     awaited: Option<(Location, Standing)>,
 }
 
+#[derive(Default)]
 pub(crate) struct Console {
-    hub: Connections,
-    open: bool,
     /// In order of arrival, and so of deadline.
     visits: BTreeMap<ConnectionId, (Instant, Visit)>,
 }
 
-fn as_client(id: ConnectionId) -> ConnectionId {
-    ConnectionId::new(id.number() ^ MARK)
-}
-
 impl Console {
     /// A broker serves its clients even if its console's port is taken.
-    pub(crate) fn open(env: &Env, config: Option<&config::Console>) -> Self {
-        let mut hub = Connections::new(env);
-        let listen = |config: &config::Console| hub.listen(&config.address, CONNECTION_LIMIT);
-        let open = config.map(listen).is_some_and(|it| {
-            it.inspect_err(|error| tracing::warn!("no console: {error}"))
-                .is_ok()
-        });
-        Console {
-            hub,
-            open,
-            visits: BTreeMap::new(),
+    pub(crate) fn open(hub: &mut Connections, config: Option<&config::Console>) -> Self {
+        if let Some(Err(error)) = config.map(|it| hub.listen(&it.address, CONNECTION_LIMIT)) {
+            tracing::warn!("no console: {error}");
         }
+        Self::default()
     }
 
     pub(crate) fn deadline(&self) -> Instant {
@@ -92,80 +79,81 @@ impl Console {
             .map_or(Instant::NEVER, |(_, (deadline, _))| *deadline)
     }
 
-    /// Serves visitors. True if that gave the store something to do.
-    pub(crate) fn poll(
-        &mut self,
-        context: &mut Context<'_>,
-        mut view: View<'_>,
-        now: Instant,
-    ) -> Result<bool, RecordError> {
-        if !self.open {
-            return Ok(false);
-        }
-        while let Poll::Ready(event) = self.hub.poll_event(context) {
-            match event {
-                NetworkEvent::Accepted(_, id) => {
-                    drop(self.visits.insert(id, (now + VISIT_LIMIT, Visit::Asking)))
-                }
-                NetworkEvent::Received(id) => self.receive(id, &mut view),
-                NetworkEvent::Closed(id, _) => drop(self.visits.remove(&id)),
-                _ => {}
+    pub(crate) fn handle(&mut self, event: Event, mut view: View<'_>, now: Instant) {
+        match event {
+            Event::Network(NetworkEvent::Accepted(_, id)) => {
+                drop(self.visits.insert(id, (now + VISIT_LIMIT, Visit::Asking)))
             }
+            Event::Network(NetworkEvent::Received(id)) => self.receive(id, &mut view),
+            Event::Network(NetworkEvent::Closed(id, _)) => drop(self.visits.remove(&id)),
+            Event::Deadline => {
+                while let Some(visit) = self.visits.first_entry().filter(|it| it.get().0 <= now) {
+                    view.hub.close(visit.remove_entry().0);
+                }
+            }
+            Event::Network(_) | Event::Woken => {}
         }
-        if self.visits.is_empty() {
-            return Ok(false);
-        }
-        while let Some(visit) = self
-            .visits
-            .first_entry()
-            .filter(|visit| visit.get().0 <= now)
-        {
-            self.hub.close(visit.remove_entry().0);
-        }
-        let (mut reading, mut done) = (false, Vec::new());
+    }
+
+    pub(crate) fn has_visits(&self) -> bool {
+        !self.visits.is_empty()
+    }
+
+    /// Goes on with the listings that are not waiting for the disk.
+    pub(crate) fn gather(&mut self, mut view: View<'_>) -> Result<(), RecordError> {
+        let mut done = Vec::new();
         for (id, (_, visit)) in &mut self.visits {
             if let Visit::Gathering(gathering @ Gathering { awaited: None, .. }) = visit {
-                match gathering.advance(&mut view)? {
-                    Some(response) => done.push((*id, response)),
-                    None => reading = true,
-                }
+                done.extend(
+                    gathering
+                        .advance(&mut view)?
+                        .map(|response| (*id, response)),
+                );
             }
         }
         for (id, response) in done {
-            self.respond(id, &response.encode());
+            self.respond(view.hub, id, &response.encode());
         }
-        Ok(reading)
+        Ok(())
     }
 
     fn receive(&mut self, id: ConnectionId, view: &mut View<'_>) {
         let (Some((_, visit @ Visit::Asking)), Some(inbox)) =
-            (self.visits.get_mut(&id), self.hub.inbox(id))
+            (self.visits.get_mut(&id), view.hub.inbox(id))
         else {
             return;
         };
         let Some(request) = Request::parse(inbox).transpose() else {
             return;
         };
-        self.hub.set_reading(id, false);
+        view.hub.set_reading(id, false);
         match request.and_then(|request| route(&request, id, view)) {
             Ok(next) => *visit = next,
-            Err(response) => self.respond(id, &response.encode()),
+            Err(response) => self.respond(view.hub, id, &response.encode()),
         }
     }
 
-    fn respond(&mut self, id: ConnectionId, response: &[u8]) {
+    fn respond(&mut self, hub: &mut Connections, id: ConnectionId, response: &[u8]) {
         self.visits.remove(&id);
-        self.hub.send(id, "HTTP response", |output| {
+        hub.send(id, "HTTP response", |output| {
             output.extend_from_slice(response)
         });
-        self.hub.close_after_flush(id);
+        hub.close_after_flush(id);
     }
 
     /// Takes what the exchange has for a connection that the gateway does not know.
-    pub(crate) fn answer(&mut self, client: ConnectionId, output: Output, exchange: &mut Exchange) {
-        if let (Output::Answer(answer), MARK) = (output, client.number() & MARK) {
-            exchange.disconnect(client);
-            self.respond(as_client(client), &answer.bytes);
+    pub(crate) fn answer(
+        &mut self,
+        id: ConnectionId,
+        output: Output,
+        hub: &mut Connections,
+        exchange: &mut Exchange,
+    ) {
+        if let Output::Answer(answer) = output {
+            exchange.disconnect(id);
+            if self.visits.contains_key(&id) {
+                self.respond(hub, id, &answer.bytes);
+            }
         }
     }
 
@@ -182,7 +170,7 @@ impl Console {
         Ok(())
     }
 
-    pub(crate) fn demoted(&mut self) {
+    pub(crate) fn demoted(&mut self, hub: &mut Connections) {
         let cause = "this broker stopped being the master; a change that you asked for may or may not have been made";
         let waiting = self
             .visits
@@ -190,6 +178,7 @@ impl Console {
             .filter(|(_, (_, visit))| !matches!(visit, Visit::Asking));
         for id in waiting.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.respond(
+                hub,
                 id,
                 &Response::text("503 Service Unavailable", cause).encode(),
             );
@@ -254,7 +243,7 @@ fn route(request: &Request, id: ConnectionId, view: &mut View<'_>) -> Result<Vis
         }
         ("POST", "/delete" | "/purge" | "/remove") => change(
             request,
-            as_client(id),
+            id,
             view.exchange.as_mut().ok_or_else(not_master)?,
             status.epoch,
         ),

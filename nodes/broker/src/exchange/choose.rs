@@ -3,7 +3,8 @@
 //! An exclusive consumer gets all. Otherwise consumers of the highest priority take turns, and those of a
 //! lower one get a message only while all above them are full.
 
-use super::{ConsumerId, Exchange};
+use super::Exchange;
+use crate::delivery::ConsumerId;
 use crate::probes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,31 +17,27 @@ pub(super) enum Room {
 }
 
 impl Exchange {
-    /// Puts a consumer in a feed's line, behind all of its priority or above.
-    pub(super) fn line_up(&mut self, name: &str, id: ConsumerId) {
-        let priority = self.consumers[&id].priority;
-        let line = &mut self.feeds.get_mut(name).expect("it is open").consumers;
-        let at = line.partition_point(|other| self.consumers[other].priority >= priority);
-        line.insert(at, id);
-    }
-
     pub(super) fn choose_consumer(&mut self, name: &str) -> Option<ConsumerId> {
-        let feed = self.feeds.get(name).filter(|feed| !feed.ready.is_empty())?;
+        let feed = self
+            .feeds
+            .all
+            .get(name)
+            .filter(|feed| !feed.ready.is_empty())?;
         let line = &feed.consumers;
         if let Some(&owner) = line.iter().find(|id| self.consumers[*id].exclusive) {
             return (self.room(owner) == Room::Free).then_some(owner);
         }
         let mut least_priority = i8::MIN;
         for at in 0..line.len() {
-            let id = self.feeds[name].consumers[at];
+            let id = self.feeds.all[name].consumers[at];
             let priority = self.consumers[&id].priority;
             if priority < least_priority {
                 break;
             }
             match self.room(id) {
                 Room::Free => {
-                    self.feeds.get_mut(name)?.consumers.remove(at);
-                    self.line_up(name, id);
+                    self.feeds.all.get_mut(name)?.consumers.remove(at);
+                    self.feeds.line_up(name, id, &self.consumers);
                     return Some(id);
                 }
                 Room::Soon => least_priority = priority,
@@ -53,12 +50,14 @@ impl Exchange {
     pub(super) fn room(&mut self, id: ConsumerId) -> Room {
         let consumer = &self.consumers[&id];
         if !consumer.active
-            || (consumer.outstanding >= consumer.prefetch && !self.pulls.contains_key(&id))
+            || (consumer.outstanding >= consumer.prefetch
+                && !self.consumers.pulls.contains_key(&id))
         {
             return Room::Full;
         }
         let client = self
             .clients
+            .all
             .get_mut(&consumer.client)
             .expect("consumers leave with their client");
         if client.leaving {

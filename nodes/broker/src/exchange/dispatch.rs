@@ -9,11 +9,11 @@ use std::rc::Rc;
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant};
 
+use super::Exchange;
 use super::choose::Room;
-use super::feed::{Body, Facts, OVERHEAD, Slot};
-use super::settle::{Held, Verdict};
-use super::{ConsumerId, Delivery, Exchange, Output};
+use super::state::{Body, Cargo, Facts, Held, Parcel, Slot};
 use crate::address::Kind;
+use crate::delivery::{ConsumerId, Delivery, Output, Verdict};
 use crate::ledger::Ledger;
 use crate::probes;
 use crate::record::{self, Location, Record, RecordError};
@@ -28,59 +28,28 @@ pub(crate) struct Sources<'a> {
     pub(crate) read: &'a mut dyn FnMut(Location) -> Option<Bytes>,
 }
 
-pub(super) struct Parcel {
-    consumer: ConsumerId,
-    /// `None` marks the end of a browse, or of a pull.
-    cargo: Option<Cargo>,
-}
-
-struct Cargo {
-    /// `None` for a browser's copy.
-    feed: Option<Rc<str>>,
-    slot: Slot,
-    facts: Facts,
-    message: Option<Bytes>,
-}
-
-impl Parcel {
-    /// The message that it took out of a feed, if any.
-    pub(super) fn taken(&self) -> Option<(&Rc<str>, &Slot)> {
-        let cargo = self.cargo.as_ref()?;
-        Some((cargo.feed.as_ref()?, &cargo.slot))
-    }
-
-    fn weight(&self) -> usize {
-        self.cargo
-            .as_ref()
-            .map_or(0, |cargo| cargo.facts.size + OVERHEAD)
-    }
-}
-
 impl Exchange {
     /// Delivers all that prefetches and windows allow.
     pub(crate) fn dispatch(&mut self, sources: &mut Sources<'_>) -> Result<(), RecordError> {
-        while let Some(name) = self.stirred.pop() {
-            let Some(feed) = self.feeds.get_mut(&name) else {
-                continue;
-            };
-            feed.stirred = false;
+        while let Some(feed) = self.feeds.next_stirred() {
+            let name = feed.name.clone();
             for browser in feed.browsers.clone() {
                 self.browse(&name, browser, sources)?;
             }
             self.drain(&name, sources)?;
         }
-        let in_vain: Vec<_> = self
+        let in_vain = self
+            .consumers
             .pulls
-            .extract_if(.., |_, deadline| *deadline <= sources.now)
-            .collect();
-        for (consumer, _) in in_vain {
+            .extract_if(.., |_, deadline| *deadline <= sources.now);
+        for (consumer, _) in Vec::from_iter(in_vain) {
             self.post(Parcel {
                 consumer,
                 cargo: None,
             })?;
         }
         self.compact(sources)?;
-        self.seal_own();
+        self.units.end_own();
         self.relieve();
         Ok(())
     }
@@ -90,6 +59,7 @@ impl Exchange {
         while let Some(consumer) = self.choose_consumer(name) {
             let feed = self
                 .feeds
+                .all
                 .get_mut(name)
                 .expect("a consumer was chosen from it");
             let slot = feed
@@ -106,6 +76,7 @@ impl Exchange {
         }
         let feed = self
             .feeds
+            .all
             .get_mut(name)
             .expect("dispatching removes no feed");
         let allowed = feed.pending_limit.map_or(usize::MAX, |limit| {
@@ -136,7 +107,7 @@ impl Exchange {
                 .unbrowsed
                 .clone()
                 .expect("it is a browser");
-            let feed = self.feeds.get_mut(name).expect("it is being browsed");
+            let feed = self.feeds.all.get_mut(name).expect("it is being browsed");
             let at = feed
                 .ready
                 .partition_point(|slot| slot.order < unbrowsed.start);
@@ -181,7 +152,7 @@ impl Exchange {
         let consumer = self.consumers.get_mut(&id).expect("it was just chosen");
         consumer.outstanding += 1;
         let client = consumer.client;
-        self.pulls.remove(&id);
+        self.consumers.pulls.remove(&id);
         let message = match (&slot.body, facts.location) {
             (Body::Kept(kept), _) => Some(kept.message.clone()),
             (Body::Stored(_), location) => {
@@ -206,12 +177,16 @@ impl Exchange {
         client: Option<ConnectionId>,
         sources: &mut Sources<'_>,
     ) -> Result<Option<Bytes>, RecordError> {
-        if !self.reading.contains_key(&location)
+        if !self.clients.reading.contains_key(&location)
             && let Some(record) = (sources.read)(location)
         {
             return record::message_in(&record).map(Some);
         }
-        self.reading.entry(location).or_default().extend(client);
+        self.clients
+            .reading
+            .entry(location)
+            .or_default()
+            .extend(client);
         Ok(None)
     }
 
@@ -219,8 +194,8 @@ impl Exchange {
     pub(crate) fn loaded(&mut self, location: Location, record: &Bytes) -> Result<(), RecordError> {
         self.instruments.probe(&probes::BODY_FROM_DISK);
         let message = record::message_in(record)?;
-        for id in self.reading.remove(&location).unwrap_or_default() {
-            let Some(client) = self.clients.get_mut(&id) else {
+        for id in self.clients.reading.remove(&location).unwrap_or_default() {
+            let Some(client) = self.clients.all.get_mut(&id) else {
                 continue;
             };
             let mut cargoes = client
@@ -235,13 +210,13 @@ impl Exchange {
             self.emit(id)?;
         }
         self.relocate(location, &message);
-        self.seal_own();
+        self.units.end_own();
         Ok(())
     }
 
     fn post(&mut self, parcel: Parcel) -> Result<(), RecordError> {
         let id = self.consumers[&parcel.consumer].client;
-        let client = self.client(id);
+        let client = self.clients.get(id);
         client.parcel_bytes += parcel.weight();
         client.parcels.push_back(parcel);
         self.emit(id)
@@ -255,15 +230,15 @@ impl Exchange {
                 .as_ref()
                 .is_none_or(|cargo| cargo.message.is_some())
         };
-        while let Some(parcel) = self.client(id).parcels.pop_front_if(whole) {
-            let client = self.client(id);
+        while let Some(parcel) = self.clients.get(id).parcels.pop_front_if(whole) {
+            let client = self.clients.get(id);
             client.parcel_bytes -= parcel.weight();
             client.unsent_bytes += parcel.weight();
             let output = match parcel.cargo {
                 Some(cargo) => Output::Delivery(self.hand_over(parcel.consumer, cargo)?),
                 None => Output::Exhausted(parcel.consumer),
             };
-            self.outputs.push_back((id, output));
+            self.clients.outputs.push_back((id, output));
         }
         Ok(())
     }
@@ -281,7 +256,7 @@ impl Exchange {
         let message = message.expect("only whole parcels leave");
         let (envelope, _) = Record::envelope(&message)?;
         let tag = envelope.tag();
-        let number = self.next_number();
+        let number = self.consumers.next_delivery_number();
         if slot.deliveries > 0 {
             self.instruments.probe(&probes::REDELIVERY);
         }
@@ -313,7 +288,7 @@ impl Exchange {
         }
         consumer.outstanding -= 1;
         if consumer.outstanding + 1 == consumer.prefetch {
-            self.stir_for(id);
+            self.feeds.stir_for(&self.consumers[&id]);
         }
         if let Some(feed) = feed {
             self.dispose(&feed, &slot, Verdict::Consumed);
@@ -323,7 +298,7 @@ impl Exchange {
 
     /// Gives back what was assigned to a consumer that has left, and never reached it.
     pub(super) fn recall_parcels(&mut self, id: ConnectionId, consumer: ConsumerId) {
-        let client = self.client(id);
+        let client = self.clients.get(id);
         let (recalled, kept): (Vec<_>, Vec<_>) = client
             .parcels
             .drain(..)
@@ -345,7 +320,7 @@ impl Exchange {
 
     /// Notes how many bytes a client's socket has yet to take.
     pub(crate) fn set_unsent(&mut self, id: ConnectionId, bytes: usize) {
-        if let Some(client) = self.clients.get_mut(&id) {
+        if let Some(client) = self.clients.all.get_mut(&id) {
             (client.unsent_bytes, client.answered) = (bytes, 0);
             let was_full = std::mem::replace(&mut client.socket_full, bytes > 0);
             if client.starved && client.socket_full && !was_full {
@@ -358,7 +333,7 @@ impl Exchange {
 
     fn reopen_window(&mut self, id: ConnectionId) {
         let window = self.limits.window_bytes;
-        let client = self.client(id);
+        let client = self.clients.get(id);
         if client.starved && client.parcel_bytes + client.unsent_bytes < window {
             client.starved = false;
             self.stir_for_client(id);
@@ -366,24 +341,18 @@ impl Exchange {
     }
 
     fn stir_for_client(&mut self, id: ConnectionId) {
-        for consumer in self.client(id).consumers.clone() {
-            self.stir_for(consumer);
-        }
-    }
-
-    pub(super) fn stir_for(&mut self, id: ConsumerId) {
-        for at in 0..self.consumers[&id].feeds.len() {
-            self.stir(&self.consumers[&id].feeds[at].clone());
+        for consumer in self.clients.get(id).consumers.clone() {
+            self.feeds.stir_for(&self.consumers[&consumer]);
         }
     }
 
     /// When the next pull runs out.
     pub(crate) fn deadline(&self) -> Instant {
-        self.pulls.values().copied().min().unwrap_or(Instant::NEVER)
+        self.consumers.deadline()
     }
 
     /// Whether [`dispatch`](Self::dispatch) has something to look at.
     pub(crate) fn is_stirred(&self) -> bool {
-        !self.stirred.is_empty()
+        self.feeds.is_stirred() || !self.clients.relieved(|it| self.is_short(it)).is_empty()
     }
 }

@@ -6,14 +6,12 @@ use std::rc::Rc;
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::feed::{Body, Counts, Slot};
-use super::{Exchange, Verdict};
+use super::Exchange;
+use super::state::{Body, Counts, Slot};
+use crate::delivery::Verdict;
 use crate::ledger::Ledger;
 use crate::record::{Location, Record};
 use crate::refusal::Refusal;
-
-/// Publications are counted for this many topics.
-const COUNTED_TOPICS: usize = 1000;
 
 /// A queue, or one subscription to a topic.
 #[derive(Debug, Default, Serialize)]
@@ -49,16 +47,8 @@ pub(crate) enum Content {
 }
 
 impl Exchange {
-    pub(super) fn count_publication(&mut self, topic: &str) {
-        if let Some(count) = self.published.get_mut(topic) {
-            *count += 1;
-        } else if self.published.len() < COUNTED_TOPICS {
-            self.published.insert(topic.into(), 1);
-        }
-    }
-
     pub(crate) fn memory_used(&self) -> usize {
-        self.memory.used() + self.dead_memory.used()
+        self.usage.memory.used() + self.usage.dead_memory.used()
     }
 
     /// Messages that are with a consumer, or on their way to one, and their feeds.
@@ -66,10 +56,11 @@ impl Exchange {
         let held = (self.consumers.values()).flat_map(|it| it.held.iter().chain(&it.declined));
         let transactions = self
             .clients
+            .all
             .values()
             .flat_map(|client| client.transactions.values());
         let held = held.chain(transactions.flat_map(|transaction| transaction.held()));
-        let parcels = self.clients.values().flat_map(|client| &client.parcels);
+        let parcels = self.clients.all.values().flat_map(|client| &client.parcels);
         held.filter_map(|held| Some((held.feed.as_ref()?, &held.slot)))
             .chain(parcels.filter_map(|it| it.taken()))
     }
@@ -82,7 +73,7 @@ impl Exchange {
         {
             *in_flight.entry(name).or_default() += 1;
         }
-        let summaries = self.feeds.values().map(|feed| {
+        let summaries = self.feeds.all.values().map(|feed| {
             let in_flight = in_flight.get(&*feed.name).copied().unwrap_or(0);
             Summary {
                 name: feed.name.clone(),
@@ -98,12 +89,13 @@ impl Exchange {
 
     pub(crate) fn topic_summaries(&self) -> Vec<TopicSummary> {
         let summaries = self
+            .feeds
             .published
             .iter()
             .map(|(name, &published)| TopicSummary {
                 name: name.clone(),
                 published,
-                subscriptions: self.topics.listeners(name).count(),
+                subscriptions: self.feeds.topics.listeners(name).count(),
             });
         summaries.collect()
     }
@@ -115,7 +107,7 @@ impl Exchange {
         from: u64,
         ledger: &Ledger,
     ) -> Option<(Standing, Content)> {
-        let ready = &self.feeds.get(name)?.ready;
+        let ready = &self.feeds.all.get(name)?.ready;
         let exists = |slot: &&Slot| slot.facts(name, ledger).is_some();
         let waiting = ready
             .range(ready.partition_point(|slot| slot.order < from)..)
@@ -146,7 +138,7 @@ impl Exchange {
 
     /// Deletes a waiting message. One that a consumer holds is refused: it may be at work on it.
     pub(crate) fn delete(&mut self, name: &str, order: u64) -> Result<(), Refusal> {
-        let feed = self.feeds.get_mut(name).ok_or(Refusal::NotWaiting)?;
+        let feed = self.feeds.all.get_mut(name).ok_or(Refusal::NotWaiting)?;
         let at = feed
             .ready
             .binary_search_by_key(&order, |slot| slot.order)
@@ -160,10 +152,10 @@ impl Exchange {
     }
 
     pub(crate) fn purge(&mut self, name: &str) -> Result<(), Refusal> {
-        if !self.feeds.contains_key(name) {
+        if !self.feeds.all.contains_key(name) {
             return Err(Refusal::NoFeed(name.into()));
         }
-        self.log(Record::Purge { mailbox: name }.encode());
+        self.units.log(Record::Purge { mailbox: name }.encode());
         Ok(())
     }
 }

@@ -14,9 +14,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 use caplab_env::ConnectionId;
 
-use super::feed::{Body, Kept, OVERHEAD, Slot};
-use super::{Answer, ConsumerId, Exchange, Output};
+use super::Exchange;
+use super::state::{Body, Kept, Request, Shortage, Slot, Step};
 use crate::address::{self, Kind};
+use crate::delivery::{Answer, Output};
 use crate::ledger::{Change, Ledger};
 use crate::message::{Envelope, Message};
 use crate::probes;
@@ -26,35 +27,6 @@ use crate::reports::{Entry, Report};
 
 /// Under a smaller limit, a few waiting producers would already make an overrun.
 const LEAST_OVERRUN: u64 = 1 << 20;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Shortage {
-    Memory,
-    Backlog,
-}
-
-/// The request being built.
-#[derive(Default)]
-pub(super) struct Unit {
-    pub(super) records: usize,
-    bytes: usize,
-    steps: Vec<Step>,
-    shortage: Option<Shortage>,
-}
-
-/// What happens in memory once a unit has committed.
-pub(super) enum Step {
-    Route(Rc<Kept>),
-    Activate(ConsumerId),
-}
-
-pub(super) struct Pending {
-    /// Done when this many of the term's records are applied.
-    after: u64,
-    client: ConnectionId,
-    unit: Unit,
-    answer: Option<Answer>,
-}
 
 impl Exchange {
     pub(crate) fn send(
@@ -78,7 +50,7 @@ impl Exchange {
         if address::is_pattern(destination) {
             return Err(Refusal::SendToPattern(destination.into()));
         }
-        if kind.is_temporary() && !self.temporaries.contains_key(destination) {
+        if kind.is_temporary() && !self.temporaries.owners.contains_key(destination) {
             return Err(Refusal::NoTemporary(destination.into()));
         }
         for (name, _) in &message.details.properties {
@@ -88,9 +60,9 @@ impl Exchange {
                 return Err(Refusal::NotOffered("message groups"));
             }
         }
-        if kind == Kind::Queue && !self.feeds.contains_key(destination) {
-            self.reserve_feed()?;
-            self.open_queue(destination);
+        if kind == Kind::Queue && !self.feeds.all.contains_key(destination) {
+            self.feeds.reserve()?;
+            self.feeds.open_queue(destination, &mut self.consumers);
         }
         Ok(())
     }
@@ -100,19 +72,20 @@ impl Exchange {
         envelope.persistent
             && (envelope.destination.starts_with(Kind::Queue.prefix())
                 || self
+                    .feeds
                     .topics
                     .listeners(envelope.destination)
-                    .any(|name| self.feeds[name].stored))
+                    .any(|name| self.feeds.all[name].stored))
     }
 
     pub(super) fn check_room(&self, message: &[u8]) -> Result<(), Refusal> {
         let stored =
             || self.is_stored(&Record::envelope(message).expect("the broker encoded it").0);
         let overrun = |used: u64, limit: u64| used / 2 > limit.max(LEAST_OVERRUN);
-        let memory = self.memory.used() as u64;
-        if self.disk_short && stored() {
+        let memory = self.usage.memory.used() as u64;
+        if self.usage.disk_short && stored() {
             Err(Refusal::DiskFull)
-        } else if overrun(self.backlog, self.limits.backlog_bytes) && stored() {
+        } else if overrun(self.usage.backlog, self.limits.backlog_bytes) && stored() {
             Err(Refusal::Overrun("storeUsage"))
         } else if overrun(memory, self.limits.memory_bytes as u64) && !stored() {
             Err(Refusal::Overrun("memoryUsage"))
@@ -125,7 +98,7 @@ impl Exchange {
     pub(super) fn stage(&mut self, message: Bytes) {
         let (envelope, _) = Record::envelope(&message).expect("the broker just encoded it");
         if envelope.destination.starts_with(Kind::Topic.prefix()) {
-            self.count_publication(envelope.destination);
+            self.feeds.count_publication(envelope.destination);
         }
         self.bind_once(envelope.destination);
         let stored = self.is_stored(&envelope);
@@ -135,63 +108,48 @@ impl Exchange {
             Shortage::Memory
         };
         if self.is_short(shortage) {
-            self.unit.shortage = Some(shortage);
+            self.units.current.shortage = Some(shortage);
         }
         if stored {
-            self.log(message);
+            self.units.log(message);
         } else {
-            self.unit.bytes += message.len();
-            self.then(Step::Route(
-                self.memory.keep(message.clone(), envelope.expires),
+            self.units.current.bytes += message.len();
+            self.units.then(Step::Route(
+                self.usage.memory.keep(message.clone(), envelope.expires),
             ));
         }
     }
 
-    pub(super) fn log(&mut self, record: Bytes) {
-        self.unit.records += 1;
-        self.unit.bytes += record.len();
-        self.logged += 1;
-        self.unwritten.push_back(record);
-    }
-
-    pub(super) fn then(&mut self, step: Step) {
-        self.unit.steps.push(step);
-    }
-
     /// Ends a request. Sessions call this after each one, refused or not.
     pub(crate) fn finish(&mut self, client: ConnectionId, answer: Option<Answer>) {
-        self.log_removals();
-        let unit = take(&mut self.unit);
-        if unit.records > 0 {
-            self.unit_lengths.push_back(unit.records);
-        }
+        let unit = self.units.end();
         if unit.bytes == 0 && unit.steps.is_empty() && answer.is_none() {
             return;
         }
-        let Some(state) = self.clients.get_mut(&client) else {
+        let Some(state) = self.clients.all.get_mut(&client) else {
             return self
+                .clients
                 .outputs
                 .extend(answer.map(|answer| (client, Output::Answer(answer))));
         };
-        let immediate = unit.records == 0 && state.unconfirmed == 0;
-        state.unconfirmed += weight(&unit, &answer);
-        let pending = Pending {
-            after: self.logged,
+        // One with no records still waits behind the client's earlier ones, to keep the receipts in order.
+        let is_immediate = unit.records == 0 && state.unconfirmed == 0;
+        let request = Request {
             client,
             unit,
             answer,
         };
-        if immediate {
-            self.complete(pending)
-        } else {
-            self.pending.push_back(pending)
+        state.unconfirmed += request.weight();
+        match is_immediate {
+            true => self.complete(request),
+            false => self.units.hold(request),
         }
     }
 
     /// Whether a client's next request should be read now.
     pub(crate) fn has_room_for(&self, client: ConnectionId) -> bool {
         let window = self.limits.window_bytes;
-        self.clients.get(&client).is_none_or(|client| {
+        self.clients.all.get(&client).is_none_or(|client| {
             // The shortage may be of what this client holds, and gives up only after its last request.
             let holds = !client.consumers.is_empty() || !client.temporaries.is_empty();
             client.unconfirmed.max(client.answered) < window
@@ -204,14 +162,16 @@ impl Exchange {
         &mut self,
         mut append: impl FnMut(&mut dyn Iterator<Item = Bytes>) -> bool,
     ) {
-        while let Some(&length) = self.unit_lengths.front() {
-            if !append(&mut self.unwritten.range(..length).cloned()) {
+        loop {
+            let Some(unit) = self
+                .units
+                .next_unwritten()
+                .filter(|it| append(&mut it.clone().cloned()))
+            else {
                 return;
-            }
-            let unit = self.unwritten.drain(..length);
-            (self.instruments)
-                .state(|| Report::Appended(unit.map(|it| Entry::decode(&it)).collect()));
-            self.unit_lengths.pop_front();
+            };
+            (self.instruments).state(|| Report::Appended(unit.map(Entry::decode).collect()));
+            self.units.mark_written();
         }
     }
 
@@ -223,13 +183,10 @@ impl Exchange {
         record: &Bytes,
     ) -> Result<(), RecordError> {
         ledger.apply(location, record, &mut |change| self.follow(change, record))?;
-        self.backlog = ledger.backlog();
-        self.applied += 1;
-        while let Some(pending) = self
-            .pending
-            .pop_front_if(|pending| pending.after <= self.applied)
-        {
-            self.complete(pending);
+        self.usage.backlog = ledger.backlog();
+        self.units.mark_applied();
+        while let Some(request) = self.units.next_committed() {
+            self.complete(request);
         }
         Ok(())
     }
@@ -242,67 +199,62 @@ impl Exchange {
                 expires,
             } => {
                 if mailbox.starts_with(Kind::Queue.prefix()) {
-                    self.open_queue(mailbox);
+                    self.feeds.open_queue(mailbox, &mut self.consumers);
                 }
-                self.enqueue(mailbox, Body::Stored(id), expires);
+                self.feeds.enqueue(mailbox, Body::Stored(id), expires);
             }
             Change::Published(envelope)
                 if envelope.destination.starts_with(Kind::Topic.prefix()) =>
             {
                 let sender = self
-                    .pending
-                    .front()
-                    .expect("every message is some client's request")
-                    .client;
+                    .units
+                    .oldest_client()
+                    .expect("every message is some client's request");
                 self.broadcast(
                     sender,
                     envelope.destination,
-                    &self.memory.keep(record.clone(), envelope.expires),
+                    &self.usage.memory.keep(record.clone(), envelope.expires),
                     false,
                 );
             }
             Change::Published(_) => {}
             Change::Duplicate => self.instruments.probe(&probes::RESEND_RECOGNISED),
             Change::Emptied { mailbox } => {
-                if let Some(feed) = self.feeds.get_mut(mailbox) {
+                if let Some(feed) = self.feeds.all.get_mut(mailbox) {
                     feed.counts.discarded += take(&mut feed.ready).len() as u64;
                 }
             }
         }
     }
 
-    fn complete(
-        &mut self,
-        Pending {
+    fn complete(&mut self, request: Request) {
+        let weight = request.weight();
+        let Request {
             client,
             unit,
             answer,
-            ..
-        }: Pending,
-    ) {
-        let weight = weight(&unit, &answer);
+        } = request;
         for step in unit.steps {
             match step {
                 Step::Route(kept) => self.route(client, &kept),
                 Step::Activate(consumer) => self.activate(consumer),
             }
         }
-        let Some(state) = self.clients.get_mut(&client) else {
+        let Some(state) = self.clients.all.get_mut(&client) else {
             return;
         };
         state.unconfirmed -= weight;
         if let Some(shortage) = unit.shortage {
             self.instruments.probe(&probes::FLOW_CONTROL);
-            self.throttled.insert(client);
-            state.throttled = Some(shortage);
-            state.overdraft += weight;
-            state.withheld.extend(answer);
+            self.clients.throttle(client, shortage, weight, answer);
         } else if let Some(answer) = answer {
             state.answered += answer.bytes.len();
             if answer.last {
-                self.release(client);
+                self.clients.release(client);
             }
-            self.outputs.push_back((client, Output::Answer(answer)));
+            self.clients
+                .outputs
+                .push_back((client, Output::Answer(answer)));
         }
     }
 
@@ -312,18 +264,22 @@ impl Exchange {
             Some((Kind::Topic | Kind::TemporaryTopic, _)) => {
                 return self.broadcast(sender, envelope.destination, kept, true);
             }
-            Some((Kind::Queue, _)) => self.open_queue(envelope.destination),
+            Some((Kind::Queue, _)) => self
+                .feeds
+                .open_queue(envelope.destination, &mut self.consumers),
             _ => {}
         }
-        self.enqueue(envelope.destination, Body::Kept(kept.clone()), kept.expires);
+        self.feeds
+            .enqueue(envelope.destination, Body::Kept(kept.clone()), kept.expires);
     }
 
     fn broadcast(&mut self, sender: ConnectionId, topic: &str, kept: &Rc<Kept>, to_durables: bool) {
         let wanted = |name: &&Rc<str>| {
-            let feed = &self.feeds[*name];
+            let feed = &self.feeds.all[*name];
             (to_durables || !feed.stored) && feed.ignores != Some(sender)
         };
         for name in self
+            .feeds
             .topics
             .listeners(topic)
             .filter(wanted)
@@ -331,48 +287,22 @@ impl Exchange {
             .collect::<Vec<_>>()
         {
             kept.charge(size_of::<Slot>());
-            self.enqueue(&name, Body::Kept(kept.clone()), kept.expires);
+            self.feeds
+                .enqueue(&name, Body::Kept(kept.clone()), kept.expires);
         }
     }
 
-    fn is_short(&self, shortage: Shortage) -> bool {
+    pub(super) fn is_short(&self, shortage: Shortage) -> bool {
         match shortage {
-            Shortage::Memory => self.memory.used() > self.limits.memory_bytes,
-            Shortage::Backlog => self.backlog > self.limits.backlog_bytes,
+            Shortage::Memory => self.usage.memory.used() > self.limits.memory_bytes,
+            Shortage::Backlog => self.usage.backlog > self.limits.backlog_bytes,
         }
     }
 
     /// Lets producers go on whose shortage has passed.
     pub(super) fn relieve(&mut self) {
-        let relieved = |id: &&ConnectionId| {
-            !self.clients[*id]
-                .throttled
-                .is_some_and(|it| self.is_short(it))
-        };
-        for client in self
-            .throttled
-            .iter()
-            .filter(relieved)
-            .copied()
-            .collect::<Vec<_>>()
-        {
-            self.release(client);
+        for client in self.clients.relieved(|it| self.is_short(it)) {
+            self.clients.release(client);
         }
     }
-
-    fn release(&mut self, client: ConnectionId) {
-        self.throttled.remove(&client);
-        let state = self.client(client);
-        (state.throttled, state.overdraft) = (None, 0);
-        let answers = take(&mut state.withheld);
-        self.outputs.extend(
-            answers
-                .into_iter()
-                .map(|answer| (client, Output::Answer(answer))),
-        );
-    }
-}
-
-fn weight(unit: &Unit, answer: &Option<Answer>) -> usize {
-    unit.bytes + answer.as_ref().map_or(0, |answer| answer.bytes.len()) + OVERHEAD
 }

@@ -9,80 +9,18 @@ use std::rc::Rc;
 use bytes::Bytes;
 use caplab_env::ConnectionId;
 
-use super::feed::{Body, OVERHEAD, Slot};
-use super::{ConsumerId, Exchange};
+use super::Exchange;
+use super::state::{Body, Held, OVERHEAD, Slot, Transaction};
 use crate::address::{self, DEAD_LETTERS};
+use crate::delivery::{ConsumerId, Reach, Verdict};
 use crate::message::Tag;
 use crate::probes;
-use crate::record::{Location, Record};
+use crate::record::Record;
 use crate::refusal::Refusal;
 use crate::reports::Report;
 
 /// The most open transactions of one connection.
 const TRANSACTION_LIMIT: usize = 1000;
-/// The most ids in one record, which keeps it far below any record limit.
-const REMOVAL_LIMIT: usize = 4096;
-
-/// A delivery that awaits its acknowledgement.
-pub(super) struct Held {
-    /// `None` for a browser's copy.
-    pub(super) feed: Option<Rc<str>>,
-    pub(super) slot: Slot,
-    pub(super) tag: Tag,
-    pub(super) number: u64,
-    /// It counts against the prefetch.
-    pub(super) counted: bool,
-}
-
-/// Which of a consumer's deliveries an acknowledgement means.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Reach {
-    Only(Tag),
-    /// This one and all before it.
-    Through(Tag),
-    /// Exactly `count` in a row. After a failover the same two ends may enclose others, which the client
-    /// has not seen; the count keeps those from being consumed.
-    Run {
-        first: Option<Tag>,
-        last: Tag,
-        count: usize,
-    },
-}
-
-/// Why a message leaves its mailbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Its consumer has acknowledged it.
-    Consumed,
-    /// It goes to the dead-letter queue.
-    Rejected,
-    /// A stored message goes to the dead-letter queue; any other is dropped.
-    Expired,
-    /// An operator has deleted it.
-    Deleted,
-}
-
-#[derive(Default)]
-pub(super) struct Transaction {
-    sends: Vec<Bytes>,
-    settled: Vec<(ConsumerId, Held, Verdict)>,
-    bytes: usize,
-    /// A part was refused. The client may have sent its commit already, and must not get half.
-    doomed: bool,
-}
-
-impl Transaction {
-    pub(super) fn held(&self) -> impl Iterator<Item = &Held> {
-        self.settled.iter().map(|(_, held, _)| held)
-    }
-}
-
-/// Removals from one mailbox, gathered into one record.
-#[derive(Default)]
-pub(super) struct Removals {
-    mailbox: Rc<str>,
-    ids: Vec<Location>,
-}
 
 impl Exchange {
     pub(crate) fn settle(
@@ -127,37 +65,14 @@ impl Exchange {
                 .range_mut(..=last)
                 .map(|held| usize::from(take(&mut held.counted)));
             consumer.outstanding -= taken.sum::<usize>();
-            self.stir_for(id);
+            self.feeds.stir_for(&self.consumers[&id]);
         }
     }
 
     fn take_held(&mut self, id: ConsumerId, reach: Reach) -> Result<Vec<Held>, Refusal> {
         let consumer = self.consumers.get_mut(&id).ok_or(Refusal::NotHeld)?;
-        let find = |tag| {
-            consumer
-                .held
-                .iter()
-                .position(|held| held.tag == tag)
-                .ok_or(Refusal::NotHeld)
-        };
-        let range = match reach {
-            Reach::Only(tag) => find(tag).map(|at| at..=at)?,
-            Reach::Through(tag) => 0..=find(tag)?,
-            // Two dead letters of one publication share a tag, so the end is found by counting.
-            Reach::Run { first, last, count } => {
-                let start = first.map_or(Ok(0), find)?;
-                let end = count.checked_sub(1).and_then(|it| it.checked_add(start));
-                let ends_well =
-                    |end: &usize| consumer.held.get(*end).is_some_and(|it| it.tag == last);
-                start..=end.filter(ends_well).ok_or(Refusal::NotHeld)?
-            }
-        };
-        let mut taken: Vec<Held> = consumer.held.drain(range).collect();
-        consumer.outstanding -= taken
-            .iter_mut()
-            .map(|held| usize::from(take(&mut held.counted)))
-            .sum::<usize>();
-        self.stir_for(id);
+        let taken = consumer.take_held(reach)?;
+        self.feeds.stir_for(&self.consumers[&id]);
         Ok(taken)
     }
 
@@ -174,19 +89,19 @@ impl Exchange {
 
     /// Makes a dead letter of a message that is only in memory, if there is room.
     fn keep_dead_letter(&mut self, message: &Bytes) {
-        self.open_queue(DEAD_LETTERS);
-        if self.dead_memory.used() < self.limits.memory_bytes {
+        self.feeds.open_queue(DEAD_LETTERS, &mut self.consumers);
+        if self.usage.dead_memory.used() < self.limits.memory_bytes {
             self.instruments.probe(&probes::DEAD_LETTER);
-            let kept = self.dead_memory.keep(message.clone(), 0);
-            self.enqueue(DEAD_LETTERS, Body::Kept(kept), 0);
-        } else if let Some(feed) = self.feeds.get_mut(DEAD_LETTERS) {
+            let kept = self.usage.dead_memory.keep(message.clone(), 0);
+            self.feeds.enqueue(DEAD_LETTERS, Body::Kept(kept), 0);
+        } else if let Some(feed) = self.feeds.all.get_mut(DEAD_LETTERS) {
             feed.counts.discarded += 1;
         }
     }
 
     /// Ends the life of a message that has left its feed.
     pub(super) fn dispose(&mut self, mailbox: &Rc<str>, slot: &Slot, verdict: Verdict) {
-        match (self.feeds.get_mut(mailbox), verdict) {
+        match (self.feeds.all.get_mut(mailbox), verdict) {
             (Some(feed), Verdict::Consumed) => feed.counts.dequeued += 1,
             (Some(feed), _) => feed.counts.discarded += 1,
             (None, _) => {}
@@ -199,26 +114,20 @@ impl Exchange {
         (self.instruments).state(|| Report::Discarded(mailbox.clone(), id, verdict));
         if matches!(verdict, Verdict::Rejected | Verdict::Expired) && **mailbox != *DEAD_LETTERS {
             self.instruments.probe(&probes::DEAD_LETTER);
-            return self.log(Record::DeadLetter { mailbox, id }.encode());
+            return self.units.log(Record::DeadLetter { mailbox, id }.encode());
         }
-        if self.removals.mailbox != *mailbox || self.removals.ids.len() == REMOVAL_LIMIT {
-            self.log_removals();
-            self.removals.mailbox = mailbox.clone();
-        }
-        self.removals.ids.push(id);
+        self.units.log_removal(mailbox, id);
     }
 
-    pub(super) fn log_removals(&mut self) {
-        if !self.removals.ids.is_empty() {
-            let ids = take(&mut self.removals.ids);
-            self.log(
-                Record::Remove {
-                    mailbox: &self.removals.mailbox,
-                    ids,
-                }
-                .encode(),
-            );
+    /// Returns a message that was taken out of a feed.
+    pub(super) fn give_back(&mut self, name: &str, mut slot: Slot) {
+        if self.instruments.planted(&probes::REQUEUE_AT_BACK) {
+            slot.order = self.feeds.next_order();
         }
+        if name.starts_with(address::Kind::Queue.prefix()) {
+            self.feeds.open_queue(name, &mut self.consumers);
+        }
+        self.feeds.put_back(name, slot);
     }
 
     pub(super) fn return_held(
@@ -241,7 +150,7 @@ impl Exchange {
 
     pub(crate) fn begin(&mut self, client: ConnectionId, name: &str) -> Result<(), Refusal> {
         address::check_name("bytes in a transaction's name", name)?;
-        let transactions = &mut self.client(client).transactions;
+        let transactions = &mut self.clients.get(client).transactions;
         if transactions.contains_key(name) {
             return Err(Refusal::DuplicateTransaction(name.into()));
         }
@@ -262,7 +171,7 @@ impl Exchange {
         message: Result<Bytes, Refusal>,
     ) -> Result<(), Refusal> {
         let limit = self.limits.transaction_bytes;
-        let room = limit - self.client(client).transaction_bytes;
+        let room = limit - self.clients.get(client).transaction_bytes;
         let message = message.and_then(|message| match message.len() + OVERHEAD {
             weight if weight <= room => Ok((message, weight)),
             _ => Err(Refusal::Limit {
@@ -275,7 +184,7 @@ impl Exchange {
         let (message, weight) = message?;
         transaction.sends.push(message);
         transaction.bytes += weight;
-        self.client(client).transaction_bytes += weight;
+        self.clients.get(client).transaction_bytes += weight;
         Ok(())
     }
 
@@ -334,7 +243,8 @@ impl Exchange {
         client: ConnectionId,
         name: &str,
     ) -> Result<&mut Transaction, Refusal> {
-        self.client(client)
+        self.clients
+            .get(client)
             .transactions
             .get_mut(name)
             .ok_or_else(|| Refusal::NoTransaction(name.into()))
@@ -345,7 +255,7 @@ impl Exchange {
         client: ConnectionId,
         name: &str,
     ) -> Result<Transaction, Refusal> {
-        let client = self.client(client);
+        let client = self.clients.get(client);
         let transaction = client
             .transactions
             .remove(name)

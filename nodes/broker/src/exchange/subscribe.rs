@@ -1,16 +1,14 @@
 //! Consumers come and go; so do durable subscriptions.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::rc::Rc;
 
 use caplab_env::{ConnectionId, Instant};
 
-use super::feed::Feed;
-use super::send::Step;
-use super::settle::Held;
-use super::{ConsumerId, Exchange};
+use super::Exchange;
+use super::state::{Consumer, Feed, Step};
 use crate::address::{self, Kind};
+use crate::delivery::ConsumerId;
 use crate::record::Record;
 use crate::refusal::Refusal;
 use crate::reports::Report;
@@ -51,25 +49,6 @@ pub(crate) struct Subscription<'a> {
     pub(crate) selector: Option<&'a str>,
 }
 
-pub(super) struct Consumer {
-    pub(super) client: ConnectionId,
-    pub(super) feeds: Vec<Rc<str>>,
-    pub(super) auto_acknowledge: bool,
-    pub(super) exclusive: bool,
-    pub(super) priority: i8,
-    /// False until the request that made it has committed.
-    pub(super) active: bool,
-    pub(super) prefetch: usize,
-    /// Deliveries that count against the prefetch.
-    pub(super) outstanding: usize,
-    /// Delivered and not acknowledged, in order of delivery.
-    pub(super) held: VecDeque<Held>,
-    /// Dead letters that it has rejected. They wait here until it leaves, or it would get them for ever.
-    pub(super) declined: Vec<Held>,
-    /// The orders that a browser has yet to see.
-    pub(super) unbrowsed: Option<Range<u64>>,
-}
-
 impl Exchange {
     pub(crate) fn subscribe(
         &mut self,
@@ -77,7 +56,7 @@ impl Exchange {
         request: Subscription<'_>,
     ) -> Result<ConsumerId, Refusal> {
         let kind = self.check_subscription(client, &request)?;
-        let id = ConsumerId(self.next_number());
+        let id = self.consumers.next_id();
         let destination: Rc<str> = request.destination.into();
         self.bind(&destination);
         let (feeds, usual_prefetch) = match request.mode {
@@ -91,7 +70,7 @@ impl Exchange {
                 ];
                 let pending_limit = limits.into_iter().flatten().min();
                 let ignores = request.no_local.then_some(client);
-                self.add_feed(
+                self.feeds.add(
                     &name,
                     Feed {
                         topic: Some(destination),
@@ -105,15 +84,16 @@ impl Exchange {
             _ if address::is_pattern(&destination) => {
                 let feeds = self
                     .feeds
+                    .all
                     .keys()
                     .filter(|name| address::takes_from(&destination, name))
                     .cloned()
                     .collect();
-                self.roaming.push((destination, id));
+                self.consumers.roaming.push((destination, id));
                 (feeds, 1000)
             }
             mode => {
-                self.open_queue(&destination);
+                self.feeds.open_queue(&destination, &mut self.consumers);
                 (
                     vec![destination],
                     if matches!(mode, Mode::Browse) {
@@ -142,14 +122,14 @@ impl Exchange {
         self.consumers.insert(id, consumer);
         for name in &feeds {
             if browsing {
-                let feed = self.feeds.get_mut(name).expect("it was just opened");
+                let feed = self.feeds.all.get_mut(name).expect("it was just opened");
                 feed.browsers.push(id)
             } else {
-                self.line_up(name, id)
+                self.feeds.line_up(name, id, &self.consumers)
             }
         }
-        self.client(client).consumers.insert(id);
-        self.then(Step::Activate(id));
+        self.clients.get(client).consumers.insert(id);
+        self.units.then(Step::Activate(id));
         Ok(id)
     }
 
@@ -174,21 +154,21 @@ impl Exchange {
         if request.destination.starts_with("/topic/ActiveMQ.Advisory.") {
             return Err(Refusal::NotOffered("advisory topics"));
         }
-        if self.client(client).consumers.len() >= PER_CLIENT_LIMIT {
+        if self.clients.get(client).consumers.len() >= PER_CLIENT_LIMIT {
             return Err(Refusal::Limit {
                 what: "subscriptions on one connection",
                 limit: PER_CLIENT_LIMIT,
             });
         }
         let roams = !kind.is_topic() && address::is_pattern(request.destination);
-        if roams && self.roaming.len() >= ROAMING_LIMIT {
+        if roams && self.consumers.roaming.len() >= ROAMING_LIMIT {
             return Err(Refusal::Limit {
                 what: "subscriptions to queue wildcards",
                 limit: ROAMING_LIMIT,
             });
         }
         if kind.is_temporary() {
-            self.check_owner(client, request.destination)?;
+            self.temporaries.check_owner(client, request.destination)?;
         }
         match request.mode {
             Mode::Durable(_) if kind != Kind::Topic => Err(Refusal::BadDurable),
@@ -198,8 +178,8 @@ impl Exchange {
             Mode::Browse if kind.is_topic() || address::is_pattern(request.destination) => {
                 Err(Refusal::BadBrowse)
             }
-            _ if self.feeds.contains_key(request.destination) => Ok(kind),
-            _ => self.reserve_feed().map(|()| kind),
+            _ if self.feeds.all.contains_key(request.destination) => Ok(kind),
+            _ => self.feeds.reserve().map(|()| kind),
         }
     }
 
@@ -220,13 +200,15 @@ impl Exchange {
     fn unused_durable(&mut self, client: ConnectionId, name: &str) -> Result<Rc<str>, Refusal> {
         address::check_name("bytes in a subscription's name", name)?;
         let owner = self
-            .client(client)
+            .clients
+            .get(client)
             .name
             .as_deref()
             .ok_or(Refusal::BadDurable)?;
         let mailbox = address::durable_mailbox(owner, name);
         if self
             .feeds
+            .all
             .get(&mailbox)
             .is_some_and(|feed| !feed.consumers.is_empty())
         {
@@ -244,11 +226,12 @@ impl Exchange {
         let mailbox = self.unused_durable(client, name)?;
         if self
             .feeds
+            .all
             .get(&mailbox)
             .is_none_or(|feed| feed.topic.as_ref() != Some(topic))
         {
-            self.remove_feed(&mailbox);
-            self.add_feed(
+            self.feeds.remove(&mailbox);
+            self.feeds.add(
                 &mailbox,
                 Feed {
                     topic: Some(topic.clone()),
@@ -259,7 +242,7 @@ impl Exchange {
         }
         // Logged even if the feed exists: the record that made it may not have committed, and this
         // client's receipt must not overtake it.
-        self.log(
+        self.units.log(
             Record::Subscribe {
                 mailbox: &mailbox,
                 topic,
@@ -275,7 +258,7 @@ impl Exchange {
         name: &str,
     ) -> Result<(), Refusal> {
         let mailbox = self.unused_durable(client, name)?;
-        if !self.feeds.contains_key(&mailbox) {
+        if !self.feeds.all.contains_key(&mailbox) {
             return Err(Refusal::NoDurable(name.into()));
         }
         self.remove_collector(&mailbox)
@@ -285,9 +268,9 @@ impl Exchange {
         if let Some(consumer) = self.consumers.get_mut(&id) {
             consumer.active = true;
             if let Some(unbrowsed) = &mut consumer.unbrowsed {
-                unbrowsed.end = self.counter + 1;
+                unbrowsed.end = self.feeds.last_order + 1;
             }
-            self.stir_for(id);
+            self.feeds.stir_for(&self.consumers[&id]);
         }
     }
 
@@ -295,22 +278,20 @@ impl Exchange {
     /// in its prefetch buffer, so the next consumer does not get them as redeliveries.
     pub(crate) fn unsubscribe(&mut self, id: ConsumerId, seen_through: u64) {
         self.instruments.state(|| Report::Left(id.0));
-        let Some(consumer) = self.consumers.remove(&id) else {
+        let Some(consumer) = self.consumers.remove(id) else {
             return;
         };
-        self.client(consumer.client).consumers.remove(&id);
-        self.roaming.retain(|(_, other)| *other != id);
-        self.pulls.remove(&id);
+        self.clients.get(consumer.client).consumers.remove(&id);
         for name in &consumer.feeds {
-            let Some(feed) = self.feeds.get_mut(name) else {
+            let Some(feed) = self.feeds.all.get_mut(name) else {
                 continue;
             };
             feed.consumers.retain(|other| *other != id);
             feed.browsers.retain(|other| *other != id);
             if feed.topic.is_some() && !feed.stored {
-                self.remove_feed(name)
+                self.feeds.remove(name)
             } else {
-                self.stir(name)
+                self.feeds.stir(name)
             }
         }
         self.recall_parcels(consumer.client, id);
@@ -322,7 +303,7 @@ impl Exchange {
     pub(crate) fn set_prefetch(&mut self, id: ConsumerId, prefetch: usize) {
         if let Some(consumer) = self.consumers.get_mut(&id) {
             consumer.prefetch = prefetch;
-            self.stir_for(id);
+            self.feeds.stir_for(&self.consumers[&id]);
         }
     }
 
@@ -333,8 +314,8 @@ impl Exchange {
             .get(&id)
             .is_some_and(|consumer| consumer.prefetch == 0)
         {
-            self.pulls.insert(id, deadline);
-            self.stir_for(id);
+            self.consumers.pulls.insert(id, deadline);
+            self.feeds.stir_for(&self.consumers[&id]);
         }
     }
 }

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use caplab_env::ConnectionId;
 
+use super::Exchange;
 use super::subscribe::PER_CLIENT_LIMIT;
-use super::{Exchange, Output};
 use crate::address;
+use crate::delivery::Output;
 use crate::refusal::Refusal;
 
 impl Exchange {
@@ -15,27 +16,29 @@ impl Exchange {
         client: ConnectionId,
         name: &str,
     ) -> Result<(), Refusal> {
-        if self.temporaries.contains_key(name) {
-            return self.check_owner(client, name);
+        if self.temporaries.owners.contains_key(name) {
+            return self.temporaries.check_owner(client, name);
         }
         let kind = address::check(name)?;
         if !kind.is_temporary() || address::is_pattern(name) {
             return Err(Refusal::BadDestination(name.into()));
         }
-        if self.client(client).temporaries.len() >= PER_CLIENT_LIMIT {
+        if self.clients.get(client).temporaries.len() >= PER_CLIENT_LIMIT {
             return Err(Refusal::Limit {
                 what: "temporary destinations on one connection",
                 limit: PER_CLIENT_LIMIT,
             });
         }
         if !kind.is_topic() {
-            self.reserve_feed()?;
-            self.open_queue(name);
+            self.feeds.reserve()?;
+            self.feeds.open_queue(name, &mut self.consumers);
         }
         let name: Rc<str> = name.into();
-        self.client(client).temporaries.insert(name.clone());
-        self.announce(&name, true);
-        self.temporaries.insert(name, client);
+        self.clients.get(client).temporaries.insert(name.clone());
+        self.clients
+            .outputs
+            .extend(self.temporaries.notices(&name, true));
+        self.temporaries.owners.insert(name, client);
         Ok(())
     }
 
@@ -44,12 +47,13 @@ impl Exchange {
         client: ConnectionId,
         name: &str,
     ) -> Result<(), Refusal> {
-        self.check_owner(client, name)?;
+        self.temporaries.check_owner(client, name)?;
         let consumed = self
             .feeds
+            .all
             .get(name)
             .is_some_and(|feed| feed.consumers.len() + feed.browsers.len() > 0);
-        if consumed || self.topics.listeners(name).next().is_some() {
+        if consumed || self.feeds.topics.listeners(name).next().is_some() {
             return Err(Refusal::InUse(name.into()));
         }
         self.drop_temporary(client, name);
@@ -58,40 +62,27 @@ impl Exchange {
 
     /// Tells `client` of every temporary destination, now and as they come and go.
     pub(crate) fn watch_temporaries(&mut self, client: ConnectionId) {
-        self.watchers.insert(client);
-        let notices = self.temporaries.keys().map(|name| Output::Temporary {
-            address: name.clone(),
-            exists: true,
-        });
-        self.outputs.extend(notices.map(|notice| (client, notice)));
-    }
-
-    pub(super) fn check_owner(&self, client: ConnectionId, name: &str) -> Result<(), Refusal> {
-        match self.temporaries.get(name) {
-            None => Err(Refusal::NoTemporary(name.into())),
-            Some(owner) if *owner != client => Err(Refusal::ForeignTemporary(name.into())),
-            Some(_) => Ok(()),
-        }
+        self.temporaries.watchers.insert(client);
+        let notices = self
+            .temporaries
+            .owners
+            .keys()
+            .map(|name| Output::Temporary {
+                address: name.clone(),
+                exists: true,
+            });
+        self.clients
+            .outputs
+            .extend(notices.map(|notice| (client, notice)));
     }
 
     pub(super) fn drop_temporary(&mut self, client: ConnectionId, name: &str) {
-        self.client(client).temporaries.remove(name);
-        self.remove_feed(name);
-        if let Some((name, _)) = self.temporaries.remove_entry(name) {
-            self.announce(&name, false);
+        self.clients.get(client).temporaries.remove(name);
+        self.feeds.remove(name);
+        if let Some((name, _)) = self.temporaries.owners.remove_entry(name) {
+            self.clients
+                .outputs
+                .extend(self.temporaries.notices(&name, false));
         }
-    }
-
-    fn announce(&mut self, name: &Rc<str>, exists: bool) {
-        let notice = |watcher: &ConnectionId| {
-            (
-                *watcher,
-                Output::Temporary {
-                    address: name.clone(),
-                    exists,
-                },
-            )
-        };
-        self.outputs.extend(self.watchers.iter().map(notice));
     }
 }

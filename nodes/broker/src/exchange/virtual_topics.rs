@@ -15,19 +15,23 @@ impl Exchange {
         let Some(topic) = address::virtual_topic(queue) else {
             return;
         };
-        self.open_queue(queue);
-        let feed = self.feeds.get_mut(queue).expect("it was just opened");
+        self.feeds.open_queue(queue, &mut self.consumers);
+        let feed = self.feeds.all.get_mut(queue).expect("it was just opened");
         if feed.topic.replace(topic.clone()).is_none() {
-            self.topics.add(&topic, feed.name.clone());
+            self.feeds.topics.add(&topic, feed.name.clone());
         }
         let topic = &topic;
-        self.log(Record::Bind { queue, topic }.encode());
+        self.units.log(Record::Bind { queue, topic }.encode());
     }
 
     /// Like [`bind`](Self::bind), for a send, which must not cost a second record each time.
     pub(super) fn bind_once(&mut self, queue: &str) {
         if address::virtual_topic(queue).is_some()
-            && self.feeds.get(queue).is_none_or(|it| it.topic.is_none())
+            && self
+                .feeds
+                .all
+                .get(queue)
+                .is_none_or(|it| it.topic.is_none())
         {
             self.bind(queue);
         }
@@ -35,7 +39,7 @@ impl Exchange {
 
     /// Removes a virtual topic's queue or a durable subscription, with its messages.
     pub(crate) fn remove_collector(&mut self, name: &str) -> Result<(), Refusal> {
-        let feed = self.feeds.get(name);
+        let feed = self.feeds.all.get(name);
         let feed = feed.ok_or_else(|| Refusal::NoFeed(name.into()))?;
         if !feed.stored || feed.topic.is_none() {
             return Err(Refusal::NotRemovable(name.into()));
@@ -43,8 +47,9 @@ impl Exchange {
         if !feed.consumers.is_empty() || !feed.browsers.is_empty() {
             return Err(Refusal::InUse(name.into()));
         }
-        self.remove_feed(name);
-        self.log(Record::Unsubscribe { mailbox: name }.encode());
+        self.feeds.remove(name);
+        self.units
+            .log(Record::Unsubscribe { mailbox: name }.encode());
         Ok(())
     }
 }

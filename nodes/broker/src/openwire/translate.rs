@@ -10,7 +10,7 @@ use super::commands::{
 };
 use super::properties;
 use crate::address;
-use crate::exchange::Delivery;
+use crate::delivery::Delivery;
 use crate::message::{Format, Message, Value};
 use crate::refusal::Refusal;
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::frame::{Frame, FrameWriter};
 use super::{PRODUCER_HEADER, SEQUENCE_HEADER};
 use crate::address::Kind;
-use crate::exchange::Delivery;
+use crate::delivery::Delivery;
 use crate::message::{Details, Envelope, Format, Message, Value};
 use crate::openwire::body::{self, Shape};
 use crate::openwire::{commands, json};

@@ -14,7 +14,8 @@ use caplab_env::{ConnectionId, Instant, Instruments};
 use proptest::test_runner::RngSeed;
 
 use crate::config::Config;
-use crate::exchange::{Exchange, Output, Sources};
+use crate::delivery::Output;
+use crate::exchange::{Exchange, Sources};
 use crate::ledger::Ledger;
 use crate::session::{Session, Turn};
 use crate::stomp::StompSession;

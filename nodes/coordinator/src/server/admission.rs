@@ -2,21 +2,22 @@
 //!
 //! It only greets its peers and answers their greetings. Clients find a server without a leader.
 
-use std::{collections::BTreeMap, future::poll_fn, task::Poll};
+use std::{collections::BTreeMap, future::poll_fn};
 
-use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent};
+use caplab_env::{ConnectionId, Event, Instant, NetworkEvent, Reactor};
 
 use super::{
-    EVENTS_PER_TURN, Error,
+    Error,
     clients::{Clients, Turn},
     greeter::Greeter,
+    outside::Source,
     words::Overview,
 };
 use crate::{Config, database::Database, identity::Verdict, zab::Port};
 
 pub(super) struct Admission<'a> {
     config: &'a Config,
-    hub: &'a mut Connections,
+    reactor: &'a mut Reactor<Source>,
     greeter: &'a mut Greeter,
     clients: &'a mut Clients,
     /// When each connection with a peer began.
@@ -28,13 +29,13 @@ pub(super) struct Admission<'a> {
 impl<'a> Admission<'a> {
     pub(super) fn new(
         config: &'a Config,
-        hub: &'a mut Connections,
+        reactor: &'a mut Reactor<Source>,
         greeter: &'a mut Greeter,
         clients: &'a mut Clients,
     ) -> Self {
         Self {
             config,
-            hub,
+            reactor,
             greeter,
             clients,
             links: BTreeMap::new(),
@@ -44,37 +45,30 @@ impl<'a> Admission<'a> {
     }
 
     /// Waits until there is a verdict.
-    pub(super) async fn wait(mut self, env: &Env) -> Result<Verdict, Error> {
+    pub(super) async fn wait(mut self) -> Result<Verdict, Error> {
         if self.greeter.verdict()? == Verdict::Undecided {
             tracing::info!(
                 "waiting for a majority of the ensemble to recognise the data directory"
             );
         }
-        let mut timer = env.timer();
-        let verdict = poll_fn(|context| {
-            loop {
-                match self.greeter.verdict() {
-                    Ok(Verdict::Undecided) => {}
-                    verdict => return Poll::Ready(verdict),
-                }
-                let (now, mut eventful) = (env.now(), false);
-                self.advance(now);
-                for _ in 0..EVENTS_PER_TURN {
-                    let Poll::Ready(event) = self.hub.poll_event(context) else {
-                        break;
-                    };
-                    eventful = true;
-                    self.handle(event, now);
-                }
-                if !eventful {
-                    let deadline = self.next_round.min(self.clients.deadline());
-                    std::task::ready!(timer.poll_until(context, deadline));
+        let verdict = loop {
+            match self.greeter.verdict() {
+                Ok(Verdict::Undecided) => {}
+                verdict => break verdict,
+            }
+            self.advance(self.reactor.now());
+            let deadline = self.next_round.min(self.clients.deadline());
+            self.reactor.set_deadline(Source::Sockets, deadline);
+            poll_fn(|context| self.reactor.poll_round(context)).await;
+            while let Some((_, event)) = self.reactor.next_event() {
+                if let Event::Network(event) = event {
+                    self.handle(event, self.reactor.now());
                 }
             }
-        })
-        .await;
+        };
         for link in self.links.into_keys() {
-            self.greeter.dismiss(link, self.hub);
+            self.greeter
+                .dismiss(link, self.reactor.sockets(Source::Sockets));
         }
         verdict
     }
@@ -83,23 +77,27 @@ impl<'a> Admission<'a> {
         let is_round = now >= self.next_round;
         if is_round {
             self.next_round = now + self.config.tick_time / 4;
-            self.clients.heartbeat(self.hub, now);
+            self.clients
+                .heartbeat(self.reactor.sockets(Source::Sockets), now);
             let lifetime = self.config.election_timeout();
             for (link, _) in self
                 .links
                 .extract_if(.., |_, since| now - *since > lifetime)
             {
                 self.greeter.forget(link);
-                self.hub.close(link);
+                self.reactor.sockets(Source::Sockets).close(link);
             }
-            self.greeter.greet_again(self.hub, now);
+            self.greeter
+                .greet_again(self.reactor.sockets(Source::Sockets), now);
         }
         // A peer that calls is up, so there is no need to wait for the next round.
         let called = std::mem::take(&mut self.greeter.called);
         for peer in self.config.peers() {
             let is_due = is_round || (called && !self.greeter.roll.has_answer(peer));
             if is_due && !self.greeter.is_calling(peer) {
-                let link = self.greeter.dial(peer, Port::Election, self.hub);
+                let link =
+                    self.greeter
+                        .dial(peer, Port::Election, self.reactor.sockets(Source::Sockets));
                 self.links.insert(link, now);
             }
         }
@@ -116,8 +114,12 @@ impl<'a> Admission<'a> {
                 self.links.insert(link, now);
             }
             NetworkEvent::Received(link) => {
-                if let Ok(Some(_)) = self.greeter.receive(link, false, self.hub, now) {
-                    self.greeter.dismiss(link, self.hub);
+                if let Ok(Some(_)) =
+                    self.greeter
+                        .receive(link, false, self.reactor.sockets(Source::Sockets), now)
+                {
+                    self.greeter
+                        .dismiss(link, self.reactor.sockets(Source::Sockets));
                 }
             }
             NetworkEvent::Closed(link, _) => self.greeter.forget(link),
@@ -127,7 +129,7 @@ impl<'a> Admission<'a> {
 
     fn with_clients(&mut self, now: Instant, act: impl FnOnce(&mut Clients, &mut Turn)) {
         let turn = &mut Turn {
-            hub: self.hub,
+            hub: self.reactor.sockets(Source::Sockets),
             database: &self.empty,
             overview: Overview::default(),
             now,

@@ -137,13 +137,17 @@ impl Greeter {
     pub(super) fn receive(
         &mut self,
         link: ConnectionId,
-        is_trunk: bool,
+        is_leader_link: bool,
         hub: &mut Connections,
         now: Instant,
     ) -> Result<Option<Message>, HungUp> {
         while let Some(&Link { dialled, greeted }) = self.links.get(&link) {
-            let is_trunk = is_trunk && greeted;
-            let limit = if is_trunk { LONG_FRAME } else { SHORT_FRAME };
+            let is_leader_link = is_leader_link && greeted;
+            let limit = if is_leader_link {
+                LONG_FRAME
+            } else {
+                SHORT_FRAME
+            };
             let accepted = match (hub.receive_frame(link, limit), dialled) {
                 (Ok(None), _) => break,
                 (Err(error), _) => {
@@ -152,7 +156,7 @@ impl Greeter {
                     }
                     false
                 }
-                _ if !is_trunk && hub.backlog(link) >= VISITOR_BACKLOG => false,
+                _ if !is_leader_link && hub.backlog(link) >= VISITOR_BACKLOG => false,
                 (Ok(Some(Message::Hello(card))), None) => self.welcome(link, &card, hub),
                 (Ok(Some(Message::Welcome { card, kinship })), Some((server, _))) => {
                     self.take_answer(server, card, kinship, now)

@@ -1,6 +1,6 @@
 //! The driver: one task that joins the protocol, the clients, the sockets and the journal.
 //!
-//! Each turn takes the events that are ready, and only then acts on them. So under load many
+//! Each round takes the events that are ready, and only then acts on them. So under load many
 //! requests share one write to each socket, and one sync of the log.
 
 mod admission;
@@ -18,10 +18,10 @@ use std::{
     io,
     path::PathBuf,
     rc::Rc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker, ready},
 };
 
-use caplab_env::{ConnectionId, Connections, Env, Instant, NetworkEvent, Role, Timer};
+use caplab_env::{self as env, ConnectionId, Env, Instant, NetworkEvent, Reactor, Role};
 use caplab_journal::identity::{self, ClusterId, Stranger};
 use futures::future::LocalBoxFuture;
 
@@ -30,7 +30,7 @@ use self::{
     clients::{Clients, Turn},
     expiry::Expiry,
     greeter::{Greeter, HungUp},
-    outside::Machine,
+    outside::{Machine, Source},
     words::Overview,
 };
 use crate::{
@@ -41,9 +41,6 @@ use crate::{
     storage,
     zab::{Event, Zab},
 };
-
-/// Network events in one turn. The disk and the clock get theirs in between.
-const EVENTS_PER_TURN: usize = 64;
 
 /// Why a server stopped.
 #[derive(Debug, thiserror::Error)]
@@ -104,7 +101,7 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
 
 struct Server {
     env: Env,
-    timer: Timer,
+    journal_waker: Waker,
     machine: Machine,
     zab: Zab,
     clients: Clients,
@@ -120,7 +117,8 @@ impl Server {
     async fn start(env: Env, config: Rc<Config>) -> Result<Self, Error> {
         tell(&env, || report::Event::Started);
         let survey = storage::survey(&env, &config).await?;
-        let mut hub = Connections::new(&env);
+        let mut reactor = Reactor::new(&env);
+        let hub = reactor.sockets(Source::Sockets);
         let client_port = hub.listen(&config.client_address, config.max_connections)?;
         if config.client_loopback {
             hub.add_loopback(client_port)?;
@@ -136,22 +134,23 @@ impl Server {
             .role(Role::Electing, epochs.promise.epoch.into());
         let roll = Roll::new(config.clone(), survey.mark, epochs, survey.ancestry);
         let mut greeter = Greeter::new(config.clone(), roll);
-        let admission = Admission::new(&config, &mut hub, &mut greeter, &mut clients);
-        let trusted = admission.wait(&env).await? == Verdict::Member;
+        let admission = Admission::new(&config, &mut reactor, &mut greeter, &mut clients);
+        let trusted = admission.wait().await? == Verdict::Member;
         let (journal, replica) = storage::open(&env, &config, lineage, trusted).await?;
 
         let mut machine = Machine {
             env: env.clone(),
             config,
-            hub,
+            reactor,
             greeter,
             journal,
         };
         let now = env.now();
         let zab = Zab::new(replica, &mut machine, now);
         machine.greeter.roll.update(zab.cluster(), zab.epochs());
+        machine.reactor.set_deadline(Source::Sockets, now);
         Ok(Self {
-            timer: env.timer(),
+            journal_waker: machine.reactor.waker(Source::Journal),
             zab,
             machine,
             clients,
@@ -170,6 +169,7 @@ impl Server {
         let roll = &mut self.machine.greeter.roll;
         roll.update(Some(cluster), self.zab.epochs());
         self.settle(self.env.now());
+        self.machine.reactor.ask_for_round();
         Ok(())
     }
 
@@ -185,40 +185,46 @@ impl Server {
             if let Some(cluster) = self.unmarked_cluster() {
                 return Poll::Ready(Ok(cluster));
             }
-            let now = self.env.now();
-            let mut eventful = false;
-            for _ in 0..EVENTS_PER_TURN {
-                let Poll::Ready(event) = self.machine.hub.poll_event(context) else {
-                    break;
-                };
-                eventful = true;
-                self.handle_network(event, now);
+            ready!(self.machine.reactor.poll_round(context));
+            let now = self.machine.reactor.now();
+            let (mut has_news, mut is_journal_woken) = (false, false);
+            while let Some((source, event)) = self.machine.reactor.next_event() {
+                is_journal_woken |= source == Source::Journal;
+                has_news |= source != Source::Journal;
+                if let env::Event::Network(event) = event {
+                    self.handle_network(event, now);
+                }
             }
-            if eventful {
+            if has_news {
                 if self.serving.is_none() {
                     self.machine.greeter.verdict()?;
                 }
                 self.settle(now);
-                self.machine.hub.flush();
+                // The followers can write while this server does.
+                self.machine.reactor.sockets(Source::Sockets).flush();
             }
-            let mut written = false;
-            while let Poll::Ready(event) = self.machine.journal.poll(context)? {
-                written = true;
-                if let caplab_journal::Event::Done { ticket } = event {
-                    self.zab
-                        .handle(Event::Saved(ticket), &mut self.machine, now);
-                }
-            }
-            let deadline = self
-                .next_heartbeat
-                .min(self.zab.deadline())
-                .min(self.clients.deadline());
-            if written || now >= deadline {
+            while (is_journal_woken || self.machine.journal.has_new_work())
+                && self.poll_journal(now)?
+            {
+                is_journal_woken = false;
                 self.settle(now);
-            } else if !eventful {
-                std::task::ready!(self.timer.poll_until(context, deadline));
+            }
+            let deadline = self.zab.deadline().min(self.clients.deadline());
+            (self.machine.reactor).set_deadline(Source::Sockets, deadline.min(self.next_heartbeat));
+        }
+    }
+
+    /// Gives whether the journal has finished anything.
+    fn poll_journal(&mut self, now: Instant) -> Result<bool, Error> {
+        let (context, mut has_finished) = (&mut Context::from_waker(&self.journal_waker), false);
+        while let Poll::Ready(event) = self.machine.journal.poll(context)? {
+            has_finished = true;
+            if let caplab_journal::Event::Done { ticket } = event {
+                self.zab
+                    .handle(Event::Saved(ticket), &mut self.machine, now);
             }
         }
+        Ok(has_finished)
     }
 
     fn handle_network(&mut self, event: NetworkEvent, now: Instant) {
@@ -242,8 +248,11 @@ impl Server {
 
     fn read_peer(&mut self, link: ConnectionId, now: Instant) {
         loop {
-            let Machine { hub, greeter, .. } = &mut self.machine;
-            let event = match greeter.receive(link, self.zab.is_trunk(link), hub, now) {
+            let Machine {
+                reactor, greeter, ..
+            } = &mut self.machine;
+            let hub = reactor.sockets(Source::Sockets);
+            let event = match greeter.receive(link, self.zab.is_leader_link(link), hub, now) {
                 Ok(None) => return,
                 Ok(Some(message)) => Event::Received(link, message),
                 Err(HungUp) => Event::Closed(link),
@@ -276,13 +285,17 @@ impl Server {
                 .is_some()
             {
                 self.expiry = None;
-                self.clients.suspend(&mut self.machine.hub);
+                self.clients
+                    .suspend(self.machine.reactor.sockets(Source::Sockets));
             }
             while let Some((ticket, outcome)) = self.zab.apply_next(&mut self.notices) {
                 if let (Some(expiry), Outcome::Attached(session)) = (&mut self.expiry, &outcome) {
                     expiry.touch(*session);
                 }
-                let (hub, database) = (&mut self.machine.hub, self.zab.database());
+                let (hub, database) = (
+                    self.machine.reactor.sockets(Source::Sockets),
+                    self.zab.database(),
+                );
                 tell(&self.env, || {
                     report::Event::Applied(database.zxid(), outcome.clone())
                 });
@@ -330,9 +343,13 @@ impl Server {
 
     fn heartbeat(&mut self, now: Instant) {
         tell(&self.env, || report::Event::Beat);
-        self.machine.greeter.greet_again(&mut self.machine.hub, now);
+        self.machine
+            .greeter
+            .greet_again(self.machine.reactor.sockets(Source::Sockets), now);
         self.next_heartbeat = now + self.machine.config.heartbeat_interval();
-        let sessions = self.clients.heartbeat(&mut self.machine.hub, now);
+        let sessions = self
+            .clients
+            .heartbeat(self.machine.reactor.sockets(Source::Sockets), now);
         self.zab
             .handle(Event::Heartbeat(sessions), &mut self.machine, now);
         let live = self.zab.take_live_sessions();
@@ -351,7 +368,10 @@ impl Server {
             serving: self.serving.is_some() && self.serving == self.zab.serving(),
             followers: self.zab.followers(),
         };
-        let (hub, database) = (&mut self.machine.hub, self.zab.database());
+        let (hub, database) = (
+            self.machine.reactor.sockets(Source::Sockets),
+            self.zab.database(),
+        );
         act(
             &mut self.clients,
             &mut Turn {

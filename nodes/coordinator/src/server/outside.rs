@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, Connections, Env};
+use caplab_env::{ConnectionId, Env, Reactor};
 use caplab_journal::{Journal, Record};
 
 use super::greeter::Greeter;
@@ -18,31 +18,44 @@ use crate::{
 /// How much may wait behind the journal's write in flight.
 const MAX_UNWRITTEN_BYTES: usize = 16 << 20;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    /// Those of clients and of peers, and the next deadline of either.
+    Sockets,
+    Journal,
+}
+
 pub(super) struct Machine {
     pub(super) env: Env,
     pub(super) config: Rc<Config>,
-    pub(super) hub: Connections,
+    pub(super) reactor: Reactor<Source>,
     pub(super) greeter: Greeter,
     pub(super) journal: Journal,
 }
 
 impl Outside for Machine {
     fn dial(&mut self, server: ServerId, port: Port) -> ConnectionId {
-        let link = self.greeter.dial(server, port, &mut self.hub);
+        let link = self
+            .greeter
+            .dial(server, port, self.reactor.sockets(Source::Sockets));
         tell(&self.env, || Event::Dialled(link, server, port));
         link
     }
 
     fn send(&mut self, link: ConnectionId, message: &Message) {
         tell(&self.env, || Event::Sent(link, message.clone()));
-        self.hub
-            .send_frame_with(link, message.name(), message, || message.summary());
+        self.reactor.sockets(Source::Sockets).send_frame_with(
+            link,
+            message.name(),
+            message,
+            || message.summary(),
+        );
     }
 
     fn close(&mut self, link: ConnectionId) {
         tell(&self.env, || Event::HungUp(link));
         self.greeter.forget(link);
-        self.hub.close(link);
+        self.reactor.sockets(Source::Sockets).close(link);
     }
 
     fn append(&mut self, zxid: Zxid, body: Bytes) {

@@ -378,6 +378,8 @@ impl Leader {
             .rev()
             .nth(step.replica.majority() - 1)
             .copied();
+        // Servers that lost their data have no vote, so the voters alone may be no majority. What
+        // every server has on disk is safe all the same, and their votes return with such a commit.
         let by_all = (synced.clone().count() + 1 == ensemble)
             .then(|| synced.map(|it| it.acknowledged).fold(own, u64::min));
         step.replica.committed = step

@@ -238,7 +238,7 @@ impl Zab {
     }
 
     /// Whether `link` joins a follower to its leader. Only such a link carries long messages.
-    pub(crate) fn is_trunk(&self, link: ConnectionId) -> bool {
-        self.roles.is_trunk(link)
+    pub(crate) fn is_leader_link(&self, link: ConnectionId) -> bool {
+        self.roles.is_leader_link(link)
     }
 }

@@ -59,7 +59,7 @@ impl Roles {
             .map_or(role, |canvass| role.min(canvass.deadline()))
     }
 
-    pub(super) fn is_trunk(&self, link: ConnectionId) -> bool {
+    pub(super) fn is_leader_link(&self, link: ConnectionId) -> bool {
         let canvassed = self.canvass.as_ref().is_some_and(|it| it.owns(link));
         !canvassed && !self.visitors.contains_key(&link)
     }

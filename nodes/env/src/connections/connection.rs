@@ -5,7 +5,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 
 use super::{ConnectionId, ListenerId, NetworkEvent};
 use crate::{Io, Stream};
@@ -22,6 +22,7 @@ pub(super) struct Connection {
     pub(super) link: Link,
     pub(super) waker: Waker,
     pub(super) accepted_by: Option<ListenerId>,
+    pub(super) owner: usize,
     pub(super) inbox: BytesMut,
     pub(super) outbox: BytesMut,
     pub(super) reading: bool,
@@ -38,11 +39,17 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(link: Link, waker: Waker, accepted_by: Option<ListenerId>) -> Self {
+    pub(super) fn new(
+        link: Link,
+        waker: Waker,
+        accepted_by: Option<ListenerId>,
+        owner: usize,
+    ) -> Self {
         Self {
             link,
             waker,
             accepted_by,
+            owner,
             inbox: BytesMut::new(),
             outbox: BytesMut::new(),
             reading: true,
@@ -62,14 +69,12 @@ impl Connection {
         };
         let mut context = Context::from_waker(&self.waker);
         while !self.outbox.is_empty() {
-            match stream.poll_write(&mut context, &self.outbox) {
-                Poll::Ready(Ok(written)) if written < self.outbox.len() => {
-                    self.outbox.advance(written);
+            match stream.poll_hand_over(&mut context, &mut self.outbox) {
+                Poll::Ready(Ok(())) => {
+                    if self.outbox.is_empty() && self.outbox.capacity() > KEPT_CAPACITY {
+                        self.outbox = BytesMut::new();
+                    }
                 }
-                Poll::Ready(Ok(_)) if self.outbox.capacity() <= KEPT_CAPACITY => {
-                    self.outbox.clear();
-                }
-                Poll::Ready(Ok(_)) => self.outbox = BytesMut::new(),
                 Poll::Ready(Err(error)) => {
                     self.outbox.clear();
                     self.write_error = Some(error);
@@ -80,6 +85,15 @@ impl Connection {
                     return;
                 }
             }
+        }
+    }
+
+    /// Whether nothing is left to read, and the waker will tell when there is.
+    pub(super) fn awaits_input(&mut self) -> bool {
+        let context = &mut Context::from_waker(&self.waker);
+        match &mut self.link {
+            Link::Open(stream) => self.write_error.is_none() && stream.awaits_input(context),
+            Link::Connecting(_) => false,
         }
     }
 

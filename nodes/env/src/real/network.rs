@@ -86,6 +86,10 @@ impl Socket for RealSocket {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
+    fn awaits_input(&mut self, context: &mut Context<'_>) -> bool {
+        self.stream.poll_read_ready(context).is_pending()
+    }
+
     fn shutdown(&mut self) {
         // It fails only on a connection that has ended, which the next read reports.
         let _ = rustix::net::shutdown(&self.stream, Shutdown::Write);

@@ -6,13 +6,9 @@
 
 mod link;
 
-use std::{
-    collections::VecDeque,
-    io,
-    task::{Context, Poll, ready},
-};
+use std::{collections::VecDeque, io};
 
-use caplab_env::{Address, ConnectionId, Connections, Env, NetworkEvent};
+use caplab_env::{Address, ConnectionId, Connections, Event, NetworkEvent};
 use rustc_hash::FxHashMap;
 
 use self::link::{Link, Progress};
@@ -40,7 +36,6 @@ impl Caller {
 }
 
 pub(crate) struct Front {
-    hub: Connections,
     links: FxHashMap<ConnectionId, Link>,
     runnable: VecDeque<ConnectionId>,
     /// The links that wait to write, which take turns.
@@ -53,18 +48,16 @@ impl Front {
     /// Listens on `address`, and on loopback too if asked. A connection may have `write_window`
     /// writes in flight.
     pub(crate) fn new(
-        env: &Env,
+        hub: &mut Connections,
         (address, also_on_loopback): (&Address, bool),
         max_clients: usize,
         write_window: usize,
     ) -> io::Result<Self> {
-        let mut hub = Connections::new(env);
         let listener = hub.listen(address, max_clients)?;
         if also_on_loopback {
             hub.add_loopback(listener)?;
         }
         Ok(Self {
-            hub,
             links: FxHashMap::default(),
             runnable: VecDeque::new(),
             held: VecDeque::new(),
@@ -73,13 +66,13 @@ impl Front {
         })
     }
 
-    /// Makes writes wait, or lets them go on at the next poll.
+    /// Makes writes wait, or lets them go on.
     pub(crate) fn hold_writes(&mut self, holds: bool) {
         self.holds_writes = holds;
     }
 
-    /// The next command, which must get one [`reply`](Self::reply). Poll again after replying.
-    pub(crate) fn poll(&mut self, context: &mut Context<'_>) -> Poll<(Caller, Command)> {
+    /// The next command, which must get one [`reply`](Self::reply). Ask again after replying.
+    pub(crate) fn next_command(&mut self, hub: &mut Connections) -> Option<(Caller, Command)> {
         loop {
             if !self.holds_writes
                 && let Some(connection) = self.held.pop_front()
@@ -89,16 +82,10 @@ impl Front {
                     .and_modify(|it| it.is_held = false);
                 self.runnable.push_front(connection);
             }
-            match self.runnable.front().copied() {
-                Some(connection) if let Some(command) = self.advance(connection) => {
-                    return Poll::Ready(command);
-                }
-                Some(_) => drop(self.runnable.pop_front()),
-                None => {
-                    let event = ready!(self.hub.poll_event(context));
-                    self.handle_event(event);
-                }
-            }
+            match self.advance(*self.runnable.front()?, hub) {
+                None => self.runnable.pop_front(),
+                command => return command,
+            };
         }
     }
 
@@ -111,9 +98,13 @@ impl Front {
         }
     }
 
-    fn advance(&mut self, connection: ConnectionId) -> Option<(Caller, Command)> {
+    fn advance(
+        &mut self,
+        connection: ConnectionId,
+        hub: &mut Connections,
+    ) -> Option<(Caller, Command)> {
         let link = self.links.get_mut(&connection)?;
-        match link.advance(&mut self.hub, self.write_window, self.holds_writes) {
+        match link.advance(hub, self.write_window, self.holds_writes) {
             Progress::Command(caller, command) => return Some((caller, command)),
             Progress::Held if !link.is_held => {
                 link.is_held = true;
@@ -125,10 +116,11 @@ impl Front {
         None
     }
 
-    fn handle_event(&mut self, event: NetworkEvent) {
+    pub(crate) fn handle(&mut self, event: Event, hub: &mut Connections) {
+        let Event::Network(event) = event else { return };
         match event {
             NetworkEvent::Accepted(_, connection) => {
-                self.hub.allow_half_close(connection);
+                hub.allow_half_close(connection);
                 self.links.insert(connection, Link::new(connection));
             }
             NetworkEvent::Received(connection) | NetworkEvent::Drained(connection) => {

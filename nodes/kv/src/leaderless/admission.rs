@@ -1,15 +1,15 @@
 //! The start of a node: it asks its peers whose directory it has, before it touches that.
 
-use std::{future::poll_fn, task::Poll, time::Duration};
+use std::{future::poll_fn, time::Duration};
 
-use caplab_env::{Env, Role};
+use caplab_env::{Env, Event, Reactor, Role};
 use caplab_journal::identity::Stranger;
 
 use super::{
     Config,
-    driver::{REMINDER, UPKEEP, listen_for_clients},
     membership::Membership,
     mesh::{Mesh, outdated_notice},
+    source::{REMINDER, Source, UPKEEP, listen_for_clients},
 };
 use crate::{Error, command::Command, front::Front, resp::Reply};
 
@@ -22,46 +22,52 @@ pub(super) async fn wait(
     env: &Env,
     config: &Config,
     mesh: &mut Mesh,
+    reactor: &mut Reactor<Source>,
 ) -> Result<Option<Front>, Error> {
-    let (mut timer, mut front) = (env.timer(), None::<Front>);
-    let (mut next_upkeep, patience_ends) = (env.now(), env.now() + PATIENCE);
+    let (mut front, patience_ends) = (None::<Front>, env.now() + PATIENCE);
     let mut next_reminder = patience_ends;
-    poll_fn(|context| {
-        loop {
-            mesh.now = env.now();
-            while mesh.poll(context).is_ready() {}
-            let membership = &mesh.membership;
-            check(config, membership)?;
-            if membership.may_open(mesh.now >= patience_ends) {
-                return Poll::Ready(Ok(front.take()));
+    reactor.set_deadline(Source::Clock, env.now());
+    loop {
+        let membership = &mesh.membership;
+        check(config, membership)?;
+        if membership.may_open(mesh.now >= patience_ends) {
+            return Ok(front);
+        }
+        if next_reminder <= mesh.now {
+            next_reminder = mesh.now + REMINDER;
+            tracing::info!("{}", cause(mesh));
+            if front.is_none() {
+                front = Some(listen_for_clients(reactor, config)?);
+                env.instruments().role(Role::CatchingUp, 0);
             }
-            if next_reminder <= mesh.now {
-                next_reminder = mesh.now + REMINDER;
-                tracing::info!("{}", cause(mesh));
-                if front.is_none() {
-                    front = Some(listen_for_clients(env, config)?);
-                    env.instruments().role(Role::CatchingUp, 0);
+        }
+        while let Some(front) = &mut front
+            && let Some((caller, command)) = front.next_command(reactor.sockets(Source::Clients))
+        {
+            let reply = match command {
+                Command::Info => Reply::Value(Some("mode:leaderless\r\nrole:waiting\r\n".into())),
+                _ => Reply::try_again(cause(mesh)),
+            };
+            front.reply(caller, reply);
+        }
+        poll_fn(|context| reactor.poll_round(context)).await;
+        mesh.now = reactor.now();
+        while let Some((source, event)) = reactor.next_event() {
+            match (source, event, &mut front) {
+                (Source::Clients, event, Some(front)) => {
+                    front.handle(event, reactor.sockets(source))
+                }
+                (Source::Peers, Event::Network(event), _) => {
+                    mesh.handle(reactor.sockets(source), event)
+                }
+                _ => {
+                    reactor.set_deadline(Source::Clock, mesh.now + UPKEEP);
+                    mesh.maintain(reactor.sockets(Source::Peers), None, env.instruments());
                 }
             }
-            while let Some(front) = &mut front
-                && let Poll::Ready((caller, command)) = front.poll(context)
-            {
-                let reply = match command {
-                    Command::Info => {
-                        Reply::Value(Some("mode:leaderless\r\nrole:waiting\r\n".into()))
-                    }
-                    _ => Reply::try_again(cause(mesh)),
-                };
-                front.reply(caller, reply);
-            }
-            if timer.poll_until(context, next_upkeep).is_pending() {
-                return Poll::Pending;
-            }
-            next_upkeep = env.now() + UPKEEP;
-            mesh.maintain(None, env.instruments());
         }
-    })
-    .await
+        while mesh.next_event().is_some() {}
+    }
 }
 
 fn cause(mesh: &Mesh) -> String {

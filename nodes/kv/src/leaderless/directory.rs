@@ -196,7 +196,8 @@ async fn start_over(
     journal: &mut Journal,
     config: &Config,
 ) -> Result<(), Error> {
-    journal.reset(journal.last_index());
+    let last = journal.last_index();
+    journal.reset(last);
     table.force_rewrite();
     loop {
         let is_done = table

@@ -2,15 +2,13 @@
 
 use std::{
     future::poll_fn,
-    io,
     pin::Pin,
     rc::Rc,
-    task::{Context, Poll},
-    time::Duration,
+    task::{Context, Poll, Waker, ready},
 };
 
 use bytes::Bytes;
-use caplab_env::{Env, Instant, Role, Timer};
+use caplab_env::{self as env, Env, Instant, Reactor, Role};
 use caplab_journal::{Journal, identity::ClusterId};
 use futures::future::LocalBoxFuture;
 
@@ -21,6 +19,7 @@ use super::{
     mesh::{Event, Mesh},
     node::Node,
     reports::{Report, place},
+    source::{REMINDER, Source, UPKEEP, listen_for_clients},
     table::Change,
 };
 use crate::{
@@ -29,10 +28,6 @@ use crate::{
     instruments::{COMPACTED, REFILLED},
 };
 
-/// How often connections are looked after.
-pub(super) const UPKEEP: Duration = Duration::from_millis(500);
-/// How often a node that is held up says why.
-pub(super) const REMINDER: Duration = Duration::from_secs(10);
 /// With this much waiting to be written, the node takes on no more.
 const MAX_UNWRITTEN_BYTES: usize = 32 << 20;
 
@@ -50,8 +45,14 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
     env.instruments().state(|| Report::Starting);
     let (mark, has_moved) = directory::inspect(&env, &config).await?;
     let membership = Membership::new(config.clone(), mark, has_moved);
-    let mut mesh = Mesh::new(&env, config.clone(), membership)?;
-    let front = admission::wait(&env, &config, &mut mesh).await?;
+    let mut reactor = Reactor::new(&env);
+    let mut mesh = Mesh::new(
+        &env,
+        reactor.sockets(Source::Peers),
+        config.clone(),
+        membership,
+    )?;
+    let front = admission::wait(&env, &config, &mut mesh, &mut reactor).await?;
     let opened = directory::open(&env, &config).await?;
     env.instruments().state(|| Report::Opened);
 
@@ -72,15 +73,17 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
     let own = &mut mesh.membership.own;
     (own.is_open, own.has_moved) = (true, false);
     mesh.membership.set_mark(mark);
-    mesh.announce();
+    mesh.announce(reactor.sockets(Source::Peers));
     if mark.agreed().is_some() {
         node.handle_agreement();
     }
     let mut driver = Driver {
         node,
         mesh,
-        front: front.map_or_else(|| listen_for_clients(&env, &config), Ok)?,
-        timer: env.timer(),
+        front: front.map_or_else(|| listen_for_clients(&mut reactor, &config), Ok)?,
+        journal_waker: reactor.waker(Source::Journal),
+        marking_waker: reactor.waker(Source::Marking),
+        reactor,
         marking: None,
         next_upkeep: now,
         next_tick: now + config.anti_entropy,
@@ -96,15 +99,6 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
     poll_fn(|context| driver.poll(context)).await
 }
 
-pub(super) fn listen_for_clients(env: &Env, config: &Config) -> io::Result<Front> {
-    Front::new(
-        env,
-        (&config.listen, config.also_on_loopback),
-        config.max_clients,
-        1,
-    )
-}
-
 struct Driver {
     env: Env,
     config: Rc<Config>,
@@ -112,7 +106,9 @@ struct Driver {
     journal: Journal,
     mesh: Mesh,
     front: Front,
-    timer: Timer,
+    reactor: Reactor<Source>,
+    journal_waker: Waker,
+    marking_waker: Waker,
     marking: Option<Marking>,
     next_upkeep: Instant,
     next_tick: Instant,
@@ -126,39 +122,68 @@ struct Driver {
 impl Driver {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
-            let wall_micros = self.env.wall_clock().as_micros() as u64;
-            self.mesh.now = self.env.now();
-            self.node.set_time(self.mesh.now, wall_micros);
-            self.carry_out();
-            while let Poll::Ready(event) = self.mesh.poll(context) {
-                self.handle_network(event);
-                self.carry_out();
+            ready!(self.reactor.poll_round(context));
+            self.mesh.now = self.reactor.now();
+            (self.node).set_time(self.mesh.now, self.env.wall_clock().as_micros() as u64);
+            let mut is_journal_woken = false;
+            while let Some((source, event)) = self.reactor.next_event() {
+                match (source, event) {
+                    (Source::Peers, env::Event::Network(event)) => {
+                        self.mesh.handle(self.reactor.sockets(source), event);
+                        self.hear_mesh();
+                    }
+                    (Source::Clients, event) => {
+                        self.front.handle(event, self.reactor.sockets(source))
+                    }
+                    (Source::Journal, _) => is_journal_woken = true,
+                    (Source::Clock, _) => self.handle_time(),
+                    (Source::Peers | Source::Marking, _) => {}
+                }
             }
-            let is_marked = self.poll_identity(context)?;
-            for (caller, reply) in self.node.rounds.replies.drain(..) {
-                (self.env.instruments()).state(|| Report::replied(caller, &reply));
-                self.front.reply(caller, reply);
-            }
-            while let Poll::Ready((caller, command)) = self.front.poll(context) {
-                (self.env.instruments()).state(|| Report::commanded(caller, &command));
-                self.node.handle_command(caller, command);
-            }
-            // Whatever queues a message or a reply needs another turn, to flush it.
-            let mut is_busy = self.carry_out() || is_marked || !self.node.rounds.replies.is_empty();
-            if let Poll::Ready(event) = self.journal.poll(context) {
+            self.act()?;
+            // Last, so that all that the round has brought shares one write.
+            while (is_journal_woken || self.journal.has_new_work())
+                && let Poll::Ready(event) = self
+                    .journal
+                    .poll(&mut Context::from_waker(&self.journal_waker))
+            {
                 event?;
                 self.env.instruments().state(|| Report::Synced);
                 self.node.handle_durable(self.journal.durable());
                 self.compact();
-                is_busy = true;
+                self.act()?;
             }
-            let deadline = self.next_upkeep.min(self.next_tick);
-            let deadline = deadline.min(self.node.rounds.deadline());
-            if self.timer.poll_until(context, deadline).is_ready() {
-                self.handle_time();
-            } else if !is_busy {
-                self.report_role();
-                return Poll::Pending;
+            self.report_role();
+            let upkeep = self.next_upkeep.min(self.next_tick);
+            (self.reactor).set_deadline(Source::Clock, upkeep.min(self.node.rounds.deadline()));
+        }
+    }
+
+    fn hear_mesh(&mut self) {
+        self.carry_out();
+        while let Some(event) = self.mesh.next_event() {
+            self.handle_network(event);
+            self.carry_out();
+        }
+    }
+
+    /// Sends what the node has queued, answers clients and takes their commands, until none is left.
+    fn act(&mut self) -> Result<(), Error> {
+        while self.poll_identity()? {}
+        loop {
+            self.hear_mesh();
+            for (caller, reply) in self.node.rounds.replies.drain(..) {
+                (self.env.instruments()).state(|| Report::replied(caller, &reply));
+                self.front.reply(caller, reply);
+            }
+            let (hub, mut has_commands) = (self.reactor.sockets(Source::Clients), false);
+            while let Some((caller, command)) = self.front.next_command(hub) {
+                (self.env.instruments()).state(|| Report::commanded(caller, &command));
+                self.node.handle_command(caller, command);
+                has_commands = true;
+            }
+            if !has_commands {
+                return Ok(());
             }
         }
     }
@@ -169,7 +194,8 @@ impl Driver {
             Event::Refilling(peer, incarnation) => {
                 (self.env.instruments()).state(|| Report::Warned(place(peer), incarnation));
                 if self.node.handle_refilling(peer, incarnation) {
-                    self.mesh.reconnect(peer);
+                    self.mesh
+                        .reconnect(self.reactor.sockets(Source::Peers), peer);
                 }
             }
             Event::Request(id, topic, request) => {
@@ -180,7 +206,7 @@ impl Driver {
     }
 
     /// Moves the agreement on an identity along. Returns whether the directory has a new mark.
-    fn poll_identity(&mut self, context: &mut Context<'_>) -> Result<bool, Error> {
+    fn poll_identity(&mut self) -> Result<bool, Error> {
         let membership = &mut self.mesh.membership;
         if membership.own.is_confirmed {
             return Ok(false);
@@ -196,7 +222,10 @@ impl Driver {
                 }) as Marking
             });
         }
-        let marking = self.marking.as_mut();
+        let (marking, context) = (
+            self.marking.as_mut(),
+            &mut Context::from_waker(&self.marking_waker),
+        );
         let Some(Poll::Ready(mark)) = marking.map(|it| it.as_mut().poll(context)) else {
             return Ok(false);
         };
@@ -211,32 +240,30 @@ impl Driver {
             tracing::info!("this node belongs to cluster {id}");
             self.node.handle_agreement();
         }
-        self.mesh.announce();
+        self.mesh.announce(self.reactor.sockets(Source::Peers));
         Ok(true)
     }
 
-    /// Sends and saves what the node has queued. Returns whether anything was sent.
-    fn carry_out(&mut self) -> bool {
-        let (node, mut has_sent) = (&mut self.node, false);
+    /// Sends and saves what the node has queued.
+    fn carry_out(&mut self) {
+        let (node, hub) = (&mut self.node, self.reactor.sockets(Source::Peers));
         let (me, instruments) = (node.peers.me, self.env.instruments());
         loop {
             if let Some((to, topic, request)) = node.peers.outbox.pop_front() {
                 instruments.state(|| Report::asked(to, topic, &request));
                 match to == me {
                     true => node.handle_request(None, topic, request),
-                    false => self.mesh.send_request(to, topic, request),
+                    false => self.mesh.send_request(hub, to, topic, request),
                 }
             } else if let Some((origin, topic, answer)) = node.answers.pop_front() {
                 instruments.state(|| Report::answered(origin, topic, &answer));
                 match origin {
                     None => node.handle_answer(me, topic, answer),
-                    Some(id) => self.mesh.send_answer(id, topic, answer),
+                    Some(id) => self.mesh.send_answer(hub, id, topic, answer),
                 }
             } else {
-                self.save();
-                return has_sent;
+                return self.save();
             }
-            has_sent = true;
         }
     }
 
@@ -286,13 +313,15 @@ impl Driver {
     }
 
     fn handle_time(&mut self) {
-        let now = self.env.now();
-        (self.node.peers.now, self.mesh.now) = (now, now);
+        let now = self.reactor.now();
         self.node.rounds.review(&mut self.node.peers);
         if self.next_upkeep <= now {
             self.next_upkeep = now + UPKEEP;
-            self.mesh
-                .maintain(Some(&self.node.peers), self.env.instruments());
+            self.mesh.maintain(
+                self.reactor.sockets(Source::Peers),
+                Some(&self.node.peers),
+                self.env.instruments(),
+            );
         }
         if self.next_tick <= now {
             self.next_tick = now + self.config.anti_entropy;

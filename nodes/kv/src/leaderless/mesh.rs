@@ -8,7 +8,6 @@ use std::{
     collections::{BTreeSet, VecDeque},
     io,
     rc::Rc,
-    task::{Context, Poll, ready},
     time::Duration,
 };
 
@@ -75,7 +74,6 @@ pub(super) struct Mesh {
     pub(super) incarnation: u64,
     pub(super) is_refilling: bool,
     config: Rc<Config>,
-    hub: Connections,
     links: Vec<Link>,
     purposes: FxHashMap<ConnectionId, Purpose>,
     events: VecDeque<Event>,
@@ -91,9 +89,13 @@ pub(super) struct Mesh {
 }
 
 impl Mesh {
-    pub(super) fn new(env: &Env, config: Rc<Config>, membership: Membership) -> io::Result<Self> {
+    pub(super) fn new(
+        env: &Env,
+        hub: &mut Connections,
+        config: Rc<Config>,
+        membership: Membership,
+    ) -> io::Result<Self> {
         let nodes = config.members.len();
-        let mut hub = Connections::new(env);
         hub.listen_for_peers(config.peer_address(), 4 * nodes + 16)?;
         let retry = Instant::ZERO;
         Ok(Self {
@@ -105,7 +107,6 @@ impl Mesh {
             incarnation: env.random(),
             is_refilling: false,
             config,
-            hub,
             links: vec![Link::Idle { retry }; nodes],
             purposes: FxHashMap::default(),
             events: VecDeque::new(),
@@ -116,23 +117,33 @@ impl Mesh {
         })
     }
 
-    pub(super) fn send_request(&mut self, to: NodeId, topic: Topic, request: Request) {
+    pub(super) fn send_request(
+        &mut self,
+        hub: &mut Connections,
+        to: NodeId,
+        topic: Topic,
+        request: Request,
+    ) {
         if let Link::Open(id) = self.links[usize::from(to)] {
             let name = request.name(topic);
-            self.hub
-                .send_frame(id, name, &Frame::Message(topic, request));
-            self.bound_backlog(id);
+            hub.send_frame(id, name, &Frame::Message(topic, request));
+            self.bound_backlog(hub, id);
         }
     }
 
-    pub(super) fn send_answer(&mut self, id: ConnectionId, topic: Topic, answer: Answer) {
+    pub(super) fn send_answer(
+        &mut self,
+        hub: &mut Connections,
+        id: ConnectionId,
+        topic: Topic,
+        answer: Answer,
+    ) {
         let name = answer.name();
-        self.hub
-            .send_frame(id, name, &Frame::Message(topic, answer));
-        self.bound_backlog(id);
+        hub.send_frame(id, name, &Frame::Message(topic, answer));
+        self.bound_backlog(hub, id);
     }
 
-    fn send_hello(&mut self, id: ConnectionId, to: NodeId) {
+    fn send_hello(&mut self, hub: &mut Connections, id: ConnectionId, to: NodeId) {
         let hello = Hello {
             from: self.config.me(),
             to,
@@ -142,52 +153,60 @@ impl Mesh {
             refilling: self.is_refilling,
             standing: self.membership.own,
         };
-        self.hub.send_frame(id, "hello", &Frame::<()>::Hello(hello));
+        hub.send_frame(id, "hello", &Frame::<()>::Hello(hello));
     }
 
-    fn bound_backlog(&mut self, id: ConnectionId) {
-        if self.hub.backlog(id) > 2 * self.frame_limit {
-            self.close(id);
+    fn bound_backlog(&mut self, hub: &mut Connections, id: ConnectionId) {
+        if hub.backlog(id) > 2 * self.frame_limit {
+            self.close(hub, id);
         }
     }
 
     /// Connects where that is due, and drops connections that have gone silent: a host that loses
     /// power, or is cut off, closes nothing. `peers` is there once the node asks anything.
-    pub(super) fn maintain(&mut self, peers: Option<&Peers>, instruments: &Instruments) {
+    pub(super) fn maintain(
+        &mut self,
+        hub: &mut Connections,
+        peers: Option<&Peers>,
+        instruments: &Instruments,
+    ) {
         let (now, me) = (self.now, self.config.me());
         for peer in (0..self.links.len() as NodeId).filter(|&it| it != me) {
             let (silence, lag) =
                 (peers.map(|it| (it.silence(peer), it.lag(peer)))).unwrap_or_default();
             match self.links[usize::from(peer)] {
-                Link::Idle { retry } if retry <= now => self.reconnect(peer),
-                Link::Greeting { since, .. } if now - since > SILENCE => self.reconnect(peer),
-                Link::Open(id) if silence > SILENCE => self.close(id),
+                Link::Idle { retry } if retry <= now => self.reconnect(hub, peer),
+                Link::Greeting { since, .. } if now - since > SILENCE => self.reconnect(hub, peer),
+                Link::Open(id) if silence > SILENCE => self.close(hub, id),
                 // It is full of work for commands that have timed out, and that holds up all else.
                 Link::Open(id) if lag > SILENCE + self.config.timeout => {
                     instruments.probe(&BACKLOG_DROPPED);
-                    self.close(id);
+                    self.close(hub, id);
                 }
                 _ => {}
             }
         }
         // Later than the other end would give up, so that it need not wait to try again.
-        self.close_where(|it| matches!(it, Purpose::Caller(since, _) if now - since > 2 * SILENCE));
+        self.close_where(
+            hub,
+            |it| matches!(it, Purpose::Caller(since, _) if now - since > 2 * SILENCE),
+        );
     }
 
     /// Connects to `peer`, in place of any connection that there is.
-    pub(super) fn reconnect(&mut self, peer: NodeId) {
+    pub(super) fn reconnect(&mut self, hub: &mut Connections, peer: NodeId) {
         if let Link::Greeting { id, .. } | Link::Open(id) = self.links[usize::from(peer)] {
-            self.close(id);
+            self.close(hub, id);
         }
-        let id = self.hub.connect(&self.config.members[usize::from(peer)]);
+        let id = hub.connect(&self.config.members[usize::from(peer)]);
         let since = self.now;
         self.purposes.insert(id, Purpose::To(peer));
         self.links[usize::from(peer)] = Link::Greeting { id, since };
         self.membership.set_report(peer, Report::Awaited);
     }
 
-    fn close(&mut self, id: ConnectionId) {
-        self.hub.close(id);
+    fn close(&mut self, hub: &mut Connections, id: ConnectionId) {
+        hub.close(id);
         if let Some(Purpose::To(peer)) = self.purposes.remove(&id) {
             let retry = self.now + RECONNECT;
             let link = std::mem::replace(&mut self.links[usize::from(peer)], Link::Idle { retry });
@@ -198,15 +217,15 @@ impl Mesh {
         }
     }
 
-    fn close_where(&mut self, is_doomed: impl Fn(Purpose) -> bool) {
+    fn close_where(&mut self, hub: &mut Connections, is_doomed: impl Fn(Purpose) -> bool) {
         let doomed = self.purposes.iter().filter(|(_, it)| is_doomed(**it));
         for id in doomed.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.close(id);
+            self.close(hub, id);
         }
     }
 
     /// Greets everyone again if our standing has changed.
-    pub(super) fn announce(&mut self) {
+    pub(super) fn announce(&mut self, hub: &mut Connections) {
         if std::mem::replace(&mut self.announced, self.membership.own) == self.membership.own {
             return;
         }
@@ -214,16 +233,18 @@ impl Mesh {
         all.sort_unstable_by_key(|(id, _)| *id);
         for (id, purpose) in all {
             match purpose {
-                Purpose::To(peer) => self.send_hello(id, peer),
-                Purpose::Caller(_, Some(it)) | Purpose::From(it) => self.send_hello(id, it.from),
+                Purpose::To(peer) => self.send_hello(hub, id, peer),
+                Purpose::Caller(_, Some(it)) | Purpose::From(it) => {
+                    self.send_hello(hub, id, it.from)
+                }
                 Purpose::Caller(_, None) => {}
             }
-            self.review(id);
+            self.review(hub, id);
         }
     }
 
     /// Lets requests pass on a connection, or stops them, by the latest greetings of both ends.
-    fn review(&mut self, id: ConnectionId) {
+    fn review(&mut self, hub: &mut Connections, id: ConnectionId) {
         match self.purposes.get(&id).copied() {
             Some(Purpose::To(peer)) => {
                 let hello = self.membership.heard_from(peer);
@@ -233,12 +254,15 @@ impl Mesh {
                         self.links[usize::from(peer)] = Link::Open(id);
                         self.events.push_back(Event::Link(peer, true));
                     }
-                    Link::Open(_) if !works => self.reconnect(peer),
+                    Link::Open(_) if !works => self.reconnect(hub, peer),
                     _ => {}
                 }
             }
             Some(Purpose::Caller(_, Some(it))) if self.membership.works_with(it.from, &it) => {
-                self.close_where(|old| matches!(old, Purpose::From(old) if old.from == it.from));
+                self.close_where(
+                    hub,
+                    |old| matches!(old, Purpose::From(old) if old.from == it.from),
+                );
                 self.purposes.insert(id, Purpose::From(it));
                 let refilling = Event::Refilling(it.from, it.incarnation);
                 self.events.extend(it.refilling.then_some(refilling));
@@ -251,51 +275,49 @@ impl Mesh {
         }
     }
 
-    /// The next event. Once it is `Pending`, the [`membership`](Self::membership) is up to date.
-    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Event> {
-        loop {
-            if let Some(event) = self.events.pop_front() {
-                return Poll::Ready(event);
+    pub(super) fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub(super) fn handle(&mut self, hub: &mut Connections, event: NetworkEvent) {
+        match event {
+            NetworkEvent::Accepted(_, id) => {
+                self.purposes.insert(id, Purpose::Caller(self.now, None));
             }
-            match ready!(self.hub.poll_event(context)) {
-                NetworkEvent::Accepted(_, id) => {
-                    self.purposes.insert(id, Purpose::Caller(self.now, None));
+            NetworkEvent::Connected(id) => {
+                if let Some(&Purpose::To(peer)) = self.purposes.get(&id) {
+                    self.send_hello(hub, id, peer);
                 }
-                NetworkEvent::Connected(id) => {
-                    if let Some(&Purpose::To(peer)) = self.purposes.get(&id) {
-                        self.send_hello(id, peer);
-                    }
-                }
-                NetworkEvent::Received(id) => {
-                    if let Some(peer) = self.outdated_caller(id) {
-                        if self.outdated.insert(peer) {
-                            tracing::warn!("{}", outdated_notice(peer));
-                        }
-                        self.close(id);
-                    } else if let Err(error) = self.receive(id) {
-                        tracing::warn!("closing a connection on the peer port: {error}");
-                        self.close(id);
-                    }
-                }
-                NetworkEvent::Closed(id, _) => self.close(id),
-                _ => {}
             }
+            NetworkEvent::Received(id) => {
+                if let Some(peer) = self.outdated_caller(hub, id) {
+                    if self.outdated.insert(peer) {
+                        tracing::warn!("{}", outdated_notice(peer));
+                    }
+                    self.close(hub, id);
+                } else if let Err(error) = self.receive(hub, id) {
+                    tracing::warn!("closing a connection on the peer port: {error}");
+                    self.close(hub, id);
+                }
+            }
+            NetworkEvent::Closed(id, _) => self.close(hub, id),
+            _ => {}
         }
     }
 
     /// The member that has opened this connection with the previous release's greeting, if any.
     /// A [`Hello`] never passes for one: its `to` would be read as the number of members.
-    fn outdated_caller(&mut self, id: ConnectionId) -> Option<NodeId> {
+    fn outdated_caller(&mut self, hub: &mut Connections, id: ConnectionId) -> Option<NodeId> {
         let Purpose::Caller(_, None) = self.purposes.get(&id)? else {
             return None;
         };
-        let mut inbox = self.hub.inbox(id)?.clone();
+        let mut inbox = hub.inbox(id)?.clone();
         let (from, _, layout, ..): PreviousHello =
             frame::decode(&mut inbox, MAX_HELLO_BYTES).ok()??;
         (layout == self.config.layout() && usize::from(from) < layout.nodes).then_some(from)
     }
 
-    fn receive(&mut self, id: ConnectionId) -> Result<(), FrameError> {
+    fn receive(&mut self, hub: &mut Connections, id: ConnectionId) -> Result<(), FrameError> {
         while let Some(&purpose) = self.purposes.get(&id) {
             let is_open = match purpose {
                 Purpose::To(peer) => matches!(self.links[usize::from(peer)], Link::Open(_)),
@@ -307,18 +329,18 @@ impl Mesh {
                 false => MAX_HELLO_BYTES,
             };
             let event = match purpose {
-                Purpose::To(peer) => match self.hub.receive_frame(id, limit)? {
+                Purpose::To(peer) => match hub.receive_frame(id, limit)? {
                     Some(Frame::Message(topic, answer)) => Event::Answer(peer, topic, answer),
                     Some(Frame::Hello(hello)) => {
-                        self.handle_report(id, peer, hello);
+                        self.handle_report(hub, id, peer, hello);
                         continue;
                     }
                     None => break,
                 },
-                _ => match self.hub.receive_frame(id, limit)? {
+                _ => match hub.receive_frame(id, limit)? {
                     Some(Frame::Message(topic, request)) => Event::Request(id, topic, request),
                     Some(Frame::Hello(hello)) => {
-                        self.handle_call(id, purpose, hello);
+                        self.handle_call(hub, id, purpose, hello);
                         continue;
                     }
                     None => break,
@@ -326,26 +348,38 @@ impl Mesh {
             };
             match is_open {
                 true => self.events.push_back(event),
-                false => self.close(id),
+                false => self.close(hub, id),
             }
         }
         Ok(())
     }
 
     /// A greeting from a member's address.
-    fn handle_report(&mut self, id: ConnectionId, peer: NodeId, hello: Hello) {
+    fn handle_report(
+        &mut self,
+        hub: &mut Connections,
+        id: ConnectionId,
+        peer: NodeId,
+        hello: Hello,
+    ) {
         self.membership.set_report(peer, Report::Heard(hello));
         self.outdated.remove(&peer);
         self.warn_of(peer, &hello);
-        self.announce();
-        self.review(id);
+        self.announce(hub);
+        self.review(hub, id);
     }
 
     /// A greeting from whoever has connected to us.
-    fn handle_call(&mut self, id: ConnectionId, purpose: Purpose, hello: Hello) {
+    fn handle_call(
+        &mut self,
+        hub: &mut Connections,
+        id: ConnectionId,
+        purpose: Purpose,
+        hello: Hello,
+    ) {
         if let Purpose::Caller(_, None) = purpose {
-            self.send_hello(id, hello.from);
-            self.call_back(&hello);
+            self.send_hello(hub, id, hello.from);
+            self.call_back(hub, &hello);
         }
         self.warn_of(hello.from, &hello);
         let purpose = match purpose {
@@ -353,11 +387,11 @@ impl Mesh {
             _ => Purpose::From(hello),
         };
         self.purposes.insert(id, purpose);
-        self.review(id);
+        self.review(hub, id);
     }
 
     /// A peer that calls is up. If it has restarted, what its last run told us no longer holds.
-    fn call_back(&mut self, hello: &Hello) {
+    fn call_back(&mut self, hub: &mut Connections, hello: &Hello) {
         let (peer, incarnation) = (hello.from, Some(hello.incarnation));
         if !self.membership.fits(peer, hello) {
             return;
@@ -371,7 +405,7 @@ impl Mesh {
         let before = std::mem::replace(&mut self.incarnations[usize::from(peer)], incarnation);
         let reported = self.membership.heard_from(peer).map(|it| it.incarnation);
         if matches!(link, Link::Idle { .. }) || ![before, reported].contains(&incarnation) {
-            self.reconnect(peer);
+            self.reconnect(hub, peer);
         }
     }
 

@@ -26,6 +26,7 @@ pub mod reports;
 mod ring;
 mod round;
 mod rounds;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -12,12 +12,12 @@ use std::{
     collections::VecDeque,
     future::poll_fn,
     pin::pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
-use caplab_env::{Address, Env, Probe, Role};
-use caplab_store::{Event, Report, Store};
+use caplab_env::{Address, Env, Probe, Reactor, Role};
+use caplab_store::{Event, Report, StorePart};
 use futures::future::{Either, LocalBoxFuture, select};
 
 use self::data::Data;
@@ -102,33 +102,54 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
     } = config;
     store.name.get_or_insert_with(|| listen.to_string());
     let (mut data, mut stop) = (Data::default(), env.terminated()?);
-    let store = match select(pin!(Store::open(&env, store, &mut data)), &mut stop).await {
+    let mut reactor = Reactor::new(&env);
+    let opening = StorePart::open(&env, &mut reactor, store, &mut data);
+    let store = match select(pin!(opening), &mut stop).await {
         Either::Left((store, _)) => store?,
         Either::Right(_) => return Ok(()),
     };
     let mut replica = Replica {
         store,
-        front: Front::new(&env, (&listen, also_on_loopback), max_clients, WRITE_WINDOW)?,
+        front: Front::new(
+            reactor.sockets(Source::Clients),
+            (&listen, also_on_loopback),
+            max_clients,
+            WRITE_WINDOW,
+        )?,
+        stop: (stop, reactor.waker(Source::Stop)),
+        reactor,
         env,
         data,
         reads,
         is_master: false,
         unconfirmed: VecDeque::new(),
     };
-    poll_fn(|context| match stop.as_mut().poll(context) {
-        Poll::Ready(()) => Poll::Ready(Ok(())),
-        Poll::Pending => replica.poll(context),
-    })
-    .await?;
+    poll_fn(|context| replica.poll(context)).await?;
     // Clients go and look for the successor meanwhile.
-    drop(replica.front);
-    let closed = replica.env.timeout(CLOSE_LIMIT, replica.store.close());
+    replica.reactor.close_sockets(Source::Clients);
+    let closing = replica.store.close(&mut replica.reactor);
+    let closed = replica.env.timeout(CLOSE_LIMIT, closing);
     Ok(closed.await.unwrap_or(Ok(()))?)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Store(caplab_store::Source),
+    Clients,
+    Stop,
+}
+
+impl From<caplab_store::Source> for Source {
+    fn from(source: caplab_store::Source) -> Self {
+        Self::Store(source)
+    }
 }
 
 struct Replica {
     env: Env,
-    store: Store,
+    reactor: Reactor<Source>,
+    stop: (LocalBoxFuture<'static, ()>, Waker),
+    store: StorePart,
     front: Front,
     data: Data,
     reads: Reads,
@@ -138,32 +159,55 @@ struct Replica {
 }
 
 impl Replica {
+    /// Ready when the replica is told to stop.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Error>> {
         loop {
-            while let Poll::Ready(event) = self.store.poll(context, &mut self.data) {
-                self.handle_event(event?);
-            }
-            for (caller, reply) in self.data.replies.drain(..) {
-                self.front.reply(caller, reply);
-            }
-            let mut has_store_work = false;
-            while let Poll::Ready((caller, command)) = self.next_command(context) {
-                match self.handle_command(caller, command) {
-                    Some(reply) => self.front.reply(caller, reply),
-                    None => has_store_work = true,
+            ready!(self.reactor.poll_round(context));
+            while let Some((source, event)) = self.reactor.next_event() {
+                match source {
+                    Source::Store(source) => self.store.handle(source, event, &mut self.reactor)?,
+                    Source::Clients => self.front.handle(event, self.reactor.sockets(source)),
+                    Source::Stop => {
+                        let (stop, waker) = &mut self.stop;
+                        if stop
+                            .as_mut()
+                            .poll(&mut Context::from_waker(waker))
+                            .is_ready()
+                        {
+                            return Poll::Ready(Ok(()));
+                        }
+                    }
                 }
             }
-            if !has_store_work {
-                return Poll::Pending;
-            }
+            while self.act()? {}
+            self.store.end_round(&mut self.reactor)?;
         }
     }
 
-    fn next_command(&mut self, context: &mut Context<'_>) -> Poll<(Caller, Command)> {
+    /// Acts on all that has happened. True if that has given the store work.
+    fn act(&mut self) -> Result<bool, Error> {
+        while let Some(event) = self.store.next_event(&mut self.reactor, &mut self.data)? {
+            self.handle_event(event);
+        }
+        for (caller, reply) in self.data.replies.drain(..) {
+            self.front.reply(caller, reply);
+        }
+        let mut has_store_work = false;
+        while let Some((caller, command)) = self.next_command() {
+            match self.handle_command(caller, command) {
+                Some(reply) => self.front.reply(caller, reply),
+                None => has_store_work = true,
+            }
+        }
+        Ok(has_store_work)
+    }
+
+    fn next_command(&mut self) -> Option<(Caller, Command)> {
         // Writes wait while replication is behind. Off the master they are only redirected.
         self.front
             .hold_writes(self.is_master && !self.store.has_room());
-        self.front.poll(context)
+        self.front
+            .next_command(self.reactor.sockets(Source::Clients))
     }
 
     fn handle_event(&mut self, event: Event) {

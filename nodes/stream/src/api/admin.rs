@@ -18,10 +18,11 @@ use caplab_kafka::{
     wire::text,
 };
 
+use super::call::{Call, Pending, Response};
 use super::millis;
 use crate::{
-    broker::{Broker, Call, Outcome, Pending, Response},
     cluster::{BrokerId, Cluster, Layout, OFFSETS_TOPIC, Order, Refusal, Settings},
+    node::{Node, Outcome},
 };
 
 /// Some clients send a timeout of 0, to mean that they will not wait for leaders.
@@ -36,14 +37,14 @@ type Report = (TopicName, i16, Option<StrBytes>);
 
 /// Places each topic's order, or only tries it out, and answers when all are over.
 fn carry_out<M: Response>(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     orders: Vec<(TopicName, Result<Order, Refusal>)>,
     (timeout_ms, validate_only): (i32, bool),
     answer: impl Fn(&Cluster, Vec<Report>) -> M + 'static,
 ) -> Pending {
     let is_too_long = orders.len() > MAX_TOPICS_IN_A_REQUEST;
-    let mut trial = validate_only.then(|| (*broker.cluster).clone());
+    let mut trial = validate_only.then(|| Cluster::clone(broker.cluster()));
     let mut outcomes = Vec::new();
     for (name, order) in orders {
         let settled = |outcome| Outcome::new(From::from(outcome));
@@ -54,11 +55,11 @@ fn carry_out<M: Response>(
             }
             (Err(refusal), _) => settled(Err(refusal)),
             (Ok(mut order), Some(trial)) => settled(order.apply(&name, trial, &broker.config)),
-            (Ok(order), None) => broker.order(&name, order),
+            (Ok(order), None) => broker.proposer.order(&name, order),
         };
         outcomes.push((name, outcome));
     }
-    let deadline = broker.now + millis(timeout_ms).max(SHORTEST_WAIT);
+    let deadline = broker.now() + millis(timeout_ms).max(SHORTEST_WAIT);
     call.later(deadline, move |broker, overdue| {
         let report = |(name, outcome): &(TopicName, Outcome)| match outcome.get() {
             Some(Ok(())) => Some((name.clone(), 0, None)),
@@ -66,7 +67,7 @@ fn carry_out<M: Response>(
             None => overdue.then(|| (name.clone(), RequestTimedOut.code(), None)),
         };
         let reports = outcomes.iter().map(report).collect::<Option<_>>()?;
-        Some(answer(trial.as_ref().unwrap_or(&broker.cluster), reports))
+        Some(answer(trial.as_ref().unwrap_or(broker.cluster()), reports))
     })
 }
 
@@ -74,7 +75,7 @@ fn ids(brokers: &[messages::BrokerId]) -> Vec<BrokerId> {
     brokers.iter().map(|it| it.0).collect()
 }
 
-fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Order, Refusal> {
+fn creation(broker: &Node, topic: &CreatableTopic) -> Result<Order, Refusal> {
     if topic.name.as_str() == OFFSETS_TOPIC {
         let message = "the broker itself keeps this topic";
         return Err(Refusal::new(InvalidTopicException, message));
@@ -98,14 +99,14 @@ fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Order, Refusal> {
         false => Layout::Given(given.iter().map(|it| ids(&it.broker_ids)).collect()),
     };
     Ok(Order::Create {
-        id: broker.env.random(),
+        id: (broker.random)(),
         layout,
         settings,
     })
 }
 
 pub(super) fn create_topics(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: CreateTopicsRequest,
 ) -> Pending {
@@ -129,7 +130,7 @@ pub(super) fn create_topics(
 }
 
 pub(super) fn create_partitions(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: CreatePartitionsRequest,
 ) -> Pending {
@@ -153,7 +154,7 @@ pub(super) fn create_partitions(
 }
 
 pub(super) fn delete_topics(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: DeleteTopicsRequest,
 ) -> Pending {
@@ -169,7 +170,7 @@ pub(super) fn delete_topics(
 }
 
 pub(super) fn describe_configs(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: DescribeConfigsRequest,
 ) -> Pending {
@@ -180,7 +181,7 @@ pub(super) fn describe_configs(
             continue;
         }
         let mut result = DescribeConfigsResult::default().with_error_message(None);
-        match broker.cluster.topics.get(name.as_str()) {
+        match broker.cluster().topics.get(name.as_str()) {
             _ if kind != TOPIC_RESOURCE => {
                 result.error_code = InvalidRequest.code();
                 result.error_message = Some(text("only topics' settings can be described"));

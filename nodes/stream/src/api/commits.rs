@@ -14,21 +14,24 @@ use caplab_kafka::{
     wire::text,
 };
 
+use super::call::{Call, Pending};
 use super::code;
 use crate::{
-    broker::{Broker, Call, Gate, Pending},
-    groups::{Caller, Commit, Entry},
+    groups::Caller,
     instruments::STALE_COMMIT,
+    node::Node,
+    offsets::{Commit, Entry},
+    replication::Gate,
 };
 
-/// [`Broker::pass`], with the errors that a group's client knows.
+/// [`Replicas::pass`](crate::replication::Replicas::pass), with the errors that a group's client knows.
 pub(super) fn pass(
-    broker: &mut Broker,
+    broker: &mut Node,
     gate: Gate,
     call: Call,
     overdue: bool,
 ) -> Option<Result<(), ResponseError>> {
-    let outcome = broker.pass(gate, call.connection, overdue)?;
+    let outcome = broker.replicas.pass(gate, call.connection, overdue)?;
     Some(outcome.map_err(|error| match error {
         NotLeaderOrFollower => NotCoordinator,
         _ => CoordinatorNotAvailable,
@@ -37,7 +40,7 @@ pub(super) fn pass(
 
 /// The same, for a request that may have been refused before it came to a gate.
 fn pass_unless_refused(
-    broker: &mut Broker,
+    broker: &mut Node,
     gate: Result<Gate, ResponseError>,
     call: Call,
     overdue: bool,
@@ -49,23 +52,25 @@ fn pass_unless_refused(
 }
 
 /// Appends an entry that a client asks for, unless it could not be committed.
-fn store(broker: &mut Broker, group: &str, entry: Entry) -> Result<Gate, ResponseError> {
-    let key = broker.shard_of(group)?;
-    if !broker.replicas[&key].state.can_commit() {
+fn store(broker: &mut Node, group: &str, entry: Entry) -> Result<Gate, ResponseError> {
+    let key = broker.groups.shard_of(group, &broker.replicas)?;
+    if !broker.replicas.all[&key].state.can_commit() {
         return Err(CoordinatorNotAvailable);
     }
-    broker.record(key, group, entry);
-    Ok(broker.gate(key))
+    broker
+        .groups
+        .record(key, group, entry, &mut broker.replicas);
+    Ok(broker.replicas.gate(key))
 }
 
-pub(super) fn commit(broker: &mut Broker, call: Call, request: OffsetCommitRequest) -> Pending {
+pub(super) fn commit(broker: &mut Node, call: Call, request: OffsetCommitRequest) -> Pending {
     let (mut response, mut offsets) = (OffsetCommitResponse::default(), BTreeMap::new());
     for topic in &request.topics {
         let mut answers = OffsetCommitResponseTopic::default().with_name(topic.name.clone());
         for wanted in &topic.partitions {
             let metadata = wanted.committed_metadata.as_deref().unwrap_or_default();
             let key = match broker
-                .cluster
+                .cluster()
                 .partition(&topic.name, wanted.partition_index)
             {
                 None => Err(UnknownTopicOrPartition),
@@ -93,12 +98,16 @@ pub(super) fn commit(broker: &mut Broker, call: Call, request: OffsetCommitReque
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id_or_member_epoch,
     };
-    let (group, now) = (&request.group_id, broker.now);
-    let allowed = broker.step_group(group, |members, _| members.may_commit(caller, now));
+    let (group, now) = (&request.group_id, broker.now());
+    let allowed = broker
+        .groups
+        .step(group, &mut broker.replicas, |members, _| {
+            members.may_commit(caller, now)
+        });
     if matches!(allowed, Err(UnknownMemberId | IllegalGeneration)) {
-        broker.env.instruments().probe(&STALE_COMMIT);
+        broker.instruments.probe(&STALE_COMMIT);
     }
-    let room = broker.check_room(group, |group| {
+    let room = broker.groups.check_room(group, &broker.replicas, |group| {
         offsets.iter().any(|(key, commit)| {
             let known = group.offsets.get(key);
             known.is_none_or(|it| it.metadata.len() < commit.metadata.len())
@@ -117,9 +126,14 @@ pub(super) fn commit(broker: &mut Broker, call: Call, request: OffsetCommitReque
     })
 }
 
-pub(super) fn fetch(broker: &mut Broker, call: Call, request: OffsetFetchRequest) -> Pending {
-    let (cluster, name) = (&broker.cluster, &request.group_id);
-    let offsets = broker.group(name).ok().flatten().map(|it| &it.offsets);
+pub(super) fn fetch(broker: &mut Node, call: Call, request: OffsetFetchRequest) -> Pending {
+    let (cluster, name) = (broker.cluster(), &request.group_id);
+    let offsets = broker
+        .groups
+        .group(name, &broker.replicas)
+        .ok()
+        .flatten()
+        .map(|it| &it.offsets);
     let mut wanted = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
         let numbers = wanted.entry(&topic.name).or_default();
@@ -148,8 +162,11 @@ pub(super) fn fetch(broker: &mut Broker, call: Call, request: OffsetFetchRequest
         response.topics.push(answers.with_name(text(topic)));
     }
 
-    let gate = broker.shard_of(name).map(|key| broker.gate(key));
-    let deadline = broker.now + broker.config.groups.commit_timeout;
+    let gate = broker
+        .groups
+        .shard_of(name, &broker.replicas)
+        .map(|key| broker.replicas.gate(key));
+    let deadline = broker.now() + broker.config.groups.commit_timeout;
     call.later(deadline, move |broker, overdue| {
         if let Err(error) = pass_unless_refused(broker, gate, call, overdue)? {
             // Clients retry on this one, while some give up on the other.
@@ -168,17 +185,17 @@ pub(super) fn fetch(broker: &mut Broker, call: Call, request: OffsetFetchRequest
 }
 
 pub(super) fn delete_groups(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: DeleteGroupsRequest,
 ) -> Pending {
-    let mut delete = |name: &str| match broker.group(name)? {
+    let mut delete = |name: &str| match broker.groups.group(name, &broker.replicas)? {
         None => Err(GroupIdNotFound),
         Some(group) if !group.membership.is_empty() => Err(NonEmptyGroup),
         Some(_) => store(broker, name, Entry::Deleted),
     };
     let gates: Vec<_> = request.groups_names.iter().map(|it| delete(it)).collect();
-    let deadline = broker.now + broker.config.groups.commit_timeout;
+    let deadline = broker.now() + broker.config.groups.commit_timeout;
     call.later(deadline, move |broker, overdue| {
         let mut response = DeleteGroupsResponse::default();
         for (name, gate) in request.groups_names.iter().zip(&gates) {

@@ -14,10 +14,11 @@ use caplab_kafka::{
     wire::text,
 };
 
+use super::call::{Call, Pending};
 use super::millis;
 use crate::{
-    broker::{Broker, Call, Pending},
     cluster::{Epoch, Key},
+    node::Node,
 };
 
 /// The most that one answer holds, but for a first batch that is larger.
@@ -59,7 +60,7 @@ struct Tally {
     is_waiting: bool,
 }
 
-pub(super) fn fetch(broker: &mut Broker, call: Call, request: FetchRequest) -> Pending {
+pub(super) fn fetch(broker: &mut Node, call: Call, request: FetchRequest) -> Pending {
     // Sessions are never granted, so every fetch names all of its partitions.
     if request.session_id != 0 {
         let error = FetchSessionIdNotFound.code();
@@ -86,7 +87,7 @@ pub(super) fn fetch(broker: &mut Broker, call: Call, request: FetchRequest) -> P
 
     let room = size(request.max_bytes).min(MAX_ANSWER_BYTES);
     let (enough, mut gathered) = (size(request.min_bytes), 0);
-    call.later(broker.now + wait, move |broker, overdue| {
+    call.later(broker.now() + wait, move |broker, overdue| {
         let mut tally = Tally {
             gathered,
             room,
@@ -113,11 +114,14 @@ pub(super) fn fetch(broker: &mut Broker, call: Call, request: FetchRequest) -> P
 
 impl Cursor {
     fn open(
-        broker: &mut Broker,
+        broker: &mut Node,
         topic: &str,
         wanted: &FetchPartition,
     ) -> Result<Self, ResponseError> {
-        let (key, replica) = broker.led(topic, wanted.partition, wanted.current_leader_epoch)?;
+        let (key, replica) =
+            broker
+                .replicas
+                .led(topic, wanted.partition, wanted.current_leader_epoch)?;
         let offset = wanted.fetch_offset;
         let is_beyond = offset > replica.log.ledger().end().offset;
         Ok(Self {
@@ -128,20 +132,20 @@ impl Cursor {
             room: wanted.partition_max_bytes.max(0) as usize,
             batches: Vec::new(),
             is_full: false,
-            doubt: is_beyond.then(|| broker.refresh()),
+            doubt: is_beyond.then(|| broker.proposer.refresh()),
         })
     }
 
     fn read(
         &mut self,
-        broker: &mut Broker,
+        broker: &mut Node,
         call: Call,
         answer: &mut PartitionData,
         tally: &mut Tally,
         overdue: bool,
     ) -> Result<(), ResponseError> {
-        let is_confirmed = self.doubt.map(|look| broker.has_seen(look));
-        let replica = broker.still_led(self.key, self.epoch)?;
+        let is_confirmed = self.doubt.map(|look| broker.proposer.has_seen(look));
+        let replica = broker.replicas.still_led(self.key, self.epoch)?;
         let log = &mut replica.log;
         let (start, committed) = (*log.ledger().start(), *log.ledger().committed());
         answer.log_start_offset = start.offset;

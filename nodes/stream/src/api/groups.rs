@@ -18,22 +18,32 @@ use caplab_kafka::{
     wire::text,
 };
 
+use super::call::{Call, Pending};
 use super::{code, commits::pass, millis};
 use crate::{
-    broker::{Broker, Call, Gate, Pending},
-    groups::{Caller, Group, Profile, Reply},
+    groups::{Caller, Group, Reply},
+    node::Node,
+    offsets::Profile,
+    replication::Gate,
 };
 
 /// No client knows more than a few ways of assigning, and each join compares them with everyone's.
 const MAX_PROTOCOLS: usize = 32;
 
-fn profile(broker: &Broker, call: Call, request: &JoinGroupRequest) -> Profile {
-    let host = broker.hub.peer(call.connection).map(|it| it.host());
+/// Who has sent a request.
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    /// Its `client.id`.
+    pub(super) client: &'a str,
+    pub(super) host: &'a str,
+}
+
+fn profile(origin: Origin<'_>, request: &JoinGroupRequest) -> Profile {
     let protocols = request.protocols.iter().take(MAX_PROTOCOLS);
     Profile {
         instance: request.group_instance_id.as_deref().map(str::to_owned),
-        client: broker.clients.name_of(call.connection).to_owned(),
-        host: format!("/{}", host.unwrap_or_default()),
+        client: origin.client.to_owned(),
+        host: format!("/{}", origin.host),
         session_timeout: millis(request.session_timeout_ms),
         rebalance_timeout: millis(match request.rebalance_timeout_ms {
             ..=0 => request.session_timeout_ms,
@@ -47,51 +57,63 @@ fn profile(broker: &Broker, call: Call, request: &JoinGroupRequest) -> Profile {
 }
 
 /// What the group says to the request that waits, once it does or is no longer served here.
-fn reply(broker: &mut Broker, call: Call, gate: Gate) -> Option<Reply> {
-    let reply = broker.clients.take_reply(call.connection);
-    match broker.still_led(gate.key, gate.epoch) {
+fn reply(broker: &mut Node, call: Call, gate: Gate) -> Option<Reply> {
+    let reply = broker.groups.take_reply(call.connection);
+    match broker.replicas.still_led(gate.key, gate.epoch) {
         Ok(_) => reply,
         Err(_) => Some(Reply::Refused(NotCoordinator)),
     }
 }
 
-pub(super) fn join(broker: &mut Broker, call: Call, request: JoinGroupRequest) -> Pending {
+pub(super) fn join(
+    broker: &mut Node,
+    call: Call,
+    request: JoinGroupRequest,
+    origin: Origin<'_>,
+) -> Pending {
     let (profile, config, now) = (
-        profile(broker, call, &request),
+        profile(origin, &request),
         broker.config.clone(),
-        broker.now,
+        broker.now(),
     );
     let (settings, is_new) = (&config.groups, request.member_id.is_empty());
     let mut id = request.member_id.to_string();
-    let fresh = format!("{:.100}-{:016x}", profile.client, broker.env.random());
-    let room = broker.check_room(&request.group_id, |group| {
-        let known = group.membership.current.members.get(&id);
-        known.is_none_or(|it| it.profile.size() < profile.size())
-    });
-    let joined = broker.step_group(&request.group_id, |members, effects| {
-        room?;
-        let timeout = profile.session_timeout;
-        if !(settings.min_session_timeout..=settings.max_session_timeout).contains(&timeout) {
-            return Err(InvalidSessionTimeout);
-        }
-        if is_new {
-            members.invite(&fresh, now + timeout, settings)?;
-            id = fresh;
-            if call.version >= 4 && profile.instance.is_none() {
-                return Err(MemberIdRequired);
+    let fresh = format!("{:.100}-{:016x}", profile.client, (broker.random)());
+    let room = broker
+        .groups
+        .check_room(&request.group_id, &broker.replicas, |group| {
+            let known = group.membership.current.members.get(&id);
+            known.is_none_or(|it| it.profile.size() < profile.size())
+        });
+    let joined = broker.groups.step(
+        &request.group_id,
+        &mut broker.replicas,
+        |members, effects| {
+            room?;
+            let timeout = profile.session_timeout;
+            if !(settings.min_session_timeout..=settings.max_session_timeout).contains(&timeout) {
+                return Err(InvalidSessionTimeout);
             }
-        }
-        members.join((&id, profile), call.connection, settings, now, effects)
-    });
+            if is_new {
+                members.invite(&fresh, now + timeout, settings)?;
+                id = fresh;
+                if call.version >= 4 && profile.instance.is_none() {
+                    return Err(MemberIdRequired);
+                }
+            }
+            members.join((&id, profile), call.connection, settings, now, effects)
+        },
+    );
     let refusal = move |code, id: &str| {
         let response = JoinGroupResponse::default().with_generation_id(-1);
         response.with_error_code(code).with_member_id(text(id))
     };
-    let gate = match joined.and_then(|()| broker.shard_of(&request.group_id)) {
-        Ok(key) => broker.gate(key),
-        Err(MemberIdRequired) => return call.now(refusal(MemberIdRequired.code(), &id)),
-        Err(error) => return call.now(refusal(error.code(), &request.member_id)),
-    };
+    let gate =
+        match joined.and_then(|()| broker.groups.shard_of(&request.group_id, &broker.replicas)) {
+            Ok(key) => broker.replicas.gate(key),
+            Err(MemberIdRequired) => return call.now(refusal(MemberIdRequired.code(), &id)),
+            Err(error) => return call.now(refusal(error.code(), &request.member_id)),
+        };
     call.later(Instant::NEVER, move |broker, _| {
         Some(match reply(broker, call, gate)? {
             Reply::Joined(response) => response,
@@ -101,22 +123,25 @@ pub(super) fn join(broker: &mut Broker, call: Call, request: JoinGroupRequest) -
     })
 }
 
-pub(super) fn sync(broker: &mut Broker, call: Call, request: SyncGroupRequest) -> Pending {
+pub(super) fn sync(broker: &mut Node, call: Call, request: SyncGroupRequest) -> Pending {
     let caller = Caller {
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id,
     };
     let shares = (request.assignments.iter()).map(|it| (it.member_id.as_str(), &it.assignment[..]));
-    let now = broker.now;
-    let synced = broker.step_group(&request.group_id, |members, effects| {
-        members.sync(caller, shares.collect(), call.connection, now, effects)
-    });
+    let now = broker.now();
+    let synced = broker.groups.step(
+        &request.group_id,
+        &mut broker.replicas,
+        |members, effects| members.sync(caller, shares.collect(), call.connection, now, effects),
+    );
     let refusal = |code| SyncGroupResponse::default().with_error_code(code);
-    let mut gate = match synced.and_then(|()| broker.shard_of(&request.group_id)) {
-        Ok(key) => broker.gate(key),
-        Err(error) => return call.now(refusal(error.code())),
-    };
+    let mut gate =
+        match synced.and_then(|()| broker.groups.shard_of(&request.group_id, &broker.replicas)) {
+            Ok(key) => broker.replicas.gate(key),
+            Err(error) => return call.now(refusal(error.code())),
+        };
     let mut assigned = None;
     call.later(Instant::NEVER, move |broker, _| {
         if assigned.is_none() {
@@ -126,7 +151,7 @@ pub(super) fn sync(broker: &mut Broker, call: Call, request: SyncGroupRequest) -
                 Reply::Joined(_) => return Some(refusal(RebalanceInProgress.code())),
             }
             // The generation is in the log by now.
-            gate = broker.gate(gate.key);
+            gate = broker.replicas.gate(gate.key);
         }
         match pass(broker, gate, call, false)? {
             Ok(()) => assigned.take(),
@@ -135,36 +160,44 @@ pub(super) fn sync(broker: &mut Broker, call: Call, request: SyncGroupRequest) -
     })
 }
 
-pub(super) fn heartbeat(broker: &mut Broker, call: Call, request: HeartbeatRequest) -> Pending {
+pub(super) fn heartbeat(broker: &mut Node, call: Call, request: HeartbeatRequest) -> Pending {
     let caller = Caller {
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
         generation: request.generation_id,
     };
-    let now = broker.now;
-    let heard = broker.step_group(&request.group_id, |it, _| it.heartbeat(caller, now));
+    let now = broker.now();
+    let heard = broker
+        .groups
+        .step(&request.group_id, &mut broker.replicas, |it, _| {
+            it.heartbeat(caller, now)
+        });
     call.now(HeartbeatResponse::default().with_error_code(code(heard)))
 }
 
-pub(super) fn leave(broker: &mut Broker, call: Call, request: LeaveGroupRequest) -> Pending {
-    let (mut response, now) = (LeaveGroupResponse::default(), broker.now);
-    let left = broker.step_group(&request.group_id, |members, effects| {
-        if call.version < 3 {
-            return members.leave((&request.member_id, None), now, effects);
-        }
-        for member in request.members {
-            let who = (
-                member.member_id.as_str(),
-                member.group_instance_id.as_deref(),
-            );
-            let answer = MemberResponse::default()
-                .with_error_code(code(members.leave(who, now, effects)))
-                .with_member_id(member.member_id)
-                .with_group_instance_id(member.group_instance_id);
-            response.members.push(answer);
-        }
-        Ok(())
-    });
+pub(super) fn leave(broker: &mut Node, call: Call, request: LeaveGroupRequest) -> Pending {
+    let (mut response, now) = (LeaveGroupResponse::default(), broker.now());
+    let left = broker.groups.step(
+        &request.group_id,
+        &mut broker.replicas,
+        |members, effects| {
+            if call.version < 3 {
+                return members.leave((&request.member_id, None), now, effects);
+            }
+            for member in request.members {
+                let who = (
+                    member.member_id.as_str(),
+                    member.group_instance_id.as_deref(),
+                );
+                let answer = MemberResponse::default()
+                    .with_error_code(code(members.leave(who, now, effects)))
+                    .with_member_id(member.member_id)
+                    .with_group_instance_id(member.group_instance_id);
+                response.members.push(answer);
+            }
+            Ok(())
+        },
+    );
     call.now(response.with_error_code(code(left)))
 }
 
@@ -173,14 +206,14 @@ fn protocol_type(group: &Group) -> StrBytes {
     text(group.membership.protocol_type().unwrap_or("consumer"))
 }
 
-pub(super) fn list(broker: &mut Broker, call: Call, request: ListGroupsRequest) -> Pending {
+pub(super) fn list(broker: &mut Node, call: Call, request: ListGroupsRequest) -> Pending {
     let mut response = ListGroupsResponse::default();
-    if broker.shards.values().any(|it| it.replayed.is_some()) {
+    let Some(groups) = broker.groups.all() else {
         return call.now(response.with_error_code(CoordinatorLoadInProgress.code()));
-    }
+    };
     let states = request.states_filter.iter();
     let states: BTreeSet<_> = states.map(|it| it.to_ascii_lowercase()).collect();
-    for (name, group) in broker.shards.values().flat_map(|it| &it.groups) {
+    for (name, group) in groups {
         let state = group.membership.state();
         if states.is_empty() || states.contains(&state.to_ascii_lowercase()) {
             let listed = ListedGroup::default()
@@ -192,11 +225,11 @@ pub(super) fn list(broker: &mut Broker, call: Call, request: ListGroupsRequest) 
     call.now(response)
 }
 
-pub(super) fn describe(broker: &mut Broker, call: Call, request: DescribeGroupsRequest) -> Pending {
+pub(super) fn describe(broker: &mut Node, call: Call, request: DescribeGroupsRequest) -> Pending {
     let names: BTreeSet<_> = request.groups.iter().map(|it| it.as_str()).collect();
     let describe = |name: &str| {
         let described = DescribedGroup::default().with_group_id(text(name));
-        let group = match broker.group(name) {
+        let group = match broker.groups.group(name, &broker.replicas) {
             Ok(Some(group)) => group,
             Ok(None) => return described.with_group_state("Dead".into()),
             Err(error) => return described.with_error_code(error.code()),

@@ -14,10 +14,12 @@ use caplab_kafka::{
     wire::text,
 };
 
+use super::call::{Call, Pending};
 use super::code;
 use crate::{
-    broker::{Broker, Call, Outcome, Pending},
     cluster::{BrokerId, Layout, OFFSETS_TOPIC, Order, Partition, Settings, check_name},
+    groups::partition_of,
+    node::{Node, Outcome},
 };
 
 /// How long an answer waits for the topics that its request creates.
@@ -26,35 +28,35 @@ const CREATION: Duration = Duration::from_secs(1);
 const MAX_CREATIONS: usize = 100;
 const GROUP_KEY: i8 = 0;
 
-fn create(broker: &mut Broker, topic: &str) -> Outcome {
+fn create(broker: &mut Node, topic: &str) -> Outcome {
     let config = &broker.config;
     let (partitions, replicas) = match topic {
         OFFSETS_TOPIC => (config.groups.partitions, None),
         _ => (config.partitions, config.replicas),
     };
     let order = Order::Create {
-        id: broker.env.random(),
+        id: (broker.random)(),
         layout: Layout::Spread {
             partitions,
             replicas,
         },
         settings: Settings::default(),
     };
-    broker.order(topic, order)
+    broker.proposer.order(topic, order)
 }
 
 /// Where the client of `call` reaches the broker `id`: at the listener of the same name as the one
 /// that it came by. The listeners that brokers use among themselves match whatever their names.
-fn address_of(broker: &Broker, call: Call, id: BrokerId) -> Option<&Address> {
-    let member = broker.cluster.brokers.get(&id)?;
-    let listener = broker.clients.listener_of(call.connection);
+fn address_of(broker: &Node, call: Call, id: BrokerId) -> Option<&Address> {
+    let member = broker.cluster().brokers.get(&id)?;
+    let listener = call.listener;
     let named = member
         .listeners
         .get(&broker.config.listeners[listener].name);
     named.or((listener == 0).then_some(&member.address))
 }
 
-pub(super) fn metadata(broker: &mut Broker, call: Call, request: MetadataRequest) -> Pending {
+pub(super) fn metadata(broker: &mut Node, call: Call, request: MetadataRequest) -> Pending {
     let may_create = broker.config.auto_create_topics && request.allow_auto_topic_creation;
     // In version 0 an empty list means all.
     let named = (request.topics).filter(|it| call.version > 0 || !it.is_empty());
@@ -62,21 +64,21 @@ pub(super) fn metadata(broker: &mut Broker, call: Call, request: MetadataRequest
         Some(topics) => (topics.iter())
             .map(|it| it.name.as_ref().map_or("", |it| it.as_str()).to_owned())
             .collect(),
-        None => broker.cluster.topics.keys().cloned().collect(),
+        None => broker.cluster().topics.keys().cloned().collect(),
     };
     let mut topics: BTreeMap<_, Option<Outcome>> = names.into_iter().map(|it| (it, None)).collect();
-    let cluster = broker.cluster.clone();
+    let cluster = broker.cluster().clone();
     let is_wanted = |name: &str| may_create && check_name(name).is_ok();
     let missing = (topics.iter_mut()).filter(|it| !cluster.topics.contains_key(it.0));
     for (name, outcome) in missing.filter(|it| is_wanted(it.0)).take(MAX_CREATIONS) {
         *outcome = Some(create(broker, name));
     }
 
-    call.later(broker.now + CREATION, move |broker, overdue| {
+    call.later(broker.now() + CREATION, move |broker, overdue| {
         if !overdue && topics.values().flatten().any(|it| it.get().is_none()) {
             return None;
         }
-        let cluster = &broker.cluster;
+        let cluster = broker.cluster();
         let live = cluster.brokers.iter().filter(|it| it.1.live);
         let reachable: BTreeMap<_, _> = live
             .filter_map(|(id, _)| Some((*id, address_of(broker, call, *id)?)))
@@ -137,7 +139,7 @@ fn partition(
 }
 
 pub(super) fn find_coordinator(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: FindCoordinatorRequest,
 ) -> Pending {
@@ -153,13 +155,16 @@ pub(super) fn find_coordinator(
         let message = "this broker has no transactions: remove transactional.id";
         return call.now(refusal(TransactionalIdAuthorizationFailed, message));
     }
-    let is_missing = !broker.cluster.topics.contains_key(OFFSETS_TOPIC);
+    let is_missing = !broker.cluster().topics.contains_key(OFFSETS_TOPIC);
     let creation = is_missing.then(|| create(broker, OFFSETS_TOPIC));
-    call.later(broker.now + CREATION, move |broker, overdue| {
+    call.later(broker.now() + CREATION, move |broker, overdue| {
         if !overdue && creation.as_ref().is_some_and(|it| it.get().is_none()) {
             return None;
         }
-        let (cluster, key) = (&broker.cluster, broker.partition_of(&request.key));
+        let (cluster, key) = (
+            broker.cluster(),
+            partition_of(broker.cluster(), &request.key),
+        );
         let leader = key.and_then(|key| cluster.partition(OFFSETS_TOPIC, key.partition)?.1.leader);
         let found = leader.and_then(|id| Some((id, address_of(broker, call, id)?)));
         Some(match (found, creation.as_ref().and_then(|it| it.get())) {

@@ -1,13 +1,13 @@
 //! Kafka's requests. A handler has the request's effect at once, and gives what will answer it.
 
 mod admin;
+mod call;
 mod commits;
 mod fetch;
 mod groups;
 mod metadata;
 mod offsets;
 mod produce;
-mod refusals;
 
 use std::time::Duration;
 
@@ -21,16 +21,14 @@ use caplab_kafka::{
     wire::{self, WireError},
 };
 
-pub(crate) use self::refusals::Refusals;
-use crate::{
-    broker::{Broker, Call, Pending},
-    reports::Report,
-};
+pub(crate) use self::call::{Pending, Responder};
+use self::{call::Call, groups::Origin};
+use crate::{node::Node, reports::Report};
 
 /// Lists each API that is served, with its versions, its handler and its answer's name in reports.
 /// The versions end before those that name topics by id.
 macro_rules! apis {
-    ($($api:ident $min:literal..=$max:literal => $handler:expr, $name:literal;)*) => {
+    ($origin:ident; $($api:ident $min:literal..=$max:literal => $handler:expr, $name:literal;)*) => {
         pub(crate) const VERSIONS: &[(ApiKey, i16, i16)] = &[$((ApiKey::$api, $min, $max)),*];
 
         pub(crate) fn response_name(api: ApiKey) -> &'static str {
@@ -40,7 +38,7 @@ macro_rules! apis {
             }
         }
 
-        fn dispatch(broker: &mut Broker, call: Call, mut body: Bytes) -> Result<Pending, WireError> {
+        fn dispatch(broker: &mut Node, call: Call, mut body: Bytes, $origin: Origin<'_>) -> Result<Pending, WireError> {
             match (call.api, call.version) {
                 $((ApiKey::$api, $min..=$max) => {
                     let request = wire::decode(&mut body, call.version)?;
@@ -60,6 +58,7 @@ macro_rules! apis {
 }
 
 apis! {
+    origin;
     Produce 3..=9 => produce::produce, "produced";
     Fetch 4..=12 => fetch::fetch, "fetched";
     ListOffsets 1..=6 => offsets::list, "offsets";
@@ -67,7 +66,7 @@ apis! {
     OffsetCommit 2..=8 => commits::commit, "committed";
     OffsetFetch 1..=7 => commits::fetch, "committed-offsets";
     FindCoordinator 0..=3 => metadata::find_coordinator, "coordinator";
-    JoinGroup 0..=7 => groups::join, "joined";
+    JoinGroup 0..=7 => |broker, call, request| groups::join(broker, call, request, origin), "joined";
     Heartbeat 0..=4 => groups::heartbeat, "heard";
     LeaveGroup 0..=4 => groups::leave, "left";
     SyncGroup 0..=5 => groups::sync, "assignment";
@@ -84,14 +83,14 @@ apis! {
 }
 
 fn take<R: Clone + Send + Sync + 'static>(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: R,
-    handler: impl FnOnce(&mut Broker, Call, R) -> Pending,
+    handler: impl FnOnce(&mut Node, Call, R) -> Pending,
 ) -> Pending {
-    broker.env.instruments().state(|| Report::Takes {
+    broker.instruments.state(|| Report::Takes {
         request: call.message(&request),
-        now: broker.now,
+        now: broker.now(),
     });
     handler(broker, call, request)
 }
@@ -108,23 +107,23 @@ fn versions() -> ApiVersionsResponse {
     ApiVersionsResponse::default().with_api_keys(VERSIONS.iter().map(describe).collect())
 }
 
+/// Takes a request from `host`, on a connection that came by the listener at that position.
 pub(crate) fn handle(
-    broker: &mut Broker,
-    connection: ConnectionId,
+    broker: &mut Node,
+    (connection, listener): (ConnectionId, usize),
+    host: &str,
     mut frame: Bytes,
 ) -> Result<Pending, WireError> {
     let (api, header) = wire::decode_request_header(&mut frame)?;
-    if api == ApiKey::JoinGroup {
-        let name = header.client_id.as_deref().unwrap_or_default();
-        broker.clients.name(connection, name);
-    }
+    let client = header.client_id.as_deref().unwrap_or_default();
     let call = Call {
         connection,
+        listener,
         api,
         version: header.request_api_version,
         correlation: header.correlation_id,
     };
-    dispatch(broker, call, frame)
+    dispatch(broker, call, frame, Origin { client, host })
 }
 
 fn millis(count: i32) -> Duration {

@@ -16,14 +16,16 @@ use caplab_kafka::{
     },
 };
 
-use crate::broker::{Broker, Call, Duty, Pending};
+use super::call::{Call, Pending};
+use crate::node::Node;
+use crate::replication::RoleState;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 /// In place of an offset or a timestamp.
 const NONE: i64 = -1;
 
-pub(super) fn list(_: &mut Broker, call: Call, request: ListOffsetsRequest) -> Pending {
+pub(super) fn list(_: &mut Node, call: Call, request: ListOffsetsRequest) -> Pending {
     let mut done: Vec<ListOffsetsTopicResponse> = Vec::new();
     let mut answers = Vec::new();
     // How far the search of the partition in hand has come.
@@ -57,14 +59,18 @@ pub(super) fn list(_: &mut Broker, call: Call, request: ListOffsetsRequest) -> P
 
 /// Gives `None` while the disk is read.
 fn look_up(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     topic: &str,
     wanted: &ListOffsetsPartition,
     searched: &mut u64,
 ) -> Result<Option<ListOffsetsPartitionResponse>, ResponseError> {
-    let (key, replica) = broker.led(topic, wanted.partition_index, wanted.current_leader_epoch)?;
-    let replica = broker.still_led(key, replica.state.epoch)?;
+    let (key, replica) =
+        broker
+            .replicas
+            .led(topic, wanted.partition_index, wanted.current_leader_epoch)?;
+    let now_ms = broker.replicas.wall_millis;
+    let replica = broker.replicas.still_led(key, replica.state.epoch)?;
     let (log, ledger) = (&replica.log, replica.log.ledger());
     let found = |offset, timestamp| {
         let has_epoch = call.version >= 4 && offset != NONE;
@@ -87,7 +93,7 @@ fn look_up(
                 replica.watchers.insert(call.connection);
                 return Ok(None);
             };
-            if log.newest(batch) >= wanted.timestamp
+            if log.newest(batch, now_ms) >= wanted.timestamp
                 && let Some((offset, timestamp)) = first_from(batch, wanted.timestamp)
             {
                 return found(offset, timestamp);
@@ -96,8 +102,8 @@ fn look_up(
         }
     }
     // The end must not go back, which a new leader's watermark could make it do.
-    match &replica.duty {
-        Duty::Lead(leader) if !leader.knows_watermark(ledger) => Err(match call.version {
+    match &replica.role {
+        RoleState::Leader(leader) if !leader.knows_watermark(ledger) => Err(match call.version {
             5.. => OffsetNotAvailable,
             _ => LeaderNotAvailable,
         }),
@@ -123,16 +129,20 @@ fn first_from(batch: &[u8], timestamp: i64) -> Option<(i64, i64)> {
 
 /// Lets a consumer see whether an unclean election has cut records that it had read.
 pub(super) fn for_epoch(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: OffsetForLeaderEpochRequest,
 ) -> Pending {
     let answer = |topic: &str, wanted: &OffsetForLeaderPartition| {
         let answer = EpochEndOffset::default().with_partition(wanted.partition);
-        let replica = match broker.led(topic, wanted.partition, wanted.current_leader_epoch) {
-            Ok((_, replica)) => replica,
-            Err(error) => return answer.with_error_code(error.code()),
-        };
+        let replica =
+            match broker
+                .replicas
+                .led(topic, wanted.partition, wanted.current_leader_epoch)
+            {
+                Ok((_, replica)) => replica,
+                Err(error) => return answer.with_error_code(error.code()),
+            };
         let (ledger, asked) = (replica.log.ledger(), wanted.leader_epoch);
         let (epoch, offset) = match ledger.end_of(asked) {
             _ if !(0..=replica.state.epoch).contains(&asked) => (-1, NONE),

@@ -12,12 +12,13 @@ use caplab_kafka::{
     wire::text,
 };
 
+use super::call::{Call, Pending};
 use super::millis;
 use crate::{
-    broker::{Broker, Call, Gate, Pending},
     cluster::OFFSETS_TOPIC,
     instruments::{DUPLICATE, OUT_OF_SEQUENCE, TOO_FEW_IN_SYNC},
-    log::wall_millis,
+    node::Node,
+    replication::Gate,
 };
 
 const ALL: i16 = -1;
@@ -28,7 +29,7 @@ const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 /// A record from the future holds up retention until its time has come.
 const MAX_AHEAD_MS: i64 = 7 * 24 * 3_600_000;
 
-pub(super) fn produce(broker: &mut Broker, call: Call, request: ProduceRequest) -> Pending {
+pub(super) fn produce(broker: &mut Node, call: Call, request: ProduceRequest) -> Pending {
     let acks = request.acks;
     let mut response = ProduceResponse::default();
     // Each gate, with the place of its partition in the response.
@@ -47,7 +48,7 @@ pub(super) fn produce(broker: &mut Broker, call: Call, request: ProduceRequest) 
                 Ok(gate) => gates.push((gate, at, answers.len())),
                 Err(error) => {
                     let batch = data.records.as_deref().unwrap_or_default();
-                    (broker.refusals).note(&topic.name, data.index, batch, broker.now);
+                    (broker.refusals).note(&topic.name, data.index, batch, broker.replicas.now);
                     refuse(&mut answer, error);
                 }
             }
@@ -59,9 +60,9 @@ pub(super) fn produce(broker: &mut Broker, call: Call, request: ProduceRequest) 
             .push(answers.with_name(text(&topic.name)));
     }
 
-    let mut settle = move |broker: &mut Broker, overdue| {
+    let mut settle = move |broker: &mut Node, overdue| {
         while let Some(&(gate, topic, partition)) = gates.last() {
-            if let Err(error) = broker.pass(gate, call.connection, overdue)? {
+            if let Err(error) = broker.replicas.pass(gate, call.connection, overdue)? {
                 let answers = &mut response.responses[topic].partition_responses;
                 refuse(&mut answers[partition], error);
             }
@@ -70,20 +71,20 @@ pub(super) fn produce(broker: &mut Broker, call: Call, request: ProduceRequest) 
         Some(std::mem::take(&mut response))
     };
     if acks == ALL {
-        return call.later(broker.now + millis(request.timeout_ms), settle);
+        return call.later(broker.now() + millis(request.timeout_ms), settle);
     }
     // Without a timeout, a slow disk pushes back on the producer.
     if acks != 0 {
         return call.later(Instant::NEVER, settle);
     }
-    call.silently(Instant::NEVER, move |broker, _| {
+    call.silently(Instant::NEVER, move |broker, responder, _| {
         let Some(response) = settle(broker, false) else {
             return false;
         };
         let mut answers = (response.responses.iter()).flat_map(|it| &it.partition_responses);
         // This is the only way to tell a producer that expects no answers.
         if let Some(error) = answers.find_map(|it| ResponseError::try_from_code(it.error_code)) {
-            broker.turn_away(call.connection, error);
+            responder.turn_away(error.to_string());
         }
         true
     })
@@ -95,7 +96,7 @@ fn refuse(answer: &mut PartitionProduceResponse, error: ResponseError) {
 
 /// Appends one partition's batch, unless the log has it already. A refusal stores nothing.
 fn accept(
-    broker: &mut Broker,
+    broker: &mut Node,
     topic: &str,
     data: &PartitionProduceData,
     acks: i16,
@@ -105,8 +106,8 @@ fn accept(
     if topic == OFFSETS_TOPIC {
         return Err(InvalidTopicException);
     }
-    let (key, replica) = broker.led(topic, data.index, -1)?;
-    let (ledger, instruments) = (replica.log.ledger(), broker.env.instruments());
+    let (key, replica) = broker.replicas.led(topic, data.index, -1)?;
+    let (ledger, instruments) = (replica.log.ledger(), &broker.instruments);
     answer.log_start_offset = ledger.start().offset;
     let bytes = data.records.as_deref().unwrap_or_default();
     if bytes.len() > replica.max_batch_bytes {
@@ -121,7 +122,7 @@ fn accept(
         return Err(InvalidTxnState);
     }
 
-    let mut gate = broker.gate(key);
+    let mut gate = broker.replicas.gate(key);
     gate.committed = acks == ALL;
     if let Some(first) = header.sequence() {
         let follows_refused = broker.refusals.precede(topic, data.index, first);
@@ -134,7 +135,7 @@ fn accept(
             return Ok(gate);
         }
     }
-    if newest > wall_millis(&broker.env).saturating_add(MAX_AHEAD_MS) {
+    if newest > broker.replicas.wall_millis.saturating_add(MAX_AHEAD_MS) {
         return Err(InvalidTimestamp);
     }
     let is_stalled = gate.index - ledger.committed().index >= MAX_UNCOMMITTED
@@ -150,12 +151,12 @@ fn accept(
     if header.max_timestamp() != newest {
         batch::set_max_timestamp(&mut copy, newest);
     }
-    broker.append(key, copy);
+    broker.replicas.append(key, copy);
     Ok(gate)
 }
 
 pub(super) fn init_producer_id(
-    broker: &mut Broker,
+    broker: &mut Node,
     call: Call,
     request: InitProducerIdRequest,
 ) -> Pending {
@@ -169,7 +170,9 @@ pub(super) fn init_producer_id(
         Ok(count) => {
             broker.producer_ids = count;
             // No other run of any broker has this epoch.
-            response.with_producer_id((i64::from(broker.epoch) << 32 | i64::from(count)).into())
+            response.with_producer_id(
+                (i64::from(broker.replicas.epoch) << 32 | i64::from(count)).into(),
+            )
         }
         Err(error) => response
             .with_producer_epoch(-1)

@@ -17,6 +17,7 @@ use caplab_env::Address;
 use serde::{Deserialize, Serialize};
 
 pub use self::partition::Amendment;
+pub use self::partition::Position;
 pub(crate) use self::{
     partition::{Offer, Partition, Proposal},
     settings::Settings,
@@ -247,4 +248,21 @@ impl Cluster {
             }
         }
     }
+}
+
+/// What one look at the coordinator found.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub(crate) cluster: std::rc::Rc<Cluster>,
+    /// Read after the cluster, so a broker that is enrolled there is missing only if it has left.
+    pub(crate) sessions: Sessions,
+    /// Which look it was. They count from 1.
+    pub(crate) look: u64,
+    pub(crate) version: i32,
+}
+
+/// A replica's directory, such as `orders-0.5f3a9c0e1b2d4c67`. A long topic's name is cut, to fit
+/// any file system.
+pub fn folder_name(topic: &str, key: Key) -> String {
+    format!("{topic:.200}-{}.{:016x}", key.partition, key.topic)
 }

@@ -10,7 +10,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{BrokerId, Epoch, issue};
-use crate::log::Position;
+
+/// Names a batch: two logs that have the same position are the same up to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    /// Of the leader that appended it.
+    pub epoch: Epoch,
+    /// Batches are numbered from 1.
+    pub index: u64,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Partition {

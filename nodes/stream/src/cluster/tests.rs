@@ -1,7 +1,6 @@
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::log::Position;
 
 const TOPIC: &str = "orders";
 

@@ -3,6 +3,15 @@
 //! Whenever a member comes or goes, all must *join* again, which they learn from their heartbeats.
 //! Once all have, or their time is up, a new generation begins. One member is sent everyone's
 //! subscriptions and works out who reads what; all then *sync* to get their shares.
+//!
+//! | Phase | Kafka's name | It ends when |
+//! |---|---|---|
+//! | Stable | `Stable`, or `Empty` | A member joins, leaves, falls silent or changes its subscription |
+//! | Joining | `PreparingRebalance` | All have joined, or the rebalance timeout removes the rest |
+//! | Syncing | `CompletingRebalance` | The group's leader sends the assignments |
+//!
+//! Each request names its generation. That fences a member which has missed a rebalance, so it
+//! cannot commit offsets for a partition that another now reads.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,60 +24,16 @@ use caplab_kafka::{
     },
     wire::text,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::GroupSettings;
+use crate::{
+    config::GroupSettings,
+    offsets::{Generation, Member, Profile},
+};
 
 /// The most that a group's subscriptions may come to, and its assignments.
 const MAX_GROUP_BYTES: usize = 16 << 20;
 /// What a member's id and bookkeeping count for.
 const ENTRY_BYTES: usize = 256;
-
-/// What a member says of itself when it joins.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Profile {
-    /// `group.instance.id`: a newcomer with the same takes this member's place.
-    pub(crate) instance: Option<String>,
-    pub(crate) client: String,
-    pub(crate) host: String,
-    pub(crate) session_timeout: Duration,
-    pub(crate) rebalance_timeout: Duration,
-    pub(crate) protocol_type: String,
-    /// The ways of assigning that it knows, best first, each with its subscription.
-    pub(crate) protocols: Vec<(String, Bytes)>,
-}
-
-impl Profile {
-    pub(crate) fn subscription(&self, protocol: &str) -> Option<&Bytes> {
-        let found = self.protocols.iter().find(|it| it.0 == protocol);
-        found.map(|it| &it.1)
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        let sizes = self.protocols.iter().map(|it| it.0.len() + it.1.len());
-        let instance = self.instance.as_ref().map_or(0, String::len);
-        sizes.sum::<usize>() + instance + self.client.len() + self.protocol_type.len()
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Member {
-    pub(crate) profile: Profile,
-    pub(crate) assignment: Bytes,
-    #[serde(skip)]
-    heard_at: Instant,
-    /// Where its join or its sync waits, whichever the phase calls for.
-    #[serde(skip)]
-    waiting: Option<ConnectionId>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Generation {
-    pub(crate) number: i32,
-    pub(crate) protocol: String,
-    leader: String,
-    pub(crate) members: BTreeMap<String, Member>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Phase {
@@ -413,6 +378,10 @@ impl Membership {
         let shared = names.find(|name| profiles.clone().all(|it| it.subscription(name).is_some()));
         (current.protocol, current.leader) = (shared.cloned().unwrap_or_default(), leader.clone());
 
+        assert!(
+            current.members.values().all(|it| it.waiting.is_some()),
+            "a generation has only members that have joined it"
+        );
         let mut waiting = Vec::new();
         for (id, member) in &mut current.members {
             member.heard_at = now;

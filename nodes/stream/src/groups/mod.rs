@@ -1,140 +1,24 @@
-//! Consumer groups and their committed offsets.
+//! Consumer groups and their committed offsets, as a state machine without I/O.
+//!
+//! The consumers of a *group* share a topic's partitions, each partition going to one of them. A
+//! broker, the group's *coordinator*, only keeps track of who is a member: see [`membership`].
 //!
 //! Each group belongs to one partition of the offsets topic, whose leader is its coordinator. A
-//! change is appended there as an [`Entry`] and takes effect in memory at once, but no answer that
-//! shows it leaves until it is committed. A new leader replays the log.
+//! change is appended there as an [`Entry`](crate::offsets::Entry) and takes effect in memory at
+//! once, but no answer that shows it leaves until it is committed. A new leader replays the log, so
+//! groups fail over as any partition does.
 //!
 //! In place of compaction the leader now and then appends every group afresh, and drops all that
 //! came before once that is committed.
 
+mod coordinator;
 mod membership;
+mod shard;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
-use bytes::Bytes;
-use caplab_env::Instant;
-use caplab_kafka::batch::{Batch, Builder};
-use serde::{Deserialize, Serialize};
-
-pub(crate) use self::membership::{Caller, Effects, Generation, Membership, Profile, Reply};
-use crate::cluster::Key;
-
-/// The limits of one shard.
-const MAX_GROUPS: usize = 20_000;
-const MAX_BYTES: usize = 32 << 20;
-
-/// Stored in postcard, like all that an [`Entry`] holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Commit {
-    pub(crate) offset: i64,
-    pub(crate) leader_epoch: i32,
-    pub(crate) metadata: String,
-}
-
-/// The value of a record of the offsets topic, whose key is the group's name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Entry {
-    Offsets(Vec<(Key, Commit)>),
-    Generation(Generation),
-    Deleted,
-}
-
-#[derive(Default)]
-pub(crate) struct Group {
-    pub(crate) membership: Membership,
-    pub(crate) offsets: BTreeMap<Key, Commit>,
-    /// The latest generation in the log.
-    saved: Option<Generation>,
-    /// The timestamp of its latest entry.
-    pub(crate) changed_ms: i64,
-}
-
-impl Group {
-    /// Entries that bring a reader from any state to this one, short of forgetting offsets.
-    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> {
-        let offsets = self.offsets.iter().map(|(key, it)| (*key, it.clone()));
-        let generation = self.saved.clone().map(Entry::Generation);
-        generation
-            .into_iter()
-            .chain([Entry::Offsets(offsets.collect())])
-    }
-}
-
-/// The groups of one partition of the offsets topic.
-pub(crate) struct Shard {
-    pub(crate) groups: BTreeMap<String, Group>,
-    /// The last batch that was replayed, until all are.
-    pub(crate) replayed: Option<u64>,
-    /// No member or rebalance times out before this.
-    pub(crate) deadline: Instant,
-    /// The last batches before and of a rewrite that is not yet committed.
-    pub(crate) rewrite: Option<(u64, u64)>,
-    /// The size of the log just after the last rewrite took effect.
-    pub(crate) kept_bytes: u64,
-    /// The size of all groups' members and invitations.
-    pub(crate) member_bytes: usize,
-}
-
-pub(crate) fn encode(group: &str, entry: &Entry, timestamp: i64) -> Bytes {
-    let value = postcard::to_stdvec(entry).expect("entries serialise");
-    let mut batch = Builder::default();
-    batch.push(timestamp, Some(group.as_bytes()), Some(&value));
-    batch.finish(None)
-}
-
-pub(crate) fn decode(batch: &[u8]) -> Option<(&str, Entry, i64)> {
-    let record = Batch::parse(batch).ok()?.records().ok()?.next()?.ok()?;
-    let entry = postcard::from_bytes(record.value?).ok()?;
-    Some((str::from_utf8(record.key?).ok()?, entry, record.timestamp))
-}
-
-impl Shard {
-    /// For a log whose batches come after `start`.
-    pub(crate) fn new(start: u64) -> Self {
-        Self {
-            groups: BTreeMap::new(),
-            replayed: Some(start),
-            deadline: Instant::NEVER,
-            rewrite: None,
-            kept_bytes: 0,
-            member_bytes: 0,
-        }
-    }
-
-    /// Whether groups must stop growing. Offsets are measured at each rewrite, and may double
-    /// between two.
-    pub(crate) fn is_full(&self) -> bool {
-        self.groups.len() >= MAX_GROUPS || self.member_bytes + self.kept_bytes as usize >= MAX_BYTES
-    }
-
-    pub(crate) fn apply(&mut self, name: &str, entry: Entry, timestamp: i64) {
-        let group = self.groups.entry(name.to_owned()).or_default();
-        group.changed_ms = timestamp;
-        match entry {
-            Entry::Offsets(offsets) => group.offsets.extend(offsets),
-            Entry::Generation(generation) => group.saved = Some(generation),
-            Entry::Deleted => drop(self.groups.remove(name)),
-        }
-    }
-
-    /// Applies a batch of the log, unless it holds something else than an entry.
-    pub(crate) fn replay(&mut self, batch: &[u8]) -> Option<()> {
-        let (name, entry, timestamp) = decode(batch)?;
-        self.apply(name, entry, timestamp);
-        Some(())
-    }
-
-    /// Ends the replay. The members of each saved generation go on as if nothing had happened.
-    pub(crate) fn open(&mut self, now: Instant) {
-        self.replayed = None;
-        for group in self.groups.values_mut() {
-            if let Some(saved) = &group.saved {
-                group.membership = Membership::restore(saved.clone(), now);
-                self.member_bytes += group.membership.size();
-                self.deadline = self.deadline.min(group.membership.deadline());
-            }
-        }
-    }
-}
+pub(crate) use self::{
+    coordinator::{Coordinator, partition_of},
+    membership::{Caller, Reply},
+    shard::Group,
+};

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
-use caplab_env::{Address, ConnectionId};
+use bytes::Bytes;
+use caplab_env::{Address, ConnectionId, Instant};
 use caplab_kafka::ResponseError::{self, *};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
-use super::*;
-use crate::{Config, GroupSettings};
+use super::{membership::*, shard::*};
+use crate::{Config, GroupSettings, cluster::Key, offsets::*};
 
 const SECOND: Duration = Duration::from_secs(1);
 

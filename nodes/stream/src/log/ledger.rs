@@ -12,18 +12,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::producers::{Producers, Receipt};
 use crate::{
-    cluster::{Epoch, Key},
+    cluster::{Epoch, Key, Position},
     reports::Report,
 };
-
-/// Names a batch: two logs that have the same position are the same up to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Position {
-    /// Of the leader that appended it.
-    pub epoch: Epoch,
-    /// Batches are numbered from 1.
-    pub index: u64,
-}
 
 /// The log up to and with one batch. Stored in postcard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

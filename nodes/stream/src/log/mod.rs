@@ -9,35 +9,32 @@ mod producers;
 mod tests;
 
 use std::{
+    cell::RefCell,
     path::{Path, PathBuf},
-    task::{Context, Poll, Waker},
+    rc::Rc,
 };
 
 use bytes::Bytes;
-use caplab_env::Env;
-use caplab_journal::{
-    Error, Event, Journal, Options, Record,
-    files::{self, Stored},
-};
+use caplab_env::Instruments;
+use caplab_journal::{Event, LogState, Options, Record};
 use caplab_kafka::batch::{Batch, Header};
 
-pub use self::ledger::Position;
 pub(crate) use self::ledger::{Ledger, Start};
 use crate::{
-    Config, Flush,
     cluster::{Epoch, Key},
+    config::{Config, Flush},
     instruments::{COMMITTED_CUT, HEAD_DROPPED, STARTED_OVER, TAIL_CUT},
     reports::Report,
 };
 
-const START: &str = "start";
+pub(crate) const START: &str = "start";
 const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 const MAX_CACHE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing {
-    options: Options,
-    index_bytes: u64,
+    pub(crate) options: Options,
+    pub(crate) index_bytes: u64,
     watermark_batches: u64,
 }
 
@@ -71,18 +68,28 @@ struct Damage {
     is_trimmed: bool,
 }
 
+/// The logs that have queued work for the disk. A broker may have too many to ask each.
+pub(crate) type Agenda = Rc<RefCell<Vec<Key>>>;
+
+/// What was read from a log's directory.
+pub(crate) struct Recovered {
+    pub(crate) journal: LogState,
+    pub(crate) ledger: Ledger,
+    /// The file at fault, if the log may lack batches that it once stored.
+    pub(crate) damaged: Option<PathBuf>,
+}
+
 pub(crate) struct Log {
-    env: Env,
+    instruments: Instruments,
     key: Key,
-    journal: Journal,
+    journal: LogState,
     ledger: Ledger,
     sizing: Sizing,
     /// From this epoch on, batches' headers tell the truth about their times.
     checked_from: Epoch,
     damage: Option<Damage>,
     start_path: PathBuf,
-    /// Tells the owner that there is work to poll for.
-    waker: Waker,
+    agenda: Agenda,
     /// The indexes that reads were asked for.
     loading: Vec<u64>,
     /// The first index and the batches of the read that has just ended.
@@ -91,12 +98,8 @@ pub(crate) struct Log {
     emptying: Option<caplab_journal::Ticket>,
 }
 
-pub(crate) fn wall_millis(env: &Env) -> i64 {
-    env.wall_clock().as_millis() as i64
-}
-
 /// The time of a batch's latest record. One without timestamps counts as made at `now_ms`.
-fn newest(batch: &[u8], checked_from: Epoch, now_ms: i64) -> i64 {
+pub(crate) fn newest(batch: &[u8], checked_from: Epoch, now_ms: i64) -> i64 {
     let newest = Batch::parse(batch).and_then(|batch| match batch.header() {
         header if header.leader_epoch() >= checked_from => Ok(header.max_timestamp()),
         _ => batch.newest_timestamp(),
@@ -105,59 +108,79 @@ fn newest(batch: &[u8], checked_from: Epoch, now_ms: i64) -> i64 {
 }
 
 impl Log {
-    /// `must_exist` if the log was in use before. Call [`trim`](Self::trim) before changing it.
-    pub(crate) async fn open(
-        env: &Env,
-        key: Key,
-        directory: &Path,
+    /// Call [`trim`](Self::trim) before changing it.
+    pub(crate) fn new(
+        (key, directory): (Key, &Path),
+        Recovered {
+            journal,
+            ledger,
+            damaged,
+        }: Recovered,
         sizing: Sizing,
         checked_from: Epoch,
-        must_exist: bool,
-    ) -> Result<Self, Error> {
-        let start_path = directory.join(START);
-        let start = match files::read(env, &start_path).await? {
-            Stored::Missing => Some(Start::default()),
-            Stored::Intact(bytes) => postcard::from_bytes(&bytes).ok(),
-            Stored::Damaged => None,
-        };
-        let has_start = start.is_some();
-        let mut ledger = Ledger::new(start.unwrap_or_default(), sizing.index_bytes);
-        let now_ms = wall_millis(env);
-        let visit = |index, record: &Record| {
-            if index == ledger.end().index + 1 && Header::parse(&record.body).is_ok() {
-                ledger.commit(record.tag);
-                ledger.append(&record.body, newest(&record.body, checked_from, now_ms));
-            }
-        };
-        let (journal, recovery) = Journal::open(env, directory, sizing.options, visit).await?;
-        let is_whole = has_start && journal.last_index() == ledger.end().index;
-        let at_fault = match recovery.damage {
-            Some(damage) => Some(damage.path),
-            None if must_exist && recovery.fresh => Some(directory.to_owned()),
-            None => (!is_whole).then(|| start_path.clone()),
-        };
-        let damage = at_fault.map(|path| Damage {
+        instruments: Instruments,
+    ) -> Self {
+        let damage = damaged.map(|path| Damage {
             path,
             epoch: ledger.end().epoch,
             is_trimmed: false,
         });
-        let (end, is_whole) = (ledger.end().position(), must_exist && damage.is_none());
-        (env.instruments()).state(|| Report::Opens { key, end, is_whole });
-        env.instruments().state(|| ledger.report(key));
-        Ok(Self {
-            env: env.clone(),
+        instruments.state(|| ledger.report(key));
+        Self {
+            instruments,
             key,
             journal,
             ledger,
             sizing,
             checked_from,
             damage,
-            start_path,
-            waker: Waker::noop().clone(),
+            start_path: directory.join(START),
+            agenda: Agenda::default(),
             loading: Vec::new(),
             loaded: (0, Vec::new()),
             emptying: None,
-        })
+        }
+    }
+
+    pub(crate) fn set_agenda(&mut self, agenda: Agenda) {
+        self.agenda = agenda;
+    }
+
+    /// Puts the log on the agenda.
+    fn note_work(&self) {
+        let mut agenda = self.agenda.borrow_mut();
+        if agenda.last() != Some(&self.key) {
+            agenda.push(self.key);
+        }
+    }
+
+    /// For its files to work on.
+    pub(crate) fn journal(&mut self) -> &mut LogState {
+        &mut self.journal
+    }
+
+    /// Hears that all of its queued work is durable, and that no event will tell of that.
+    pub(crate) fn mark_flushed(&mut self) {
+        self.emptying = None;
+    }
+
+    /// Takes what its files have finished, and gives whether that was a read.
+    pub(crate) fn handle(&mut self, event: Event) -> bool {
+        match event {
+            Event::Read { first, records, .. } => {
+                self.loading.retain(|it| *it != first);
+                self.loaded = (first, records);
+                return true;
+            }
+            Event::Done { ticket } => _ = self.emptying.take_if(|it| *it == ticket),
+            _ => {}
+        }
+        false
+    }
+
+    /// Lets go of the batches of the last read, once all who waited for them have looked.
+    pub(crate) fn forget_read(&mut self) {
+        self.loaded.1 = Vec::new();
     }
 
     /// The file at fault, while the log lacks batches that it once stored.
@@ -192,23 +215,12 @@ impl Log {
             Some(_) => self.journal.mark_repaired(),
             None => return,
         }
-        self.waker.wake_by_ref();
+        self.note_work();
     }
 
     /// The time of the latest record in one of its batches.
-    pub(crate) fn newest(&self, batch: &[u8]) -> i64 {
-        newest(batch, self.checked_from, wall_millis(&self.env))
-    }
-
-    pub(crate) async fn flush(&mut self) -> Result<(), Error> {
-        self.journal.flush().await?;
-        // A flush takes the event that would have told of this.
-        self.emptying = None;
-        Ok(())
-    }
-
-    pub(crate) fn set_waker(&mut self, waker: Waker) {
-        self.waker = waker;
+    pub(crate) fn newest(&self, batch: &[u8], now_ms: i64) -> i64 {
+        newest(batch, self.checked_from, now_ms)
     }
 
     pub(crate) fn resize(&mut self, sizing: Sizing) {
@@ -237,14 +249,14 @@ impl Log {
     }
 
     /// Adds a batch that parses and is stamped, and gives its index.
-    pub(crate) fn append(&mut self, batch: Bytes) -> u64 {
-        self.env.instruments().state(|| Report::Appends {
+    pub(crate) fn append(&mut self, batch: Bytes, now_ms: i64) -> u64 {
+        self.instruments.state(|| Report::Appends {
             key: self.key,
             after: self.ledger.end().position(),
             batch: batch.clone(),
         });
-        self.ledger.append(&batch, self.newest(&batch));
-        self.waker.wake_by_ref();
+        self.ledger.append(&batch, self.newest(&batch, now_ms));
+        self.note_work();
         let committed = self.ledger.committed().index;
         let watermark = committed - committed % self.sizing.watermark_batches;
         self.journal.append(Record::new(watermark, batch))
@@ -273,21 +285,21 @@ impl Log {
         }
         if index < self.ledger.committed().index {
             tracing::warn!("{}: cutting committed records", self.directory());
-            self.env.instruments().probe(&COMMITTED_CUT);
+            self.instruments.probe(&COMMITTED_CUT);
         }
         if index < self.ledger.start().index {
             return self.start_over(Start::default());
         }
-        self.env.instruments().probe(&TAIL_CUT);
+        self.instruments.probe(&TAIL_CUT);
         self.ledger.cut_after(index);
         self.journal.truncate_after(self.ledger.end().index);
         self.report_cut();
-        self.waker.wake_by_ref();
+        self.note_work();
     }
 
     /// Empties the log, which then goes on from `start`. A crash half-way shows as damage.
     pub(crate) fn start_over(&mut self, start: Start) {
-        self.env.instruments().probe(&STARTED_OVER);
+        self.instruments.probe(&STARTED_OVER);
         self.journal.reset(start.mark.index);
         self.ledger = Ledger::new(start, self.sizing.index_bytes);
         self.emptying = Some(self.save_start());
@@ -296,16 +308,16 @@ impl Log {
 
     fn report_cut(&self) {
         let (key, index) = (self.key, self.ledger.end().index);
-        self.env.instruments().state(|| Report::Cuts { key, index });
-        self.env.instruments().state(|| self.ledger.report(key));
+        self.instruments.state(|| Report::Cuts { key, index });
+        self.instruments.state(|| self.ledger.report(key));
     }
 
     /// Drops committed batches up to about `index`, and never more.
     pub(crate) fn drop_through(&mut self, index: u64) {
         if index > self.ledger.start().index && self.ledger.drop_through(index) {
-            self.env.instruments().probe(&HEAD_DROPPED);
+            self.instruments.probe(&HEAD_DROPPED);
             let (key, index) = (self.key, self.ledger.start().index);
-            (self.env.instruments()).state(|| Report::Drops { key, index });
+            self.instruments.state(|| Report::Drops { key, index });
             self.save_start();
             self.journal.drop_before(self.ledger.start().index + 1);
         }
@@ -314,12 +326,12 @@ impl Log {
     /// Queues a sync of all that is there, which then also comes before any later change.
     pub(crate) fn sync(&mut self) {
         self.journal.barrier();
-        self.waker.wake_by_ref();
+        self.note_work();
     }
 
     fn save_start(&mut self) -> caplab_journal::Ticket {
         let content = postcard::to_stdvec(&self.ledger.checkpoint()).expect("a start serialises");
-        self.waker.wake_by_ref();
+        self.note_work();
         self.journal.save(&self.start_path, content.into())
     }
 
@@ -334,14 +346,14 @@ impl Log {
         Some(&self.journal.get(index).or_else(loaded)?.body)
     }
 
-    /// Starts to read about `bytes` from `index` on. They stay in memory from the end of one poll
-    /// to the next.
+    /// Starts to read about `bytes` from `index` on. They stay in memory until
+    /// [`forget_read`](Self::forget_read).
     pub(crate) fn load(&mut self, index: u64, bytes: usize) {
         if !self.loading.contains(&index) {
             self.loading.push(index);
             let skipped = self.sizing.index_bytes as usize;
             self.journal.read(index, bytes.saturating_add(skipped));
-            self.waker.wake_by_ref();
+            self.note_work();
         }
     }
 
@@ -359,23 +371,5 @@ impl Log {
             }
         }
         earliest
-    }
-
-    /// Does queued work. Ready when something has ended, with whether that was a read.
-    pub(crate) fn poll(&mut self) -> Poll<Result<bool, Error>> {
-        self.loaded.1 = Vec::new();
-        let event = self.journal.poll(&mut Context::from_waker(&self.waker));
-        event.map_ok(|event| match event {
-            Event::Read { first, records, .. } => {
-                self.loading.retain(|it| *it != first);
-                self.loaded = (first, records);
-                true
-            }
-            Event::Done { ticket } => {
-                self.emptying.take_if(|it| *it == ticket);
-                false
-            }
-            _ => false,
-        })
     }
 }

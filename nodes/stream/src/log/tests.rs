@@ -1,4 +1,3 @@
-use caplab_env::Instruments;
 use caplab_kafka::{
     ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber},
     batch::{Builder, Sequence, stamp},
@@ -6,10 +5,7 @@ use caplab_kafka::{
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
 use super::*;
-use crate::{
-    leader::{common_prefix, compare},
-    peer::{Answer, Fetch, Verdict},
-};
+use crate::replication::{Answer, Fetch, Verdict, common_prefix, compare};
 
 /// Appends a batch of two records, and gives it.
 fn append(ledger: &mut Ledger, epoch: i32, timestamp: i64, first: Option<Sequence>) -> Vec<u8> {

@@ -1,7 +1,8 @@
 //! A connection's consumers and their acknowledgements.
 
 use super::{ADVISORIES, Key, OpenWireSession, key};
-use crate::exchange::{Mode, Reach, Subscription, Verdict};
+use crate::delivery::{Reach, Verdict};
+use crate::exchange::{Mode, Subscription};
 use crate::message::Tag;
 use crate::openwire::commands::{self as wire, ack};
 use crate::openwire::translate;

@@ -18,7 +18,7 @@ use super::commands::{
 use super::properties::Properties;
 use super::translate;
 use crate::address;
-use crate::exchange::{Answer, ConsumerId, Delivery};
+use crate::delivery::{Answer, ConsumerId, Delivery};
 use crate::message::{Message, Value};
 use crate::record::RecordError;
 use crate::refusal::Refusal;

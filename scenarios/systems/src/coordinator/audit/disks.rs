@@ -50,7 +50,7 @@ impl Disks {
             generation: None,
             epochs: Epochs::default(),
             snapshot: (0, 0),
-            log: KeptLog::new(DIRECTORY),
+            log: KeptLog::of_tags(DIRECTORY),
         };
         Self(vec![disk; hosts])
     }
@@ -94,12 +94,12 @@ impl Disk {
         }
         self.log.refresh(view);
         let (log, (index, zxid)) = (&self.log, self.snapshot);
-        let continues = match log.get(index) {
-            Some(record) => record.tag == zxid,
+        let continues = match log.tag(index) {
+            Some(tag) => tag == zxid,
             None => log.first_index() == index + 1,
         };
-        let (last_index, last) = match log.get(log.last_index()).filter(|_| continues) {
-            Some(record) => (log.last_index(), record.tag),
+        let (last_index, last) = match log.tag(log.last_index()).filter(|_| continues) {
+            Some(tag) => (log.last_index(), tag),
             None => self.snapshot,
         };
         Kept {

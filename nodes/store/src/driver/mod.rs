@@ -1,0 +1,14 @@
+//! Connects the [protocol](crate::protocol) to the disk, the peers and the coordinator.
+
+mod admission;
+mod directory;
+mod effects;
+mod marks;
+mod part;
+mod session;
+mod store;
+
+pub use self::{
+    part::{Source, StorePart},
+    store::Store,
+};

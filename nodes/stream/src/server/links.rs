@@ -1,0 +1,30 @@
+//! Carries out replication's effects on the sockets.
+
+use caplab_env::{Address, ConnectionId, Connections};
+
+use crate::replication::{Answer, Fetch, Outside, PREFIX};
+
+impl Outside for Connections {
+    fn dial(&mut self, address: &Address) -> ConnectionId {
+        self.connect(address)
+    }
+
+    fn send_fetch(&mut self, link: ConnectionId, fetch: &Fetch) {
+        self.send_frame(link, "replica-fetch", &(PREFIX, fetch));
+    }
+
+    fn send_answer(&mut self, link: ConnectionId, answer: &Answer) {
+        self.send_frame(link, answer.verdict.name(), answer);
+    }
+
+    fn is_congested(&mut self, link: ConnectionId, limit: usize) -> bool {
+        if self.backlog(link) > limit {
+            self.flush();
+        }
+        self.backlog(link) > limit
+    }
+
+    fn close(&mut self, link: ConnectionId) {
+        Connections::close(self, link);
+    }
+}
