@@ -4,6 +4,8 @@ mod consumers;
 mod format;
 mod openwire;
 mod queues;
+mod stories;
+mod story;
 mod topics;
 mod virtual_topics;
 

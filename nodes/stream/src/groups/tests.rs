@@ -2,11 +2,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use caplab_env::{Address, ConnectionId, Instant};
-use caplab_kafka::ResponseError::{self, *};
+use caplab_kafka::{
+    ResponseError::{self, *},
+    batch::Builder,
+};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::{membership::*, shard::*};
-use crate::{Config, GroupSettings, cluster::Key, offsets::*};
+use crate::{Config, GroupSettings, offsets::*};
 
 const SECOND: Duration = Duration::from_secs(1);
 
