@@ -105,15 +105,10 @@ fn the_streams_modules_form_no_circle() {
 }
 
 #[test]
-fn the_exchange_and_its_neighbours_form_no_circle() {
-    let mut all = imports(&sources("nodes/broker/src"));
-    assert!(all["driver"].contains_key("exchange"));
-    let modules = "delivery driver exchange gateway ledger reports session".split(' ');
-    let take = |it| {
-        all.remove_entry(it)
-            .unwrap_or_else(|| panic!("{it} is missing"))
-    };
-    assert_no_circle(modules.map(take).collect());
+fn the_brokers_modules_form_no_circle() {
+    let imports = imports(&sources("nodes/broker/src"));
+    assert!(imports["driver"].contains_key("exchange"));
+    assert_no_circle(imports);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use caplab_store::{Application, ApplyError};
 
 use crate::exchange::Exchange;
 use crate::ledger::Ledger;
-use crate::reports::{Entry, Report};
+use crate::reports::{Report, Stored};
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -22,7 +22,7 @@ impl Application for State {
     }
 
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
-        (self.instruments).state(|| Report::Applied(index, Entry::decode(record)));
+        (self.instruments).state(|| Report::Applied(index, Stored::new(record)));
         Ok(match &mut self.exchange {
             Some(exchange) => exchange.applied(&mut self.ledger, index, record),
             None => self.ledger.apply(index, record, &mut |_| {}),

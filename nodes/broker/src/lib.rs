@@ -15,6 +15,7 @@ mod config;
 mod console;
 mod delivery;
 mod driver;
+mod envelope;
 mod exchange;
 mod gateway;
 mod ledger;

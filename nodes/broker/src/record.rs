@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::message::Envelope;
+use crate::envelope::Envelope;
 
 /// The index of a record in the store's log, the same on every replica.
 pub(crate) type Location = u64;

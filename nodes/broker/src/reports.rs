@@ -2,6 +2,7 @@
 //!
 //! A message's id is the index of the record that put it in its mailbox.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use crate::record::Record;
 #[derive(Debug)]
 pub enum Report {
     /// The store has committed the record at this index.
-    Applied(u64, Entry),
+    Applied(u64, Stored),
     /// A term as master begins, with the log applied through this index.
     Opened(u64),
     /// These records go to the store as one unit.
@@ -50,6 +51,33 @@ pub enum Report {
     Sent(i64),
     /// From a workload: that message's removal was confirmed, from the mailbox whose name ends so.
     Removed(Rc<str>, i64),
+}
+
+/// A record that is decoded only if a judge looks at it. Each replica reports each record, and the
+/// first report is enough.
+#[derive(Debug)]
+pub struct Stored {
+    bytes: Bytes,
+    entry: OnceCell<Entry>,
+}
+
+impl Stored {
+    pub(crate) fn new(bytes: &Bytes) -> Self {
+        let (bytes, entry) = (bytes.clone(), OnceCell::new());
+        Self { bytes, entry }
+    }
+
+    /// What the record says.
+    pub fn entry(&self) -> &Entry {
+        self.entry.get_or_init(|| Entry::decode(&self.bytes))
+    }
+}
+
+impl From<Entry> for Stored {
+    fn from(entry: Entry) -> Self {
+        let (bytes, entry) = (Bytes::new(), entry.into());
+        Self { bytes, entry }
+    }
 }
 
 /// A record of the store.

@@ -27,7 +27,7 @@ pub use caplab_report::{
     Verdict,
 };
 pub use caplab_settings::{Error as ScenarioError, Setting};
-pub use caplab_sim::Episode;
+pub use caplab_sim::{Effort, Episode};
 pub use catalog::{Bundle, Catalog, Programs};
 pub use compare::Comparison;
 pub use console::Console;

@@ -13,7 +13,7 @@ use super::Exchange;
 use super::state::{Body, Held, OVERHEAD, Slot, Transaction};
 use crate::address::{self, DEAD_LETTERS};
 use crate::delivery::{ConsumerId, Reach, Verdict};
-use crate::message::Tag;
+use crate::envelope::Tag;
 use crate::probes;
 use crate::record::Record;
 use crate::refusal::Refusal;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use self::producers::Producers;
 use crate::address::{self, DEAD_LETTERS, Routes};
-use crate::message::Envelope;
+use crate::envelope::Envelope;
 use crate::record::{Location, Record, RecordError};
 
 /// With more mailboxes than this, a queue is forgotten as soon as it is empty.

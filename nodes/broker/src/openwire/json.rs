@@ -6,6 +6,7 @@
 //! `{"stream":[{"int":3},{"string":"Oslo"}]}`.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{BufMut, BytesMut};
@@ -30,8 +31,25 @@ pub(super) fn from_stream(input: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
+/// A property as STOMP and the console show it.
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Value::Text(value) => value.fmt(out),
+            Value::Boolean(value) => value.fmt(out),
+            Value::Byte(value) => value.fmt(out),
+            Value::Short(value) => value.fmt(out),
+            Value::Int(value) => value.fmt(out),
+            Value::Long(value) => value.fmt(out),
+            Value::Float(value) => write!(out, "{value:?}"),
+            Value::Double(value) => write!(out, "{value:?}"),
+            Value::Java(bytes) => from_property(bytes).fmt(out),
+        }
+    }
+}
+
 /// A property that has no plain text: JSON, or failing that its bytes in Base64.
-pub(crate) fn from_property(input: &[u8]) -> String {
+fn from_property(input: &[u8]) -> String {
     if input == [NULL] {
         return String::new();
     }

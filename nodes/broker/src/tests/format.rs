@@ -4,8 +4,9 @@ use bytes::Bytes;
 
 use super::Rig;
 use crate::address;
+use crate::envelope::Envelope;
 use crate::ledger::Ledger;
-use crate::message::{Details, Envelope, Message};
+use crate::message::{Details, Message};
 use crate::record::Record;
 
 /// In postcard: a log with every kind of record, and the checkpoint after it.

@@ -3,7 +3,7 @@
 mod panel;
 
 use std::{
-    any::{Any, type_name},
+    any::{Any, TypeId, type_name},
     cell::{Cell, RefCell},
     collections::BTreeMap,
     fmt::{Debug, Write},
@@ -100,6 +100,8 @@ pub(super) struct Report<'a> {
 
 /// One judge in one run.
 pub(super) trait Watcher {
+    /// The type of the states that it judges. It sees no others.
+    fn state_type(&self) -> TypeId;
     fn see(&mut self, report: &Report<'_>);
     /// What it has found of `check`, which is one that it answers for.
     fn finding(&self, check: Check) -> Finding;
@@ -123,8 +125,12 @@ impl<S, F> Watching<S, F> {
 }
 
 impl<S: Any + Debug, J: Judgement, F: FnMut(&Change<'_, S>) -> J> Watcher for Watching<S, F> {
+    fn state_type(&self) -> TypeId {
+        TypeId::of::<S>()
+    }
+
     fn see(&mut self, report: &Report<'_>) {
-        if !report.state.is::<S>() || self.finding.is_violated() {
+        if self.finding.is_violated() {
             return;
         }
         let state = (report.state.clone().downcast::<S>()).expect("it has this type");
@@ -207,7 +213,7 @@ fn describe<S: Debug>(change: &Change<'_, S>, report: &Report<'_>, why: Option<S
 pub(crate) struct Watchers(Rc<RefCell<Inner>>);
 
 struct Inner {
-    watchers: Vec<Box<dyn Watcher>>,
+    watchers: Vec<(TypeId, Box<dyn Watcher>)>,
     /// Each check, and the number of the watcher that answers for it.
     checks: Vec<(Check, usize)>,
     disks: Vec<DiskView>,
@@ -230,8 +236,9 @@ impl Watchers {
                 makers.extend(known.is_none().then(|| maker.clone()));
             }
         }
+        let watchers = makers.iter().map(|make| make());
         let this = Self(Rc::new(RefCell::new(Inner {
-            watchers: makers.iter().map(|make| make()).collect(),
+            watchers: watchers.map(|it| (it.state_type(), it)).collect(),
             checks,
             disks,
             faults: Vec::new(),
@@ -258,7 +265,8 @@ impl Watchers {
             place,
             state,
         };
-        for watcher in &mut inner.watchers {
+        let state_type = (*report.state).type_id();
+        for (_, watcher) in inner.watchers.iter_mut().filter(|it| it.0 == state_type) {
             watcher.see(&report);
         }
     }
@@ -280,7 +288,7 @@ impl Watchers {
         let Inner {
             watchers, checks, ..
         } = &*self.0.borrow();
-        let found = |&(check, number): &(Check, usize)| (check, watchers[number].finding(check));
+        let found = |&(check, number): &(Check, usize)| (check, watchers[number].1.finding(check));
         checks.iter().map(found).collect()
     }
 }

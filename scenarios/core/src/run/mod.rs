@@ -12,7 +12,7 @@ use std::{fmt, io};
 
 use caplab_history::{Check, History};
 use caplab_report::{Metrics, Record, Recording, Setup};
-use caplab_sim::Trace;
+use caplab_sim::{Effort, Trace};
 
 #[cfg(feature = "real")]
 pub use self::real::{RealError, RealServers};
@@ -98,6 +98,11 @@ impl Run {
     pub(crate) fn first_broken_promise(&self) -> Option<Check> {
         let broken = self.result().broken_promises().map(|it| it.name);
         broken.min_by_key(|it| *it != Check::NoPanic)
+    }
+
+    /// How much work the simulator did for this run.
+    pub fn effort(&self) -> Effort {
+        self.recording.trace.effort
     }
 
     /// Everything that the clients saw.

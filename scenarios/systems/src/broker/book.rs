@@ -42,6 +42,14 @@ impl Mailbox {
     }
 }
 
+/// The value under `name`, which is made if there is none. The name is copied only then.
+pub(super) fn named<'a, V: Default>(map: &'a mut BTreeMap<String, V>, name: &str) -> &'a mut V {
+    if !map.contains_key(name) {
+        map.insert(name.to_owned(), V::default());
+    }
+    map.get_mut(name).expect("it is there now")
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Book {
     pub(super) mailboxes: BTreeMap<String, Mailbox>,
@@ -62,10 +70,10 @@ impl Book {
             self.is_void |= 2 * harmed.count() >= hosts;
         }
         match change.now {
-            Report::Applied(index, entry) if *index > self.last => {
+            Report::Applied(index, record) if *index > self.last => {
                 self.last = *index;
-                self.apply(*index, entry);
-                Some((*index, entry))
+                self.apply(*index, record.entry());
+                Some((*index, record.entry()))
             }
             _ => None,
         }
@@ -111,7 +119,7 @@ impl Book {
     }
 
     fn mailbox(&mut self, name: &str) -> &mut Mailbox {
-        self.mailboxes.entry(name.to_owned()).or_default()
+        named(&mut self.mailboxes, name)
     }
 
     pub(super) fn letter(&self, mailbox: &str, id: u64) -> Option<Letter> {

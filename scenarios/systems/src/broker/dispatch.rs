@@ -5,7 +5,10 @@
 //! holds, and each consumer gets its messages as they were handed out. One that comes back keeps its
 //! age, so it is the only kind that can reach a consumer after a later one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use caplab_broker::reports::{Entry, Report, Verdict};
 use caplab_core::Change;
@@ -14,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Body, DEAD_LETTERS,
-    book::{Book, Committed},
+    book::{Book, Committed, named},
     drill,
 };
 
@@ -28,7 +31,7 @@ type Breach = Result<(), (Rule, String)>;
 #[derive(Clone)]
 struct Consumer {
     connection: ConnectionId,
-    mailbox: String,
+    mailbox: Arc<str>,
     /// The ids that are on their way to it.
     assigned: VecDeque<u64>,
     /// The ids and tags that it has got, and not acknowledged.
@@ -43,6 +46,8 @@ struct Line {
     waiting: BTreeSet<u64>,
     /// The ids that this master has delivered before.
     seen: FxHashSet<u64>,
+    /// Why each message is leaving, until that has committed.
+    verdicts: FxHashMap<u64, Verdict>,
 }
 
 /// One master's term.
@@ -53,8 +58,6 @@ struct Term {
     lines: BTreeMap<String, Line>,
     /// The oldest first.
     consumers: BTreeMap<u64, Consumer>,
-    /// Why each message is leaving its mailbox, until that has committed.
-    verdicts: FxHashMap<(String, u64), Verdict>,
 }
 
 impl Term {
@@ -70,7 +73,7 @@ impl Term {
     }
 
     fn line(&mut self, name: &str) -> &mut Line {
-        self.lines.entry(name.to_owned()).or_default()
+        named(&mut self.lines, name)
     }
 
     fn apply(&mut self, book: &Book, index: u64, entry: &Entry) -> Breach {
@@ -85,7 +88,7 @@ impl Term {
             _ => return Ok(()),
         };
         for id in ids {
-            let verdict = self.verdicts.remove(&(name.clone(), *id));
+            let verdict = self.line(name).verdicts.remove(id);
             let is_dead = |it| matches!(it, Verdict::Rejected | Verdict::Expired);
             if verdict.is_none_or(|it| is_dead(it) != moves) {
                 let fate = ["removed", "made a dead letter of"][usize::from(moves)];
@@ -123,7 +126,7 @@ impl Term {
             );
             (Rule::Custody, flaw)
         } else if let Some((owner, _)) =
-            rival().filter(|_| wishes.exclusive && name != DEAD_LETTERS)
+            rival().filter(|_| wishes.exclusive && &*name != DEAD_LETTERS)
         {
             (
                 Rule::Custody,
@@ -174,14 +177,17 @@ impl Term {
     }
 
     fn discard(&mut self, book: &Book, name: &str, id: u64, verdict: Verdict) -> Breach {
-        self.verdicts.insert((name.to_owned(), id), verdict);
+        let line = self.line(name);
+        line.verdicts.insert(id, verdict);
         if name.contains(drill::MARK) {
             return Ok(());
         }
-        let line = self.line(name);
         line.seen.remove(&id);
         let was_waiting = line.waiting.remove(&id);
-        let mut holders = self.consumers.values_mut().filter(|it| it.mailbox == name);
+        let mut holders = self
+            .consumers
+            .values_mut()
+            .filter(|it| &*it.mailbox == name);
         let flaw = match verdict {
             Verdict::Consumed if holders.any(|it| it.acknowledged.remove(&id)) => return Ok(()),
             Verdict::Consumed => "nobody has acknowledged it",
@@ -202,7 +208,7 @@ impl Term {
                 for mailbox in mailboxes.iter().filter(|it| is_of_the_load(it)) {
                     let consumer = Consumer {
                         connection: *connection,
-                        mailbox: mailbox.to_string(),
+                        mailbox: Arc::from(&**mailbox),
                         assigned: VecDeque::new(),
                         delivered: VecDeque::new(),
                         acknowledged: BTreeSet::new(),

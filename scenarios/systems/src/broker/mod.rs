@@ -370,7 +370,7 @@ mod tests {
                 expires: 0,
                 body: format!("{index}0 0").into(),
             };
-            Report::Applied(index, entry)
+            Report::Applied(index, entry.into())
         });
         let join = |it| Report::Joined(it, ConnectionId::new(it), vec!["/queue/orders".into()]);
         let start = [Report::Opened(0), join(7), join(8)];

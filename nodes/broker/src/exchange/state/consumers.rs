@@ -8,7 +8,7 @@ use caplab_env::{ConnectionId, Instant};
 
 use super::slot::Slot;
 use crate::delivery::{ConsumerId, Reach};
-use crate::message::Tag;
+use crate::envelope::Tag;
 use crate::refusal::Refusal;
 
 /// A delivery that awaits its acknowledgement.

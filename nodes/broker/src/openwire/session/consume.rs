@@ -2,8 +2,8 @@
 
 use super::{ADVISORIES, Key, OpenWireSession, key};
 use crate::delivery::{Reach, Verdict};
+use crate::envelope::Tag;
 use crate::exchange::{Mode, Subscription};
-use crate::message::Tag;
 use crate::openwire::commands::{self as wire, ack};
 use crate::openwire::translate;
 use crate::refusal::Refusal;

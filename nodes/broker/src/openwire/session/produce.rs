@@ -2,7 +2,8 @@
 
 use super::OpenWireSession;
 use crate::address;
-use crate::message::{Details, Envelope, Message};
+use crate::envelope::Envelope;
+use crate::message::{Details, Message};
 use crate::openwire::commands::{self as wire, TypedMessage};
 use crate::openwire::properties::Properties;
 use crate::openwire::{codec, translate};

@@ -1,7 +1,7 @@
 //! Several checks that one judge makes together, so that they can share what it remembers.
 
 use std::{
-    any::{Any, type_name},
+    any::{Any, TypeId, type_name},
     cell::Cell,
     collections::BTreeMap,
     marker::PhantomData,
@@ -49,6 +49,10 @@ impl<S: Any, F, const N: usize> Watcher for Panel<S, F, N>
 where
     F: FnMut(&Change<'_, S>) -> [Result<(), String>; N],
 {
+    fn state_type(&self) -> TypeId {
+        TypeId::of::<S>()
+    }
+
     fn see(&mut self, report: &Report<'_>) {
         let Some(now) = report.state.downcast_ref().filter(|_| !self.has_panicked) else {
             return;
