@@ -3,6 +3,7 @@
 
 use std::{io, net::TcpListener, time::Duration};
 
+use caplab::{Scenario, ScenarioError};
 use procfs::process::{Process, Status};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -66,4 +67,24 @@ pub fn free_ports(count: u16) -> io::Result<u16> {
     let mut bases = (24_000..32_000).step_by(count.into());
     let base = bases.find(|base| (*base..base + count).all(is_free));
     base.ok_or_else(|| io::Error::other("no free ports"))
+}
+
+/// A chaos scenario in the shape that costs are compared in: 3 hosts, 6 clients, and 50 operations
+/// a second for 60 s. Faults, speeds and sizes are still drawn for each seed.
+pub fn plain_chaos(name: &str) -> Result<Scenario, ScenarioError> {
+    let shape = [
+        ("hosts", "3"),
+        ("duration", "60s"),
+        ("workload.clients", "6"),
+        ("workload.rate", "50"),
+        ("workload.timeout", "5s"),
+    ];
+    // Drills and neglected messages are work beside the operations that are counted.
+    let queue = [
+        ("workload.neglected", "0"),
+        ("workload.drills", "false"),
+        ("workload.transactions", "0.05"),
+    ];
+    let queue = queue.into_iter().filter(|_| name == "activemq-chaos");
+    Scenario::named(name)?.set_all(shape.into_iter().chain(queue))
 }

@@ -4,8 +4,8 @@
 
 use std::{collections::BTreeMap, error::Error, net::SocketAddr, time::Duration};
 
-use caplab::{Scenario, Sweep};
-use caplab_bench::{cpu_time, peak_megabytes};
+use caplab::Sweep;
+use caplab_bench::{cpu_time, peak_megabytes, plain_chaos};
 use madsim::{
     net::{TcpListener, TcpStream},
     runtime::Runtime,
@@ -78,7 +78,7 @@ fn ping_pong() -> Result<(), Box<dyn Error>> {
 }
 
 pub(crate) fn measure(seeds: u64) -> Result<(), Box<dyn Error>> {
-    let scenario = Scenario::named("activemq-chaos")?.with_usual_shape()?;
+    let scenario = plain_chaos("activemq-chaos")?;
     let [mut bare, mut turmoil, mut full] = [Duration::ZERO; 3];
     let (mut operations, mut messages, mut simulated, mut not_passed) = (0, 0, 0.0, 0);
     let mut probes = BTreeMap::<_, u64>::new();

@@ -4,6 +4,7 @@ mod cost;
 mod guests;
 mod guidance;
 mod hunt;
+mod memory;
 mod nodes;
 mod plants;
 mod scaling;
@@ -11,7 +12,7 @@ mod scaling;
 use std::{error::Error, process::ExitCode};
 
 const USAGE: &str = "usage: simulator cost [SEEDS] | scaling [SEEDS] | plants [BUG...] | guests [SEEDS] \
-    | nodes WORKLOAD=COMMAND... | hunt OLD_CAPLAB | guidance [STARTS]";
+    | nodes WORKLOAD=COMMAND... | hunt OLD_CAPLAB | guidance [STARTS] | memory [OPERATIONS [WORKLOAD...]]";
 
 fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -20,6 +21,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     match part.as_str() {
         "cost" => cost::measure(seeds(10_000)?)?,
         "scaling" => scaling::measure(seeds(20)?)?,
+        "memory" => return memory::measure(rest),
         "guests" => guests::measure(seeds(3)?)?,
         "nodes" => nodes::measure(rest)?,
         "hunt" => return hunt::measure(rest.first().ok_or(USAGE)?),
