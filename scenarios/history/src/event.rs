@@ -1,7 +1,10 @@
 //! One line of a history.
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
+use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::{Text, Value};
@@ -71,8 +74,9 @@ impl<'de> Deserialize<'de> for Process {
 }
 
 /// An invocation, a completion or a fault: one line of `history.jsonl`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
+///
+/// The fields of its [`Label`] are read and set like its own: `event.kind`, `event.f`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 pub struct Event {
     /// Its position in the history, from 0.
     #[serde(default)]
@@ -80,6 +84,20 @@ pub struct Event {
     /// Nanoseconds since the run began.
     #[serde(default)]
     pub time: u64,
+    /// The register, queue or lock operated on.
+    #[serde(default)]
+    pub key: Value,
+    /// The argument or the result.
+    #[serde(default)]
+    pub value: Value,
+    #[serde(flatten)]
+    pub(crate) label: Arc<Label>,
+}
+
+/// The fields of an [`Event`] that many others have too. A history keeps one copy for them all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[non_exhaustive]
+pub struct Label {
     /// Pairs a completion with its invocation.
     pub process: Process,
     /// Whether it begins or ends an operation, and how.
@@ -87,42 +105,95 @@ pub struct Event {
     pub kind: Kind,
     /// The operation's name, such as `read` or `enqueue`.
     pub f: Text,
-    /// The register, queue or lock operated on.
-    #[serde(default)]
-    pub key: Value,
-    /// The argument or the result.
-    #[serde(default)]
-    pub value: Value,
     /// The client behind the process. One client may have several operations in flight.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<u32>,
     /// The server that answered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Text>,
     /// It succeeded with no server's answer, as an asynchronous send does.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default)]
     pub unanswered: bool,
     /// Why the operation did not succeed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Text>,
 }
 
-impl Event {
-    /// An event with no key, value or extras, for [`History::push`](crate::History::push).
-    pub fn new(time: u64, process: Process, kind: Kind, f: impl Into<Text>) -> Self {
+impl Label {
+    pub(crate) fn new(process: Process, kind: Kind, f: impl Into<Text>) -> Self {
         Self {
-            index: 0,
-            time,
             process,
             kind,
             f: f.into(),
-            key: Value::Nil,
-            value: Value::Nil,
             client: None,
             node: None,
             unanswered: false,
             error: None,
         }
+    }
+}
+
+impl Event {
+    /// An event with no key, value or extras, for [`History::push`](crate::History::push).
+    pub fn new(time: u64, process: Process, kind: Kind, f: impl Into<Text>) -> Self {
+        let label = Arc::new(Label::new(process, kind, f));
+        Self::labelled(time, label, Value::Nil, Value::Nil)
+    }
+
+    pub(crate) fn labelled(time: u64, label: Arc<Label>, key: Value, value: Value) -> Self {
+        Self {
+            index: 0,
+            time,
+            key,
+            value,
+            label,
+        }
+    }
+}
+
+impl Deref for Event {
+    type Target = Label;
+
+    #[inline]
+    fn deref(&self) -> &Label {
+        &self.label
+    }
+}
+
+impl DerefMut for Event {
+    fn deref_mut(&mut self) -> &mut Label {
+        Arc::make_mut(&mut self.label)
+    }
+}
+
+/// Jepsen's fields in Jepsen's order, and then those of ours that are set.
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let extras = [
+            self.client.is_some(),
+            self.node.is_some(),
+            self.unanswered,
+            self.error.is_some(),
+        ];
+        let length = 7 + extras.into_iter().filter(|it| *it).count();
+        let mut line = serializer.serialize_struct("Event", length)?;
+        line.serialize_field("index", &self.index)?;
+        line.serialize_field("time", &self.time)?;
+        line.serialize_field("process", &self.process)?;
+        line.serialize_field("type", &self.kind)?;
+        line.serialize_field("f", &self.f)?;
+        line.serialize_field("key", &self.key)?;
+        line.serialize_field("value", &self.value)?;
+        if let Some(client) = &self.client {
+            line.serialize_field("client", client)?;
+        }
+        if let Some(node) = &self.node {
+            line.serialize_field("node", node)?;
+        }
+        if self.unanswered {
+            line.serialize_field("unanswered", &true)?;
+        }
+        if let Some(error) = &self.error {
+            line.serialize_field("error", error)?;
+        }
+        line.end()
     }
 }
 

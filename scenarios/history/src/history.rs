@@ -1,17 +1,23 @@
 //! A list of events, paired into operations as it grows.
 
 use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Completion, Event, Kind, Process, Text, Value};
+use crate::{Completion, Event, Kind, Label, Process, Text, Value};
+
+/// Each timeout brings a new process and so new labels. With this many, the search starts afresh.
+const MOST_LABELS: usize = 1 << 15;
 
 /// Everything that clients saw, in the order in which it happened.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     events: Vec<Event>,
-    /// The positions of each operation's invocation and completion.
-    pairs: Vec<(usize, Option<usize>)>,
+    pairs: Vec<Pair>,
+    /// The labels that later events may share.
+    labels: FxHashSet<Arc<Label>>,
     /// The operation that each process has in flight.
     open: FxHashMap<i64, usize>,
     /// Process numbers that each client may use again.
@@ -19,6 +25,13 @@ pub struct History {
     unused_process: i64,
     /// The names of processes -1, -2 and so on, in a history from elsewhere.
     names: Vec<Text>,
+}
+
+/// The positions of an operation's invocation and completion.
+#[derive(Clone, Copy, Debug)]
+struct Pair {
+    invoked: u32,
+    completed: Option<NonZeroU32>,
 }
 
 /// An operation in flight, to hand back to [`History::complete`].
@@ -57,21 +70,19 @@ impl History {
             self.unused_process += 1;
             self.unused_process - 1
         });
-        self.pairs.push((self.events.len(), None));
-        self.append(Event {
-            key: key.into(),
-            value: value.into(),
+        let ticket = Ticket(self.begin_pair());
+        let label = self.share(Label {
             client: Some(client),
-            ..Event::new(time, Process::Number(process), Kind::Invoke, f)
+            ..Label::new(Process::Number(process), Kind::Invoke, f)
         });
-        Ticket(self.pairs.len() - 1)
+        self.append(Event::labelled(time, label, key.into(), value.into()));
+        ticket
     }
 
     /// Records how an operation ended. As in Jepsen, an unknown end retires its process number.
     pub fn complete(&mut self, ticket: Ticket, time: u64, completion: Completion) {
-        let (invoked, completed) = &mut self.pairs[ticket.0];
-        *completed = Some(self.events.len());
-        let invocation = &self.events[*invoked];
+        self.end_pair(ticket.0);
+        let invocation = &self.events[self.pairs[ticket.0].invoked as usize];
         let Completion {
             kind,
             value,
@@ -84,49 +95,85 @@ impl History {
         {
             self.idle.entry(client).or_default().push(process);
         }
-        self.append(Event {
-            key: invocation.key.clone(),
-            value: value.unwrap_or_else(|| invocation.value.clone()),
+        let key = invocation.key.clone();
+        let value = value.unwrap_or_else(|| invocation.value.clone());
+        let label = self.share(Label {
             client: invocation.client,
             node,
             unanswered,
             error,
-            ..Event::new(time, invocation.process, kind, invocation.f.clone())
+            ..Label::new(invocation.process, kind, invocation.f.clone())
         });
+        self.append(Event::labelled(time, label, key, value));
     }
 
     /// Records the start or end of a fault.
     pub fn nemesis(&mut self, time: u64, f: impl Into<Text>, value: impl Into<Value>) {
-        self.append(Event {
-            value: value.into(),
-            ..Event::new(time, Process::Nemesis, Kind::Info, f)
-        });
+        let label = self.share(Label::new(Process::Nemesis, Kind::Info, f));
+        self.append(Event::labelled(time, label, Value::Nil, value.into()));
     }
 
     /// Adds an event recorded elsewhere, and sets its index.
     ///
     /// A second invocation by a busy process leaves the first without a completion.
-    pub fn push(&mut self, event: Event) -> Result<(), PairingError> {
+    pub fn push(&mut self, mut event: Event) -> Result<(), PairingError> {
         if let Process::Number(process) = event.process {
             self.unused_process = self.unused_process.max(process.saturating_add(1));
             if event.kind == Kind::Invoke {
-                self.open.insert(process, self.pairs.len());
-                self.pairs.push((self.events.len(), None));
+                let pair = self.begin_pair();
+                self.open.insert(process, pair);
             } else {
                 let pair = self
                     .open
                     .remove(&process)
                     .ok_or(PairingError::NotInvoked(process))?;
-                let (invoked, completed) = &mut self.pairs[pair];
-                let f = &self.events[*invoked].f;
+                let f = &self.events[self.pairs[pair].invoked as usize].f;
                 if *f != event.f {
-                    return Err(PairingError::OtherOperation(process, f.clone(), event.f));
+                    return Err(PairingError::OtherOperation(
+                        process,
+                        f.clone(),
+                        event.f.clone(),
+                    ));
                 }
-                *completed = Some(self.events.len());
+                self.end_pair(pair);
             }
+        }
+        if Arc::strong_count(&event.label) == 1 {
+            event.label = self.share(Arc::unwrap_or_clone(event.label));
         }
         self.append(event);
         Ok(())
+    }
+
+    /// The copy of `label` that events share.
+    pub(crate) fn share(&mut self, label: Label) -> Arc<Label> {
+        if let Some(known) = self.labels.get(&label) {
+            return known.clone();
+        }
+        if self.labels.len() == MOST_LABELS {
+            self.labels.clear();
+        }
+        let label = Arc::new(label);
+        self.labels.insert(label.clone());
+        label
+    }
+
+    fn next_position(&self) -> u32 {
+        u32::try_from(self.events.len()).expect("a history has fewer than 2^32 events")
+    }
+
+    /// Makes the next event the invocation of a new operation, and gives that one's number.
+    fn begin_pair(&mut self) -> usize {
+        self.pairs.push(Pair {
+            invoked: self.next_position(),
+            completed: None,
+        });
+        self.pairs.len() - 1
+    }
+
+    /// Makes the next event the completion of the operation `number`.
+    fn end_pair(&mut self, number: usize) {
+        self.pairs[number].completed = NonZeroU32::new(self.next_position());
     }
 
     fn append(&mut self, mut event: Event) {
@@ -152,9 +199,12 @@ impl History {
         &mut self,
         mut change: impl FnMut(&mut Event, Option<&mut Event>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.pairs.iter().try_for_each(|&(invoked, completed)| {
+        self.pairs.iter().try_for_each(|pair| {
+            let invoked = pair.invoked as usize;
             let (earlier, later) = self.events.split_at_mut(invoked + 1);
-            let completion = completed.map(|it| &mut later[it - earlier.len()]);
+            let completion = pair
+                .completed
+                .map(|it| &mut later[it.get() as usize - earlier.len()]);
             change(&mut earlier[invoked], completion)
         })
     }
@@ -168,11 +218,30 @@ impl History {
     pub fn operations(
         &self,
     ) -> impl DoubleEndedIterator<Item = Operation<'_>> + ExactSizeIterator + Clone {
-        self.pairs.iter().map(|&(invoked, completed)| Operation {
-            invocation: &self.events[invoked],
-            completion: completed.map(|position| &self.events[position]),
-            process_name: self.name_of(self.events[invoked].process),
-        })
+        (0..self.pairs.len() as u32).map(|number| self.operation(number))
+    }
+
+    /// The operation at this position among [`operations`](Self::operations).
+    #[inline]
+    pub(crate) fn operation(&self, number: u32) -> Operation<'_> {
+        let Pair { invoked, completed } = self.pairs[number as usize];
+        let invocation = &self.events[invoked as usize];
+        Operation {
+            invocation,
+            completion: completed.map(|it| &self.events[it.get() as usize]),
+            process_name: match self.names.is_empty() {
+                true => None,
+                false => self.name_of(invocation.process),
+            },
+        }
+    }
+
+    /// The operations called `f`, each after its number.
+    pub(crate) fn numbered<'a>(
+        &'a self,
+        f: &'static str,
+    ) -> impl Iterator<Item = (u32, Operation<'a>)> {
+        (0..).zip(self.operations()).filter(move |it| it.1.f() == f)
     }
 
     /// Writes one JSON object a line: the format of `history.jsonl`.
@@ -277,6 +346,21 @@ mod tests {
             .map(|operation| operation.invocation.process)
             .collect();
         assert_eq!(processes, [0, 1, 1, 2].map(Process::Number));
+    }
+
+    #[test]
+    fn an_event_takes_seven_words_and_shares_the_rest() {
+        assert_eq!(size_of::<Event>(), 56);
+        let mut history = History::new();
+        for value in 0..2 {
+            let write = history.invoke(0, 3, "write", value, value);
+            history.complete(write, 1, Completion::ok().node("kv-1"));
+        }
+        let events = history.events();
+        assert!(Arc::ptr_eq(&events[1].label, &events[3].label));
+        let mut changed = events[1].clone();
+        changed.kind = Kind::Fail;
+        assert_eq!((changed.kind, events[3].kind), (Kind::Fail, Kind::Ok));
     }
 
     #[test]

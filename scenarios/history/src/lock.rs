@@ -7,6 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::finding::{Moment, On, first_of};
+use crate::index::Index;
 use crate::{Finding, History, Operation, Witness};
 
 /// The `f` with which a holder records that it stands still, with its token as the value. It is
@@ -16,14 +17,14 @@ pub const PAUSE: &str = "pause";
 /// No token was granted twice, and the resource took no write from a holder after one from a later
 /// holder.
 pub fn mutual_exclusion(history: &History) -> Finding {
-    let succeeded = |f| {
-        history
-            .operations()
-            .filter(move |operation| operation.f() == f && operation.is_ok())
-    };
-    let mut grants = FxHashMap::default();
-    let shared = succeeded("acquire")
-        .filter_map(|grant| Some((grants.insert((grant.key(), grant.value()), grant)?, grant)));
+    let numbered = |f| history.numbered(f).filter(|(_, it)| it.is_ok());
+    let succeeded = |f| numbered(f).map(|(_, it)| it);
+    let mut grants = Index::new(numbered("acquire").count(), |number| {
+        let grant = history.operation(number);
+        (grant.key(), grant.value())
+    });
+    let shared = numbered("acquire")
+        .filter_map(|(number, grant)| Some((history.operation(grants.replace(number)?), grant)));
     let finding = first_of(shared, |(first, second)| {
         let summary = format!(
             "Clients {} and {} were both granted the lock{} with token {}.",
@@ -35,9 +36,9 @@ pub fn mutual_exclusion(history: &History) -> Finding {
         Witness::new(second.last_event().time, summary).with([first, second])
     });
     finding.and_then(|| {
-        let mut by_end: Vec<_> = succeeded("write").collect();
-        by_end.sort_by_cached_key(Operation::end);
-        let mut ended = by_end.into_iter().peekable();
+        let mut by_end = Vec::from_iter(numbered("write").map(|(number, _)| number));
+        by_end.sort_by_key(|it| history.operation(*it).end());
+        let mut ended = by_end.into_iter().map(|it| history.operation(it)).peekable();
         let mut newest = FxHashMap::<_, Operation>::default();
         let late = succeeded("write").filter_map(|write| {
             while let Some(done) = ended.next_if(|done| done.end() < write.start()) {
@@ -64,7 +65,8 @@ pub fn mutual_exclusion(history: &History) -> Finding {
                 let [start, end] = [pause.invocation, pause.last_event()].map(Moment::of);
                 summary += &format!(" Client {} had been paused from {start} to {end}.", write.client());
             }
-            let acquires = writes.iter().filter_map(|write| grants.get(&(write.key(), write.argument())).copied());
+            let acquires = writes.iter().filter_map(|write| grants.get((write.key(), write.argument())));
+            let acquires = acquires.map(|it| history.operation(it));
             Witness::new(write.last_event().time, summary).with(acquires).with(pause).with(writes)
         })
     })

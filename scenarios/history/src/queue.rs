@@ -4,75 +4,97 @@
 //! ends `info` with a value may have consumed it: that excuses its absence, and is no duplicate.
 //! Jepsen's `drain`, which returns a list, counts as one delivery for each element.
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::finding::{Acknowledged, Moment, On, first_of};
 use crate::harm::vouched_for;
+use crate::index::Index;
 use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
 type Message<'a> = (&'a Value, &'a Value);
 
-fn sends(history: &History) -> impl Iterator<Item = (Message<'_>, Operation<'_>)> {
-    let sends = history
-        .operations()
-        .filter(|operation| operation.f() == "enqueue");
-    sends.map(|send| ((send.key(), send.argument()), send))
+fn sent<'a>(send: Operation<'a>) -> Message<'a> {
+    (send.key(), send.argument())
 }
 
-/// An empty table with room for the history's messages, of which each is usually sent and received.
-fn by_message<T>(history: &History) -> FxHashMap<Message<'_>, T> {
-    FxHashMap::with_capacity_and_hasher(history.operations().len() / 2, FxBuildHasher)
+/// An empty index of sends by their message, with room for those of the history.
+fn index_of_sends<'a>(history: &'a History) -> Index<u32, impl Fn(u32) -> Message<'a>> {
+    let capacity = history.numbered("enqueue").count();
+    Index::new(capacity, |number| sent(history.operation(number)))
 }
 
-/// The messages that ended in a consumer's hands with this outcome, in the order of arrival.
-fn receipts(history: &History, outcome: Kind) -> Vec<(Message<'_>, Operation<'_>)> {
-    let mut receipts = Vec::new();
-    for operation in history
-        .operations()
-        .filter(|operation| operation.outcome() == outcome)
-    {
-        let last = operation.last_event();
-        let values = match operation.f() {
-            "dequeue" if !last.value.is_nil() => std::slice::from_ref(&last.value),
-            "drain" => last.value.as_list().unwrap_or_default(),
-            _ => &[],
-        };
-        receipts.extend(values.iter().map(|value| ((&last.key, value), operation)));
+/// What `operation` took from its queue.
+fn taken(operation: Operation<'_>) -> &[Value] {
+    let value = &operation.last_event().value;
+    match operation.f() {
+        "dequeue" if !value.is_nil() => std::slice::from_ref(value),
+        "drain" => value.as_list().unwrap_or_default(),
+        _ => &[],
     }
-    receipts.sort_by_cached_key(|(_, operation)| operation.last_event().index);
+}
+
+/// A message in a consumer's hands: the number of the operation, and which of those that it took.
+#[derive(Clone, Copy)]
+struct Receipt(u32, u32);
+
+impl Receipt {
+    fn operation(self, history: &History) -> Operation<'_> {
+        history.operation(self.0)
+    }
+
+    fn message(self, history: &History) -> Message<'_> {
+        let operation = self.operation(history);
+        let value = &taken(operation)[self.1 as usize];
+        (&operation.last_event().key, value)
+    }
+}
+
+/// The receipts with these outcomes: outcome by outcome, in the order of arrival.
+fn receipts(history: &History, outcomes: &[Kind]) -> Vec<Receipt> {
+    let mut receipts = Vec::new();
+    for outcome in outcomes {
+        let start = receipts.len();
+        for (number, operation) in (0..).zip(history.operations()) {
+            if operation.outcome() == *outcome {
+                receipts.extend((0..taken(operation).len() as u32).map(|it| Receipt(number, it)));
+            }
+        }
+        receipts[start..].sort_by_key(|it| it.operation(history).last_event().index);
+    }
     receipts
 }
 
 /// The successful sends whose messages did not arrive.
 pub fn missing(history: &History) -> Vec<Operation<'_>> {
-    let mut delivered = by_message::<usize>(history);
-    for (message, _) in receipts(history, Kind::Ok)
-        .into_iter()
-        .chain(receipts(history, Kind::Info))
-    {
-        *delivered.entry(message).or_default() += 1;
+    let receipts = receipts(history, &[Kind::Ok, Kind::Info]);
+    let message = |(receipt, _): (Receipt, u32)| receipt.message(history);
+    let mut delivered = Index::new(receipts.len(), message);
+    for receipt in receipts {
+        delivered.or_insert((receipt, 0)).1 += 1;
     }
-    let missing = sends(history)
-        .filter(|(_, send)| send.is_ok())
-        .filter(|(message, _)| {
-            match delivered.get_mut(message) {
-                Some(count @ 1..) => *count -= 1,
-                _ => return true,
-            }
-            false
-        });
-    missing.map(|(_, send)| send).collect()
+    let sends = history.numbered("enqueue").map(|(_, send)| send);
+    let missing = sends.filter(Operation::is_ok).filter(|send| {
+        match delivered.get_mut(sent(*send)) {
+            Some((_, count @ 1..)) => *count -= 1,
+            _ => return true,
+        }
+        false
+    });
+    missing.collect()
 }
 
 /// Each delivery of a message but its first, after the one before it.
 fn repeats(history: &History) -> Vec<(Message<'_>, Operation<'_>, Operation<'_>)> {
-    let mut deliveries = by_message(history);
-    let repeats = receipts(history, Kind::Ok)
-        .into_iter()
-        .filter_map(|(message, delivery)| {
-            let earlier = deliveries.insert(message, delivery)?;
-            Some((message, earlier, delivery))
-        });
+    let receipts = receipts(history, &[Kind::Ok]);
+    let mut deliveries = Index::new(receipts.len(), |it: Receipt| it.message(history));
+    let repeats = receipts.into_iter().filter_map(|receipt| {
+        let earlier = deliveries.replace(receipt)?.operation(history);
+        Some((
+            receipt.message(history),
+            earlier,
+            receipt.operation(history),
+        ))
+    });
     repeats.collect()
 }
 
@@ -143,27 +165,26 @@ fn lost(lost: Vec<Operation<'_>>) -> Finding {
 
 /// Every delivered message had been sent, by a send that did not certainly fail.
 pub fn no_phantom(history: &History) -> Finding {
-    let mut sent = by_message::<Operation>(history);
-    for (message, send) in sends(history) {
-        let known = sent.entry(message).or_insert(send);
-        if known.outcome() == Kind::Fail {
-            *known = send;
+    let mut sends = index_of_sends(history);
+    for (number, _) in history.numbered("enqueue") {
+        let known = sends.or_insert(number);
+        if history.operation(*known).outcome() == Kind::Fail {
+            *known = number;
         }
     }
-    let phantoms = (receipts(history, Kind::Ok).into_iter())
-        .chain(receipts(history, Kind::Info))
-        .filter_map(|(message, delivery)| {
-            let send = sent.get(&message).copied();
-            let cause = match send {
-                None => "nobody sent it",
-                Some(send) if send.outcome() == Kind::Fail => {
-                    "its sender was told that the send failed"
-                }
-                Some(send) if send.start() > delivery.end() => "it had not been sent yet",
-                Some(_) => return None,
-            };
-            Some((message, delivery, send, cause))
-        });
+    let phantoms = (receipts(history, &[Kind::Ok, Kind::Info]).into_iter()).filter_map(|receipt| {
+        let (message, delivery) = (receipt.message(history), receipt.operation(history));
+        let send = sends.get(message).map(|it| history.operation(it));
+        let cause = match send {
+            None => "nobody sent it",
+            Some(send) if send.outcome() == Kind::Fail => {
+                "its sender was told that the send failed"
+            }
+            Some(send) if send.start() > delivery.end() => "it had not been sent yet",
+            Some(_) => return None,
+        };
+        Some((message, delivery, send, cause))
+    });
     first_of(phantoms, |((key, value), delivery, send, cause)| {
         let event = delivery.last_event();
         let summary = format!(
@@ -189,9 +210,10 @@ pub fn no_duplicates(history: &History) -> Finding {
                 Moment::of(earlier.last_event()),
                 Moment::of(again.last_event())
             );
-            let send = sends(history)
-                .find(|(sent, _)| *sent == message)
-                .map(|(_, send)| send);
+            let send = history
+                .numbered("enqueue")
+                .map(|(_, send)| send)
+                .find(|it| sent(*it) == message);
             Witness::new(again.last_event().time, summary)
                 .with(send)
                 .with([earlier, again])
@@ -210,13 +232,16 @@ pub fn no_duplicates(history: &History) -> Finding {
 ///
 /// Only each message's first delivery counts. A send with an unknown outcome may take effect late.
 pub fn in_order(history: &History) -> Finding {
-    let mut undelivered = by_message(history);
-    undelivered.extend(sends(history));
+    let mut undelivered = index_of_sends(history);
+    for (number, _) in history.numbered("enqueue") {
+        undelivered.replace(number);
+    }
     let mut newest = FxHashMap::default();
-    let overtaken = receipts(history, Kind::Ok)
+    let overtaken = receipts(history, &[Kind::Ok])
         .into_iter()
-        .filter_map(|(message, delivery)| {
-            let send = undelivered.remove(&message)?;
+        .filter_map(|receipt| {
+            let (message, delivery) = (receipt.message(history), receipt.operation(history));
+            let send = history.operation(undelivered.remove(message)?);
             let ahead = newest
                 .entry((message.0, send.client(), delivery.client()))
                 .or_insert((send, delivery));

@@ -99,7 +99,7 @@ impl<'a> Bounds<'a> {
         if self.bounds.is_empty() {
             return None;
         }
-        let mut events = Vec::from_iter(self.history.events().iter().cloned().map(Some));
+        let mut replaced = FxHashMap::default();
         let mut added = FxHashMap::<usize, Vec<_>>::default();
         for Bound {
             unanswered, next, ..
@@ -108,13 +108,16 @@ impl<'a> Bounds<'a> {
             // Its process may go on to other operations before the bound.
             let mut event = unanswered.invocation.clone();
             event.process = Process::Number(i64::MAX - event.index as i64);
-            events[unanswered.last_event().index] = None;
-            events[unanswered.start()] = Some(event.clone());
+            replaced.insert(unanswered.last_event().index, None);
+            replaced.insert(unanswered.start(), Some(event.clone()));
             (event.kind, event.time) = (Kind::Ok, next.last_event().time);
             added.entry(next.end()).or_default().push(event);
         }
         let mut narrowed = History::new();
-        for (index, event) in events.into_iter().enumerate() {
+        for (index, event) in self.history.events().iter().enumerate() {
+            let event = replaced
+                .remove(&index)
+                .unwrap_or_else(|| Some(event.clone()));
             for event in added.remove(&index).into_iter().flatten().chain(event) {
                 narrowed.push(event).ok()?;
             }

@@ -1,13 +1,11 @@
 //! The keys and values that operations carry.
 
 use std::fmt;
-use std::sync::Arc;
 
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-/// An immutable string that is cheap to clone, and that does not allocate up to 23 bytes.
-pub type Text = smol_str::SmolStr;
+use crate::{List, Text};
 
 /// A key, argument or result: as much of JSON and EDN as the checkers tell apart.
 ///
@@ -25,13 +23,13 @@ pub enum Value {
     /// A string.
     Text(Text),
     /// A sequence, such as the `[expected, new]` of a compare-and-set.
-    List(Arc<[Value]>),
+    List(List),
 }
 
 impl Value {
     /// A list of two values.
     pub fn pair(first: impl Into<Value>, second: impl Into<Value>) -> Self {
-        Self::List(Arc::new([first.into(), second.into()]))
+        Self::List([first.into(), second.into()].into())
     }
 
     /// Whether there is no value.

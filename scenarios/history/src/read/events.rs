@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::fields::{Fields, name, number};
 use super::fit::returns_value;
-use crate::{Event, History, Kind, Model, Process, Text, Value};
+use crate::{Event, History, Kind, Label, Model, Process, Text, Value};
 
 pub(super) struct Builder {
     pub(super) history: History,
@@ -42,10 +42,9 @@ impl Builder {
         let time = fields.time.as_ref().and_then(number).unwrap_or(0);
         let Some(process) = self.client_process(&fields)? else {
             let f = fields.f.as_ref().and_then(name).unwrap_or_default();
-            return Ok(Event {
-                value: fields.value.unwrap_or_default(),
-                ..Event::new(time, Process::Nemesis, Kind::Info, f)
-            });
+            let mut fault = Event::new(time, Process::Nemesis, Kind::Info, f);
+            fault.value = fields.value.unwrap_or_default();
+            return Ok(fault);
         };
         let kind = kind(&required(fields.kind, "type")?)?;
         // Elle never looks at `f`, so some of its histories have none.
@@ -58,15 +57,15 @@ impl Builder {
             ));
         }
         let text = |value: Option<Value>| value.as_ref().and_then(Value::as_text).map(Text::from);
-        Ok(Event {
-            key: fields.key.unwrap_or_default(),
-            value: fields.value.unwrap_or_default(),
+        let label = self.history.share(Label {
             client: fields.client.as_ref().and_then(number),
             node: text(fields.node),
             unanswered: fields.unanswered == Some(Value::Bool(true)),
             error: text(fields.error),
-            ..Event::new(time, Process::Number(process), kind, f)
-        })
+            ..Label::new(Process::Number(process), kind, f)
+        });
+        let [key, value] = [fields.key, fields.value].map(Option::unwrap_or_default);
+        Ok(Event::labelled(time, label, key, value))
     }
 
     /// The number of the entry's process, or nothing for a fault.

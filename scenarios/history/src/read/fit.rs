@@ -100,7 +100,7 @@ fn split_key(event: &mut Event) -> Result<(), String> {
 }
 
 fn check_shape(event: &Event, model: Model) -> Result<(), String> {
-    let Event { f, value, .. } = event;
+    let (f, value) = (&event.f, &event.value);
     if !model.has(f) {
         let other = Model::ALL.iter().find(|other| other.has(f));
         return Err(format!(

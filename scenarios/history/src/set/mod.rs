@@ -9,12 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use self::stable::stable_latencies;
 use crate::finding::{Acknowledged, Answerer, Moment, On, answerers, first_of};
 use crate::harm::vouched_for;
+use crate::index::Index;
 use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
 fn adds(history: &History) -> impl Iterator<Item = Operation<'_>> {
-    history
-        .operations()
-        .filter(|operation| matches!(operation.f(), "add" | "broadcast"))
+    history.operations().filter(is_add)
+}
+
+fn is_add(operation: &Operation<'_>) -> bool {
+    matches!(operation.f(), "add" | "broadcast")
 }
 
 fn reads(history: &History) -> impl Iterator<Item = Operation<'_>> {
@@ -116,18 +119,23 @@ pub fn no_loss_anywhere(history: &History, finals: &[Operation<'_>]) -> Finding 
 
 /// Every element that was read had been added, by an add that did not certainly fail.
 pub fn no_phantom(history: &History) -> Finding {
-    let mut added = FxHashMap::<_, Operation>::default();
-    for add in adds(history) {
-        let known = added.entry((add.key(), add.argument())).or_insert(add);
-        if known.outcome() == Kind::Fail {
-            *known = add;
+    let mut added = Index::new(adds(history).count(), |number| {
+        let add = history.operation(number);
+        (add.key(), add.argument())
+    });
+    for (number, _) in (0..).zip(history.operations()).filter(|(_, it)| is_add(it)) {
+        let known = added.or_insert(number);
+        if history.operation(*known).outcome() == Kind::Fail {
+            *known = number;
         }
     }
     let mut reported = FxHashSet::default();
     let seen =
         reads(history).flat_map(|read| elements(read).iter().map(move |element| (read, element)));
     let phantoms = seen.filter_map(|(read, element)| {
-        let add = added.get(&(read.key(), element)).copied();
+        let add = added
+            .get((read.key(), element))
+            .map(|it| history.operation(it));
         let cause = match add {
             None => "nobody added it",
             Some(add) if add.outcome() == Kind::Fail => "its add had failed",

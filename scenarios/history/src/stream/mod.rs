@@ -21,6 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use self::group::{monotonic_reads, mutual_exclusion};
 use self::losses::Losses;
 use crate::finding::first_of;
+use crate::index::Index;
 use crate::{Finding, Harm, History, Kind, Operation, Value, Witness};
 
 /// A value, and where one operation found or put it.
@@ -64,19 +65,46 @@ fn called<'a>(history: &'a History, f: &'static str) -> impl Iterator<Item = Ope
     history.operations().filter(move |it| it.f() == f)
 }
 
-/// The records that one operation saw, or the one that it stored.
-fn records(operation: Operation<'_>) -> impl Iterator<Item = Sighting<'_>> {
-    let records = match operation.f() {
+/// What one operation saw or stored, before it is read as records.
+fn entries(operation: Operation<'_>) -> &[Value] {
+    match operation.f() {
         _ if !operation.is_ok() => &[],
         "send" => std::slice::from_ref(operation.value()),
         "poll" | "read" => operation.value().as_list().unwrap_or_default(),
         _ => &[],
-    };
-    (records.iter()).filter_map(move |record| Sighting::of(record, operation))
+    }
+}
+
+/// The records that one operation saw, or the one that it stored.
+fn records(operation: Operation<'_>) -> impl Iterator<Item = Sighting<'_>> {
+    (entries(operation).iter()).filter_map(move |record| Sighting::of(record, operation))
 }
 
 fn sightings(history: &History) -> impl Iterator<Item = Sighting<'_>> {
     history.operations().flat_map(records)
+}
+
+/// Where a sighting is: the number of its operation, and which of that one's entries.
+#[derive(Clone, Copy)]
+struct Mark(u32, u32);
+
+impl Mark {
+    fn sighting(self, history: &History) -> Sighting<'_> {
+        let by = history.operation(self.0);
+        Sighting::of(&entries(by)[self.1 as usize], by).expect("only records are marked")
+    }
+}
+
+fn marked_sightings(history: &History) -> impl Iterator<Item = (Mark, Sighting<'_>)> {
+    (0..).zip(history.operations()).flat_map(|(number, by)| {
+        let entries = (0..).zip(entries(by));
+        entries.filter_map(move |(entry, it)| Some((Mark(number, entry), Sighting::of(it, by)?)))
+    })
+}
+
+/// About how many records the logs hold.
+fn send_count(history: &History) -> usize {
+    called(history, "send").count()
 }
 
 fn acknowledged(history: &History) -> impl Iterator<Item = Operation<'_>> {
@@ -109,9 +137,9 @@ pub fn harm(history: &History, drained: bool) -> Harm {
 
 /// No two operations found or put different values at one offset.
 pub fn one_value_at_each_offset(history: &History) -> Finding {
-    let mut known = FxHashMap::default();
-    let conflicts = sightings(history).filter_map(|later| {
-        let earlier = known.insert(later.place(), later)?;
+    let mut known = Index::new(send_count(history), |it: Mark| it.sighting(history).place());
+    let conflicts = marked_sightings(history).filter_map(|(mark, later)| {
+        let earlier = known.replace(mark)?.sighting(history);
         (earlier.value != later.value).then_some((earlier, later))
     });
     first_of(conflicts, |(earlier, later)| {
@@ -126,11 +154,16 @@ pub fn one_value_at_each_offset(history: &History) -> Finding {
 
 /// Every record that was read had been sent to its partition, by a send that did not certainly fail.
 pub fn no_phantom(history: &History) -> Finding {
-    let sends = called(history, "send").map(|it| ((it.key(), it.argument()), it));
-    let sends: FxHashMap<_, _> = sends.collect();
+    let mut sends = Index::new(send_count(history), |number| {
+        let send = history.operation(number);
+        (send.key(), send.argument())
+    });
+    for (number, _) in history.numbered("send") {
+        sends.replace(number);
+    }
     let mut reported = FxHashSet::default();
     let phantoms = sightings(history).filter_map(|seen| {
-        let send = sends.get(&seen.record()).copied();
+        let send = sends.get(seen.record()).map(|it| history.operation(it));
         let cause = match send {
             None => "nobody sent it there",
             Some(send) if send.outcome() == Kind::Fail => {
@@ -157,9 +190,12 @@ pub fn no_phantom(history: &History) -> Finding {
 
 /// The first two places of each value that has more than one.
 fn repeats(history: &History) -> Vec<(Sighting<'_>, Sighting<'_>)> {
-    let (mut first, mut reported) = (FxHashMap::default(), FxHashSet::default());
-    let repeats = sightings(history).filter_map(|again| {
-        let earlier = *first.entry(again.record()).or_insert(again);
+    let mut first = Index::new(send_count(history), |it: Mark| {
+        it.sighting(history).record()
+    });
+    let mut reported = FxHashSet::default();
+    let repeats = marked_sightings(history).filter_map(|(mark, again)| {
+        let earlier = first.or_insert(mark).sighting(history);
         (earlier.offset != again.offset && reported.insert(again.record()))
             .then_some((earlier, again))
     });
