@@ -14,6 +14,7 @@ compile_error!(
 mod clock;
 mod coverage;
 mod descriptors;
+mod details;
 mod disk;
 mod events;
 mod hardware;
@@ -30,6 +31,7 @@ mod trace;
 mod world;
 
 pub use coverage::Visit;
+pub use details::{Detail, Details};
 pub use disk::DiskImage;
 pub use hardware::{Delay, Hardware};
 pub use monitor::Monitor;
@@ -37,5 +39,5 @@ pub use nemesis::{Episode, Nemesis, Stage};
 pub use post::{Delivery, Letter, Mailbox, Overflow, Post};
 pub use simulation::{Options, simulate};
 pub use tasks::log_context;
-pub use trace::{Effort, Incident, Mail, Message, Note, Position, RoleChange, Trace};
+pub use trace::{Effort, Incident, Mail, Message, Messages, Note, Position, RoleChange, Trace};
 pub use world::{Program, World};

@@ -1,6 +1,7 @@
 //! Watches the servers: keeps their roles, checks the invariants among them, and records the trace.
 
 use std::{
+    borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
     fmt::Display,
     rc::Rc,
@@ -65,8 +66,21 @@ impl State {
 
 /// The digest at each of some consecutive indexes, and who reported it first. Indexes come in
 /// runs, so pages spare a cache miss for each.
-type Page = [Option<(u64, Place)>; PAGE];
+#[derive(Clone)]
+struct Page {
+    digests: [u64; PAGE],
+    /// Hosts count from 1, so 0 is an index that nobody has reported.
+    hosts: [u32; PAGE],
+}
+
 const PAGE: usize = 64;
+
+impl Page {
+    const EMPTY: Self = Self {
+        digests: [0; PAGE],
+        hosts: [0; PAGE],
+    };
+}
 
 #[derive(Clone, Copy)]
 struct Standing {
@@ -305,9 +319,12 @@ impl Monitor {
             return;
         }
         let page = state.settled[service].entry(index / PAGE as u64);
-        let page = page.or_insert_with(|| Box::new([None; PAGE]));
-        let (known, first) = *page[index as usize % PAGE].get_or_insert((digest, place));
-        if known != digest {
+        let page = page.or_insert_with(|| Box::new(Page::EMPTY));
+        let slot = index as usize % PAGE;
+        if page.hosts[slot] == 0 {
+            (page.digests[slot], page.hosts[slot]) = (digest, self.topology.host(place) as u32);
+        } else if page.digests[slot] != digest {
+            let first = self.topology.process(service, page.hosts[slot] as usize);
             state.trace.disagreement.get_or_insert_with(|| Incident {
                 time: self.now(),
                 summary: format!(
@@ -340,14 +357,14 @@ impl Monitor {
         *state.trace.probes.entry(probe.name).or_default() += 1;
         state.see(|| self.now(), place, Event::Probe(probe.name));
         drop(state);
-        self.note(place, || probe.description.to_owned());
+        self.note(place, || probe.description);
     }
 
     /// Records something that `place` did, if detail is wanted.
-    pub fn note(&self, place: Place, text: impl FnOnce() -> String) {
+    pub fn note<T: Into<Cow<'static, str>>>(&self, place: Place, text: impl FnOnce() -> T) {
         let notes = &mut self.state.borrow_mut().trace.notes;
         if self.detail && notes.len() < Trace::MOST_DETAILS {
-            let (time, text) = (self.now(), text());
+            let (time, text) = (self.now(), text().into());
             notes.push(Note { time, place, text });
         }
     }
@@ -433,8 +450,7 @@ impl Monitor {
                 sent: self.now(),
                 received: None,
                 summary,
-            });
-            messages.len() - 1
+            })
         })
     }
 
@@ -443,10 +459,8 @@ impl Monitor {
     }
 
     pub(crate) fn received(&self, number: usize) {
-        if let Some(message) = self.state.borrow_mut().trace.messages.get_mut(number) {
-            // A datagram can arrive twice.
-            message.received.get_or_insert(self.now());
-        }
+        let messages = &mut self.state.borrow_mut().trace.messages;
+        messages.receive(number, self.now());
     }
 
     /// Asks to be told, under `key`, of a `happening` in `service` after `skip` others.

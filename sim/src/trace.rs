@@ -1,12 +1,15 @@
 //! What a run leaves behind. Times are nanoseconds since the load began; earlier events are at 0.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap, ops::Range};
 
 use caplab_env::Role;
 use caplab_faults::{Happening, Place};
 use rustc_hash::FxHashMap;
 
-use crate::Visit;
+use crate::{
+    Detail, Details, Visit,
+    details::{read_number, write_number},
+};
 
 /// What the servers did. The last three lists are filled only when detail is asked for.
 #[derive(Clone, Debug, Default)]
@@ -38,11 +41,11 @@ pub struct Trace {
     /// The first time that two replicas differed at one index.
     pub disagreement: Option<Incident>,
     /// Rare paths taken, and processes that stopped with an error.
-    pub notes: Vec<Note>,
+    pub notes: Details<Note>,
     /// How far each replica had applied its log.
-    pub positions: Vec<Position>,
+    pub positions: Details<Position>,
     /// The messages in the order of sending, up to [`Trace::MOST_DETAILS`] of them.
-    pub messages: Vec<Message>,
+    pub messages: Messages,
 }
 
 impl Trace {
@@ -102,7 +105,23 @@ pub struct Note {
     /// Which process.
     pub place: Place,
     /// A clause with the process as its subject: "cut a diverged tail".
-    pub text: String,
+    pub text: Cow<'static, str>,
+}
+
+impl Detail for Note {
+    type Common = (Place, Cow<'static, str>);
+
+    fn time(&self) -> u64 {
+        self.time
+    }
+
+    fn pack(self, _: &mut Vec<u8>) -> Self::Common {
+        (self.place, self.text)
+    }
+
+    fn unpack(time: u64, (place, text): Self::Common, _: &mut &[u8]) -> Self {
+        Self { time, place, text }
+    }
 }
 
 /// A replica has applied its log up to `index`.
@@ -114,6 +133,24 @@ pub struct Position {
     pub place: Place,
     /// The index, in the service's own numbering.
     pub index: u64,
+}
+
+impl Detail for Position {
+    type Common = Place;
+
+    fn time(&self) -> u64 {
+        self.time
+    }
+
+    fn pack(self, out: &mut Vec<u8>) -> Place {
+        write_number(self.index, out);
+        self.place
+    }
+
+    fn unpack(time: u64, place: Place, bytes: &mut &[u8]) -> Self {
+        let index = read_number(bytes);
+        Self { time, place, index }
+    }
 }
 
 /// One named message.
@@ -136,4 +173,99 @@ pub struct Message {
 impl Message {
     /// The most characters in a summary. One that was longer ends in `…`.
     pub const LONGEST_SUMMARY: usize = 400;
+}
+
+impl Detail for Message {
+    type Common = (&'static str, Place, Place);
+
+    fn time(&self) -> u64 {
+        self.sent
+    }
+
+    /// Each number is one too high, so that 0 can stand for none.
+    fn pack(self, out: &mut Vec<u8>) -> Self::Common {
+        write_number(
+            self.received
+                .map_or(0, |it| it.saturating_sub(self.sent) + 1),
+            out,
+        );
+        write_number(
+            self.summary.as_ref().map_or(0, |it| it.len() as u64 + 1),
+            out,
+        );
+        out.extend_from_slice(self.summary.as_deref().unwrap_or_default().as_bytes());
+        (self.name, self.from, self.to)
+    }
+
+    fn unpack(sent: u64, (name, from, to): Self::Common, bytes: &mut &[u8]) -> Self {
+        let flight = read_number(bytes).checked_sub(1);
+        let length = read_number(bytes).checked_sub(1);
+        let summary = length.and_then(|it| bytes.split_off(..it as usize));
+        Self {
+            name,
+            from,
+            to,
+            sent,
+            received: flight.map(|it| sent + it),
+            summary: summary.map(|it| String::from_utf8_lossy(it).into()),
+        }
+    }
+}
+
+/// Messages in the order of sending.
+#[derive(Clone, Debug, Default)]
+pub struct Messages {
+    sent: Details<Message>,
+    /// When messages arrived that had been packed by then, by their position.
+    late_arrivals: FxHashMap<usize, u64>,
+}
+
+impl Messages {
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.sent.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.sent.is_empty()
+    }
+
+    /// When the last was sent.
+    pub fn last_time(&self) -> Option<u64> {
+        self.sent.last_time()
+    }
+
+    /// How many were sent before `time`.
+    pub fn count_before(&self, time: u64) -> usize {
+        self.sent.count_before(time)
+    }
+
+    /// All of them.
+    pub fn iter(&self) -> impl Iterator<Item = Message> {
+        self.range(0..self.len())
+    }
+
+    /// Those at `positions`.
+    pub fn range(&self, positions: Range<usize>) -> impl Iterator<Item = Message> {
+        let messages = positions.clone().zip(self.sent.range(positions));
+        messages.map(|(position, message)| Message {
+            received: (message.received).or_else(|| self.late_arrivals.get(&position).copied()),
+            ..message
+        })
+    }
+
+    /// Gives its position.
+    pub(crate) fn push(&mut self, message: Message) -> usize {
+        self.sent.push(message);
+        self.len() - 1
+    }
+
+    /// Only the first time counts, since a datagram can arrive twice.
+    pub(crate) fn receive(&mut self, position: usize, time: u64) {
+        match self.sent.get_mut(position) {
+            Some(message) => message.received.get_or_insert(time),
+            None => self.late_arrivals.entry(position).or_insert(time),
+        };
+    }
 }

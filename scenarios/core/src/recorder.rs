@@ -23,14 +23,14 @@ pub(crate) struct Notes {
     pub(crate) history: History,
     pub(crate) samples: Vec<Sample>,
     /// Why some events happened, by their index.
-    pub(crate) causes: Vec<(usize, Cause)>,
+    pub(crate) causes: Vec<(u32, Cause)>,
     /// The operation whose code runs now.
-    current: Option<u64>,
+    current: Option<u32>,
 }
 
 impl Notes {
     fn explain_next(&mut self, cause: Option<Cause>) {
-        let index = self.history.events().len();
+        let index = self.history.events().len() as u32;
         self.causes.extend(cause.map(|it| (index, it)));
     }
 }
@@ -68,7 +68,7 @@ impl Recorder {
     /// Marks what `work` invokes as part of `operation` in `history.jsonl`. The runner does so for
     /// the future of [`Client::operation`](crate::Client::operation); a spawned task needs this.
     pub fn within<T>(&self, operation: Operation, work: impl FnOnce() -> T) -> T {
-        let outer = self.note(|it| it.current.replace(operation.number));
+        let outer = self.note(|it| it.current.replace(operation.number as u32));
         let result = work();
         self.note(|it| it.current = outer.flatten());
         result
@@ -81,7 +81,7 @@ impl Recorder {
         let places = episode.strike.iter().map(|it| &it.places);
         let names = places.flat_map(|it| self.monitor.topology().names(it));
         let names: Value = names.collect();
-        self.note(|it| it.explain_next(Some(Cause::Fault(episode.number))));
+        self.note(|it| it.explain_next(Some(Cause::Fault(episode.number as u32))));
         self.write(|history, now| history.nemesis(now, f, names));
     }
 

@@ -3,7 +3,7 @@
 use std::io;
 
 use caplab_history::{Event, Kind};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
 use crate::Recording;
@@ -38,48 +38,48 @@ impl Recording {
     /// Writes the history as JSON lines, and says in it which operation of the load or which fault
     /// each event belongs to.
     pub fn write_history(&self, mut out: impl io::Write) -> io::Result<()> {
-        let mut extras = self.extras();
+        let record = &self.record;
+        let mut calls = record.calls().peekable();
+        let faults = record.causes.iter().filter_map(|it| match *it {
+            (index, Cause::Fault(fault)) => Some((index as usize, fault as usize)),
+            (_, Cause::Operation(_)) => None,
+        });
+        let mut faults = faults.peekable();
+        // The indexes of those that are still to come.
+        let mut refusals = FxHashSet::default();
         for event in self.history().events() {
-            let extra = extras.remove(&event.index);
+            let extra =
+                if let Some((call, sample)) = calls.next_if(|it| it.0.start() == event.index) {
+                    let sample = &record.samples[sample];
+                    if call.outcome() == Kind::Fail && sample.outcome == Outcome::Ok {
+                        refusals.insert(call.last_event().index);
+                    }
+                    Some(Extra::Request {
+                        request: sample.number,
+                        scheduled: sample.scheduled,
+                    })
+                } else if let Some((_, fault)) = faults.next_if(|it| it.0 == event.index) {
+                    Some(self.extra_of_fault(fault))
+                } else {
+                    refusals
+                        .remove(&event.index)
+                        .then_some(Extra::Refusal { served: true })
+                };
             serde_json::to_writer(&mut out, &Line { event, extra })?;
             out.write_all(b"\n")?;
         }
         out.flush()
     }
 
-    /// By the index of their event.
-    fn extras(&self) -> FxHashMap<usize, Extra> {
-        let (record, topology) = (&self.record, &self.setup.topology);
-        let samples: FxHashMap<_, _> = record.samples.iter().map(|it| (it.number, it)).collect();
-        let failures = record.history.operations().filter_map(|it| {
-            let failure = it.completion.filter(|it| it.kind == Kind::Fail)?;
-            Some((it.start(), failure.index))
-        });
-        let failures: FxHashMap<_, _> = failures.collect();
-        let mut extras = FxHashMap::default();
-        for &(index, cause) in &record.causes {
-            match cause {
-                Cause::Operation(request) => {
-                    let Some(sample) = samples.get(&request) else {
-                        continue;
-                    };
-                    let scheduled = sample.scheduled;
-                    extras.insert(index, Extra::Request { request, scheduled });
-                    let refusal = (failures.get(&index)).filter(|_| sample.outcome == Outcome::Ok);
-                    extras.extend(refusal.map(|it| (*it, Extra::Refusal { served: true })));
-                }
-                Cause::Fault(fault) => {
-                    let episode = &record.episodes[fault];
-                    let others = episode.strike.iter().map(|it| &it.others);
-                    let extra = Extra::Fault {
-                        fault,
-                        from: others.flat_map(|it| topology.names(it)).collect(),
-                        one_way: episode.fault.effect.is_one_way(),
-                    };
-                    extras.insert(index, extra);
-                }
-            }
+    fn extra_of_fault(&self, fault: usize) -> Extra {
+        let episode = &self.record.episodes[fault];
+        let others = episode.strike.iter().map(|it| &it.others);
+        Extra::Fault {
+            fault,
+            from: others
+                .flat_map(|it| self.setup.topology.names(it))
+                .collect(),
+            one_way: episode.fault.effect.is_one_way(),
         }
-        extras
     }
 }

@@ -1,6 +1,6 @@
 //! What the runner saw of a run, beside the servers' trace.
 
-use caplab_history::{Check, Finding, History, Witness};
+use caplab_history::{Check, Finding, History, Operation, Witness};
 use caplab_sim::Episode;
 
 use crate::Log;
@@ -12,8 +12,8 @@ pub struct Record {
     pub history: History,
     /// The operations of the load.
     pub samples: Vec<Sample>,
-    /// Why some events of the history happened, by their index.
-    pub causes: Vec<(usize, Cause)>,
+    /// Why some events of the history happened, in the order of their index.
+    pub causes: Vec<(u32, Cause)>,
     /// What became of each fault.
     pub episodes: Vec<Episode>,
     /// The index of the first event after clients were asked to finish, if they were.
@@ -36,13 +36,35 @@ pub struct Record {
     pub lacks_epochs: bool,
 }
 
+impl Record {
+    /// Each call that belongs to an operation of the load, with the position of that one's sample.
+    pub fn calls(&self) -> impl Iterator<Item = (Operation<'_>, usize)> {
+        let last = self.samples.iter().map(|it| it.number).max().unwrap_or(0);
+        let mut positions = vec![None; last as usize + 1];
+        for (position, sample) in (0_u32..).zip(&self.samples) {
+            positions[sample.number as usize] = Some(position);
+        }
+        let mut causes = self.causes.iter().peekable();
+        self.history.operations().filter_map(move |call| {
+            let start = call.start() as u32;
+            while causes.next_if(|(index, _)| *index < start).is_some() {}
+            match causes.next_if(|(index, _)| *index == start)?.1 {
+                Cause::Operation(number) => {
+                    Some((call, (*positions.get(number as usize)?)? as usize))
+                }
+                Cause::Fault(_) => None,
+            }
+        })
+    }
+}
+
 /// What an event of the history belongs to.
 #[derive(Clone, Copy)]
 pub enum Cause {
     /// The operation of this number.
-    Operation(u64),
+    Operation(u32),
     /// The fault at this position in the plan.
-    Fault(usize),
+    Fault(u32),
 }
 
 /// One scheduled operation.

@@ -1,5 +1,7 @@
 //! The load over time, on each side of a run's partitions.
 
+use std::borrow::Cow;
+
 use caplab_faults::{Kind, Topology};
 
 use crate::{OperationCounts, Recording, Sample, metrics::Reach, text::listed};
@@ -10,15 +12,15 @@ const MOST_SIDES: usize = 3;
 const MOST_NAMED: usize = 2;
 
 /// Clients that share their fate, and what they did.
-pub(crate) struct Side {
+pub(crate) struct Side<'a> {
     /// Such as "Clients beside host-1 (minority side)".
     pub(crate) name: String,
     /// Such as "minority", or "host-1" where that would not tell it from another side.
     pub(crate) short_name: String,
-    pub(crate) samples: Vec<Sample>,
+    pub(crate) samples: Cow<'a, [Sample]>,
 }
 
-impl Side {
+impl Side<'_> {
     /// The samples that were scheduled in each of `count` spans of `width` nanoseconds.
     pub(crate) fn spans(&self, width: u64, count: usize) -> impl Iterator<Item = &[Sample]> {
         (0..count as u64).map(move |it| between(&self.samples, it * width, (it + 1) * width))
@@ -45,10 +47,10 @@ impl Recording {
     }
 
     /// Every scheduled operation is on exactly one side.
-    pub(crate) fn sides(&self) -> Vec<Side> {
+    pub(crate) fn sides(&self) -> Vec<Side<'_>> {
         let (topology, all) = (&self.setup.topology, &self.record.samples);
         let reach = |sample: &Sample| self.metrics.exposures.reach(sample).map(|it| it.0);
-        let select = |belongs: &dyn Fn(&Sample) -> bool| -> Vec<_> {
+        let select = |belongs: &dyn Fn(&Sample) -> bool| -> Cow<'_, [Sample]> {
             all.iter().copied().filter(belongs).collect()
         };
         let side = |name: &str, short_name: &str, samples| Side {
@@ -58,7 +60,7 @@ impl Recording {
         };
         let groups = self.hosts_that_stay_together();
         if groups.len() == 1 {
-            return vec![side("All clients", "clients", all.clone())];
+            return vec![side("All clients", "clients", all.into())];
         }
         if groups.len() > MOST_SIDES {
             let [most, few] =

@@ -261,7 +261,9 @@ fn datagrams_are_in_the_trace_and_the_digest() {
         simulate(options, main).1
     };
     let (detailed, brief) = (trace(true, 1), trace(false, 1));
-    let kept = (detailed.messages.iter())
+    let messages = Vec::from_iter(detailed.messages.iter());
+    let kept = messages
+        .iter()
         .map(|it| (it.name, it.summary.as_deref(), it.received > Some(it.sent)));
     assert_eq!(
         Vec::from_iter(kept),
@@ -271,7 +273,7 @@ fn datagrams_are_in_the_trace_and_the_digest() {
             ("lost", None, false)
         ]
     );
-    assert_eq!(detailed.messages[0].to, detailed.messages[1].from);
+    assert_eq!(messages[0].to, messages[1].from);
     assert_eq!((brief.message_count, brief.digest), (3, detailed.digest));
     assert_ne!(brief.digest, trace(false, 2).digest);
 }

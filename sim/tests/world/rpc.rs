@@ -68,7 +68,10 @@ fn the_trace_summarises_requests_responses_and_errors() {
         call(&env, 0, "7").await.unwrap();
         call(&env, 0, "x").await.unwrap_err();
     });
-    let kept = (trace.messages.iter()).map(|it| (it.name, it.summary.as_deref().unwrap()));
+    let messages = Vec::from_iter(trace.messages.iter());
+    let kept = messages
+        .iter()
+        .map(|it| (it.name, it.summary.as_deref().unwrap()));
     assert_eq!(
         Vec::from_iter(kept),
         [

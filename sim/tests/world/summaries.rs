@@ -37,7 +37,8 @@ fn send_each_way(detail: bool) -> (u32, Trace) {
 #[test]
 fn a_summary_is_one_short_line() {
     let (_, trace) = send_each_way(true);
-    let kept = (trace.messages.iter()).map(|it| (it.name, it.summary.as_deref()));
+    let messages = Vec::from_iter(trace.messages.iter());
+    let kept = messages.iter().map(|it| (it.name, it.summary.as_deref()));
     assert_eq!(
         Vec::from_iter(kept),
         [

@@ -45,13 +45,21 @@ impl Allowance {
     /// Those of `items` that are at the least `distance`, in their order.
     pub(super) fn nearest<T>(
         &mut self,
-        mut items: Vec<T>,
+        candidates: impl IntoIterator<Item = T>,
         usual: usize,
         what: &str,
         distance: impl Fn(&T) -> u64,
     ) -> Vec<T> {
-        let all = items.len();
-        keep_least(&mut items, self.of(usual), distance);
+        let (mut items, mut all, most) = (Vec::new(), 0, self.of(usual));
+        for item in candidates {
+            // There may be millions.
+            if items.len() / 2 > most {
+                keep_least(&mut items, most, &distance);
+            }
+            items.push(item);
+            all += 1;
+        }
+        keep_least(&mut items, most, distance);
         if items.len() < all {
             let [kept, all] = [items.len(), all].map(|it| count(it as u64));
             self.omit(format!(

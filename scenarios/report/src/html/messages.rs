@@ -19,10 +19,11 @@ const STRETCHES: usize = 24;
 pub(super) fn describe(run: &Recording, allowance: &mut Allowance) -> Value {
     let all = &run.trace.messages;
     // What was sent before the load has no time of its own.
-    let messages = &all[all.partition_point(|it| it.sent == 0)..];
-    let stretches = stretches(run, messages, allowance.of(MOST_MESSAGES));
-    let kept: usize = stretches.iter().map(Range::len).sum();
-    let sent = run.trace.message_count - (all.len() - messages.len()) as u64;
+    let first = all.count_before(1);
+    let stretches = stretches(run, first, allowance.of(MOST_MESSAGES));
+    let messages = Vec::from_iter(stretches.iter().flat_map(|it| all.range(it.clone())));
+    let kept = messages.len();
+    let sent = run.trace.message_count - first as u64;
     if (kept as u64) < sent {
         let [kept, sent] = [kept as u64, sent].map(count);
         allowance.omit(format!(
@@ -31,15 +32,16 @@ pub(super) fn describe(run: &Recording, allowance: &mut Allowance) -> Value {
         ));
     }
     if run.trace.message_count > all.len() as u64 {
-        let last = seconds(all.last().map_or(0, |it| it.sent));
+        let last = seconds(all.last_time().unwrap_or(0));
         allowance.omit(format!("No message after {last:.1} s was recorded."));
     }
 
-    let summarised = summarised(run, messages, &stretches, allowance);
+    let summarised = summarised(run, &messages, allowance);
+    let mut messages = messages.iter().enumerate();
     let (mut names, mut numbers_of_names) = (Vec::new(), FxHashMap::default());
     let mut encode = |stretch: &Range<usize>| {
         let (mut numbers, mut previous) = (Vec::new(), 0);
-        for (position, message) in stretch.clone().zip(&messages[stretch.clone()]) {
+        for (position, message) in messages.by_ref().take(stretch.len()) {
             let summary = (message.summary.as_deref()).filter(|_| summarised.contains(&position));
             let name = *numbers_of_names
                 .entry((message.name, summary))
@@ -64,10 +66,9 @@ pub(super) fn describe(run: &Recording, allowance: &mut Allowance) -> Value {
 fn summarised(
     run: &Recording,
     messages: &[Message],
-    stretches: &[Range<usize>],
     allowance: &mut Allowance,
 ) -> FxHashSet<usize> {
-    let (kept, focus) = (stretches.iter().cloned().flatten(), run.focus());
+    let (kept, focus) = (0..messages.len(), run.focus());
     let all: Vec<_> = kept.filter(|it| messages[*it].summary.is_some()).collect();
     let lengths = all.iter().flat_map(|it| &messages[*it].summary);
     let most = SUMMARY_BYTES * all.len() / lengths.map(|it| it.len() + 16).sum::<usize>().max(1);
@@ -75,10 +76,11 @@ fn summarised(
     FxHashSet::from_iter(allowance.nearest(all, most, "summaries of messages", distance))
 }
 
-/// At most `most` of `messages`, as ranges that are in order and apart.
-fn stretches(run: &Recording, messages: &[Message], most: usize) -> Vec<Range<usize>> {
-    if messages.len() <= most {
-        return Vec::from_iter(Some(0..messages.len()));
+/// At most `most` of the messages from `first` on, as ranges that are in order and apart.
+fn stretches(run: &Recording, first: usize, most: usize) -> Vec<Range<usize>> {
+    let messages = &run.trace.messages;
+    if messages.len() - first <= most {
+        return Vec::from_iter(Some(first..messages.len()));
     }
     let focus = run.focus();
     let witnesses = run.result.checks.iter().flat_map(|it| &it.witness);
@@ -90,8 +92,8 @@ fn stretches(run: &Recording, messages: &[Message], most: usize) -> Vec<Range<us
     events.extend((0..STRETCHES as u64).map(|it| run.trace.end / STRETCHES as u64 * it));
 
     let around = |time: u64, length: usize| {
-        let middle = messages.partition_point(|it| it.sent < time);
-        middle.saturating_sub(length / 2)..messages.len().min(middle + length / 2)
+        let middle = messages.count_before(time).max(first);
+        middle.saturating_sub(length / 2).max(first)..messages.len().min(middle + length / 2)
     };
     let each = most * 3 / 4 / events.len();
     let mut ranges: Vec<_> = events.iter().map(|it| around(*it, each)).collect();

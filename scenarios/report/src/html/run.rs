@@ -38,7 +38,7 @@ impl Recording {
             json!({"time": seconds(it.time), "tone": it.tone, "text": allowance.text(&it.text)})
         });
         let story: Vec<_> = story.collect();
-        let notes = self.trace.notes.iter().filter(|it| it.time > 0).collect();
+        let notes = self.trace.notes.iter().filter(|it| it.time > 0);
         let notes = allowance.nearest(notes, MOST_NOTES, "rare paths taken", |it| {
             it.time.abs_diff(focus)
         });
@@ -70,10 +70,12 @@ impl Recording {
             allowance,
             |it| vec![json!(it)],
         );
-        if let Some(last) = self.trace.positions.get(Trace::MOST_DETAILS - 1) {
+        if self.trace.positions.len() == Trace::MOST_DETAILS
+            && let Some(last) = self.trace.positions.last_time()
+        {
             allowance.omit(format!(
                 "No log position after {:.1} s was recorded.",
-                seconds(last.time)
+                seconds(last)
             ));
         }
         let figures = result.tiles().into_iter();
@@ -141,7 +143,7 @@ impl Recording {
             .iter()
             .zip(&self.result.faults)
             .enumerate();
-        let kept = allowance.nearest(all.collect(), MOST_FAULTS, "faults", distance);
+        let kept = allowance.nearest(all, MOST_FAULTS, "faults", distance);
         let describe = |(number, (episode, result)): (usize, (&Episode, &FaultResult))| {
             let strike = episode.strike.iter();
             let places = strike
@@ -175,19 +177,27 @@ impl Recording {
         fields: impl Fn(T) -> Vec<Value>,
     ) -> Vec<Vec<Vec<Value>>> {
         let topology = &self.setup.topology;
-        let mut places: Vec<Vec<(u64, T)>> = topology.places().map(|_| Vec::new()).collect();
-        for (place, time, state) in changes {
-            places[place].pop_if(|(previous, _)| *previous == time);
-            places[place].push((time, state));
-        }
         let share = allowance
             .of(usual)
             .div_ceil(topology.hosts() * topology.services().len());
         let span = self.length().div_ceil(share as u64);
-        for changes in places.iter_mut().filter(|it| it.len() > share) {
-            changes.reverse();
-            changes.dedup_by_key(|(time, _)| time.div_ceil(span));
-            changes.reverse();
+        let mut places: Vec<Vec<(u64, T)>> = topology.places().map(|_| Vec::new()).collect();
+        let mut is_thinned = vec![false; places.len()];
+        for (place, time, state) in changes {
+            let changes = &mut places[place];
+            changes.pop_if(|(previous, _)| match is_thinned[place] {
+                true => previous.div_ceil(span) == time.div_ceil(span),
+                false => *previous == time,
+            });
+            changes.push((time, state));
+            if changes.len() > share && !is_thinned[place] {
+                is_thinned[place] = true;
+                changes.reverse();
+                changes.dedup_by_key(|(time, _)| time.div_ceil(span));
+                changes.reverse();
+            }
+        }
+        if is_thinned.contains(&true) {
             let span = time(span as f64 / 1e6);
             allowance.omit(format!(
                 "Of a process's {what}, only the last in each {span} is kept."

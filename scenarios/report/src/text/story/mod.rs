@@ -32,7 +32,7 @@ enum Event<'a> {
     /// A process begins to lead, while these still do.
     TakeOver(&'a RoleChange, Vec<&'a RoleChange>),
     StandDown(&'a RoleChange),
-    Note(&'a Note),
+    Note(Note),
     /// A client stands still while it holds a lock.
     Pause(Operation<'a>),
     Violation(&'a CheckResult),
@@ -173,11 +173,11 @@ impl<'a> Narrator<'a> {
             );
         }
         let notes = (trace.notes.iter()).filter(|it| it.time > 0 && matters(it.place));
-        let mut counts = FxHashMap::<&str, usize>::default();
+        let mut counts = FxHashMap::<_, usize>::default();
         notes
             .clone()
-            .for_each(|it| *counts.entry(&it.text).or_default() += 1);
-        let rare = notes.filter(|it| counts[&*it.text] <= RARE);
+            .for_each(|it| *counts.entry(it.text).or_default() += 1);
+        let rare = notes.filter(|it| counts[&it.text] <= RARE);
         events.extend(rare.map(|it| (it.time, Event::Note(it))));
         events.extend(
             self.run
