@@ -3,6 +3,7 @@
 //! madsim picks the next task among those that can run. When none can, the last one to run moves
 //! the clock on to the next [event](crate::events).
 
+mod carrier;
 mod wakeup;
 
 use std::{
@@ -22,7 +23,10 @@ use caplab_faults::Place;
 use futures::future::LocalBoxFuture;
 use slab::Slab;
 
-use self::wakeup::{Runnable, Wakeup};
+use self::{
+    carrier::{Carriers, Job},
+    wakeup::{Runnable, Wakeup},
+};
 use crate::{Effort, Monitor, clock::Clock};
 
 const MOST_TURNS_WITHOUT_REST: u32 = 1_000_000;
@@ -68,6 +72,36 @@ impl Group {
     }
 }
 
+struct Task {
+    scheduler: Rc<Scheduler>,
+    group: Rc<Group>,
+    future: Option<LocalBoxFuture<'static, ()>>,
+    wakeup: Arc<Wakeup>,
+    waker: Waker,
+    /// Its place among the scheduler's `tasks`.
+    key: usize,
+}
+
+impl Job for Task {
+    fn poll(&mut self, executor: &Context<'_>) -> Poll<()> {
+        let (scheduler, group, future) = (&self.scheduler, &self.group, &mut self.future);
+        let poll = |context: &mut Context<'_>| {
+            let outcome = match future.as_mut().filter(|_| group.is_alive()) {
+                Some(_) if group.is_paused.get() => Poll::Pending,
+                Some(future) => future.as_mut().poll(context),
+                None => Poll::Ready(()),
+            };
+            outcome.map(|()| *future = None)
+        };
+        std::task::ready!(scheduler.run(group.owner, (&self.wakeup, &self.waker), executor, poll));
+        // One that has panicked is still there, and may wake others as it goes.
+        self.future = None;
+        scheduler.tasks.borrow_mut().remove(self.key);
+        scheduler.rest();
+        Poll::Ready(())
+    }
+}
+
 pub(crate) struct Scheduler {
     clock: Rc<Clock>,
     monitor: Rc<Monitor>,
@@ -75,6 +109,7 @@ pub(crate) struct Scheduler {
     running: Cell<Option<Place>>,
     runnable: Runnable,
     tasks: RefCell<Slab<(Rc<Group>, Waker)>>,
+    carriers: Rc<Carriers<Task>>,
     /// The run is over, and its tasks are being dropped.
     is_over: Cell<bool>,
     turns_without_rest: Cell<u32>,
@@ -96,6 +131,7 @@ impl Scheduler {
             running: Cell::new(None),
             runnable: Runnable::default(),
             tasks: RefCell::default(),
+            carriers: Carriers::new(),
             is_over: Cell::new(false),
             turns_without_rest: Cell::new(0),
             turns,
@@ -112,9 +148,7 @@ impl Scheduler {
             group.is_killed.set(true);
             waker.wake_by_ref();
         }
-        while !self.tasks.borrow().is_empty() {
-            madsim::task::yield_now().await;
-        }
+        self.carriers.dismiss().await;
         SCHEDULER.set(None);
     }
 
@@ -150,26 +184,17 @@ impl Scheduler {
         if !group.is_alive() || self.is_over.get() {
             return;
         }
-        let (scheduler, group, mut task) = (self.clone(), group.clone(), Some(task));
         let wakeup = Wakeup::new(&self.runnable);
         let waker = Waker::from(wakeup.clone());
         let key = (self.tasks.borrow_mut()).insert((group.clone(), waker.clone()));
-        madsim::task::spawn_local(poll_fn(move |context| {
-            let poll = |context: &mut Context<'_>| {
-                let outcome = match task.as_mut().filter(|_| group.is_alive()) {
-                    Some(_) if group.is_paused.get() => Poll::Pending,
-                    Some(task) => task.as_mut().poll(context),
-                    None => Poll::Ready(()),
-                };
-                outcome.map(|()| task = None)
-            };
-            std::task::ready!(scheduler.run(group.owner, (&wakeup, &waker), context, poll));
-            // One that has panicked is still there, and may wake others as it goes.
-            task = None;
-            scheduler.tasks.borrow_mut().remove(key);
-            scheduler.rest();
-            Poll::Ready(())
-        }));
+        self.carriers.start(Task {
+            scheduler: self.clone(),
+            group: group.clone(),
+            future: Some(task),
+            wakeup,
+            waker,
+            key,
+        });
     }
 
     /// Runs the testbed's first task, at whose end time stops. `None` if that halted the run.
