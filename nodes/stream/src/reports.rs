@@ -114,10 +114,18 @@ pub struct Message {
 impl Message {
     /// A message with these fields, and this content.
     pub fn new(connection: ConnectionId, correlation: i32, body: impl Any + Send + Sync) -> Self {
+        Self::shared(connection, correlation, Arc::new(body))
+    }
+
+    pub(crate) fn shared(
+        connection: ConnectionId,
+        correlation: i32,
+        body: Arc<dyn Any + Send + Sync>,
+    ) -> Self {
         Self {
             connection,
             correlation,
-            body: Arc::new(body),
+            body,
         }
     }
 

@@ -4,6 +4,9 @@ use bytes::Bytes;
 
 use super::*;
 
+/// Room for the header and a few small records.
+const FIRST_CAPACITY: usize = 256;
+
 /// A record's place among those that one idempotent producer sends to one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {
@@ -43,8 +46,10 @@ pub struct Builder {
 
 impl Default for Builder {
     fn default() -> Self {
+        let mut bytes = Vec::with_capacity(FIRST_CAPACITY);
+        bytes.resize(HEADER_SIZE, 0);
         Self {
-            bytes: vec![0; HEADER_SIZE],
+            bytes,
             count: 0,
             base_timestamp: -1,
             max_timestamp: -1,

@@ -1,6 +1,6 @@
 //! Creating, growing, describing and deleting topics. Any broker does these, controller or not.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use caplab_kafka::{
     ResponseError::*,
@@ -108,7 +108,7 @@ fn creation(broker: &Node, topic: &CreatableTopic) -> Result<Order, Refusal> {
 pub(super) fn create_topics(
     broker: &mut Node,
     call: Call,
-    request: CreateTopicsRequest,
+    request: Arc<CreateTopicsRequest>,
 ) -> Pending {
     let orders = (request.topics.iter()).map(|it| (it.name.clone(), creation(broker, it)));
     let (orders, manner) = (
@@ -132,7 +132,7 @@ pub(super) fn create_topics(
 pub(super) fn create_partitions(
     broker: &mut Node,
     call: Call,
-    request: CreatePartitionsRequest,
+    request: Arc<CreatePartitionsRequest>,
 ) -> Pending {
     let orders = request.topics.iter().map(|topic| {
         let given = topic.assignments.as_ref().filter(|it| !it.is_empty());
@@ -156,9 +156,9 @@ pub(super) fn create_partitions(
 pub(super) fn delete_topics(
     broker: &mut Node,
     call: Call,
-    request: DeleteTopicsRequest,
+    request: Arc<DeleteTopicsRequest>,
 ) -> Pending {
-    let orders = (request.topic_names.into_iter()).map(|name| (name, Ok(Order::Delete(None))));
+    let orders = (request.topic_names.iter().cloned()).map(|name| (name, Ok(Order::Delete(None))));
     let manner = (request.timeout_ms, false);
     carry_out(broker, call, orders.collect(), manner, |_, reports| {
         let result = |(name, code, message): Report| {
@@ -172,7 +172,7 @@ pub(super) fn delete_topics(
 pub(super) fn describe_configs(
     broker: &mut Node,
     call: Call,
-    request: DescribeConfigsRequest,
+    request: Arc<DescribeConfigsRequest>,
 ) -> Pending {
     let (mut seen, mut results) = (BTreeSet::new(), Vec::new());
     for resource in &request.resources {

@@ -1,5 +1,7 @@
 //! A request that is being served, and how its answer comes about.
 
+use std::sync::Arc;
+
 use bytes::BytesMut;
 use caplab_env::{ConnectionId, Instant};
 use caplab_kafka::{
@@ -32,12 +34,9 @@ pub(crate) trait Responder {
 }
 
 /// A message of Kafka's that answers a request.
-pub(crate) trait Response:
-    Encodable + HeaderVersion + Clone + Send + Sync + 'static
-{
-}
+pub(crate) trait Response: Encodable + HeaderVersion + Send + Sync + 'static {}
 
-impl<M: Encodable + HeaderVersion + Clone + Send + Sync + 'static> Response for M {}
+impl<M: Encodable + HeaderVersion + Send + Sync + 'static> Response for M {}
 
 /// Looks at a request again, knowing whether its time is up, and gives whether it is over.
 type Attempt = Box<dyn FnMut(&mut Node, &mut dyn Responder, bool) -> bool>;
@@ -51,8 +50,8 @@ pub(crate) struct Pending {
 
 impl Call {
     /// Its request or its response, for a report.
-    pub(crate) fn message(self, body: &(impl Clone + Send + Sync + 'static)) -> Message {
-        Message::new(self.connection, self.correlation, body.clone())
+    pub(crate) fn message(self, body: Arc<impl Send + Sync + 'static>) -> Message {
+        Message::shared(self.connection, self.correlation, body)
     }
 
     /// Answers with what `poll` gives, as soon as it gives something. It is told whether
@@ -66,11 +65,9 @@ impl Call {
             let Some(response) = poll(broker, overdue) else {
                 return false;
             };
-            broker
-                .instruments
-                .state(|| Report::Answers(self.message(&response)));
             responder
                 .respond(&|out| wire::put_response(out, self.correlation, self.version, &response));
+            (broker.instruments).state(|| Report::Answers(self.message(Arc::new(response))));
             true
         })
     }

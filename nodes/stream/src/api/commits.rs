@@ -1,6 +1,9 @@
 //! Committing, fetching and deleting a group's offsets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use caplab_kafka::{
     ResponseError::{self, *},
@@ -63,7 +66,7 @@ fn store(broker: &mut Node, group: &str, entry: Entry) -> Result<Gate, ResponseE
     Ok(broker.replicas.gate(key))
 }
 
-pub(super) fn commit(broker: &mut Node, call: Call, request: OffsetCommitRequest) -> Pending {
+pub(super) fn commit(broker: &mut Node, call: Call, request: Arc<OffsetCommitRequest>) -> Pending {
     let (mut response, mut offsets) = (OffsetCommitResponse::default(), BTreeMap::new());
     for topic in &request.topics {
         let mut answers = OffsetCommitResponseTopic::default().with_name(topic.name.clone());
@@ -126,7 +129,7 @@ pub(super) fn commit(broker: &mut Node, call: Call, request: OffsetCommitRequest
     })
 }
 
-pub(super) fn fetch(broker: &mut Node, call: Call, request: OffsetFetchRequest) -> Pending {
+pub(super) fn fetch(broker: &mut Node, call: Call, request: Arc<OffsetFetchRequest>) -> Pending {
     let (cluster, name) = (broker.cluster(), &request.group_id);
     let offsets = broker
         .groups
@@ -187,7 +190,7 @@ pub(super) fn fetch(broker: &mut Node, call: Call, request: OffsetFetchRequest) 
 pub(super) fn delete_groups(
     broker: &mut Node,
     call: Call,
-    request: DeleteGroupsRequest,
+    request: Arc<DeleteGroupsRequest>,
 ) -> Pending {
     let mut delete = |name: &str| match broker.groups.group(name, &broker.replicas)? {
         None => Err(GroupIdNotFound),

@@ -1,6 +1,6 @@
 //! Consumers' fetches, which gather committed batches until they have enough or their time is up.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use caplab_kafka::{
@@ -11,7 +11,6 @@ use caplab_kafka::{
         fetch_request::FetchPartition,
         fetch_response::{FetchableTopicResponse, PartitionData},
     },
-    wire::text,
 };
 
 use super::call::{Call, Pending};
@@ -60,7 +59,7 @@ struct Tally {
     is_waiting: bool,
 }
 
-pub(super) fn fetch(broker: &mut Node, call: Call, request: FetchRequest) -> Pending {
+pub(super) fn fetch(broker: &mut Node, call: Call, request: Arc<FetchRequest>) -> Pending {
     // Sessions are never granted, so every fetch names all of its partitions.
     if request.session_id != 0 {
         let error = FetchSessionIdNotFound.code();
@@ -68,9 +67,9 @@ pub(super) fn fetch(broker: &mut Node, call: Call, request: FetchRequest) -> Pen
     }
     let size = |bytes: i32| bytes.max(0) as usize;
     let mut wait = millis(request.max_wait_ms);
-    let mut topics = Vec::new();
+    let mut topics = Vec::with_capacity(request.topics.len());
     for topic in &request.topics {
-        let mut parts = Vec::new();
+        let mut parts = Vec::with_capacity(topic.partitions.len());
         for wanted in &topic.partitions {
             let cursor = Cursor::open(broker, &topic.topic, wanted);
             if cursor.as_ref().is_ok_and(|it| it.doubt.is_some()) {
@@ -81,7 +80,7 @@ pub(super) fn fetch(broker: &mut Node, call: Call, request: FetchRequest) -> Pen
                 .with_high_watermark(-1);
             parts.push(Part { cursor, answer });
         }
-        let name = text(&topic.topic);
+        let name = topic.topic.clone();
         topics.push((FetchableTopicResponse::default().with_topic(name), parts));
     }
 

@@ -1,6 +1,6 @@
 //! Joining, leaving and inspecting consumer groups.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use caplab_env::Instant;
@@ -68,7 +68,7 @@ fn reply(broker: &mut Node, call: Call, gate: Gate) -> Option<Reply> {
 pub(super) fn join(
     broker: &mut Node,
     call: Call,
-    request: JoinGroupRequest,
+    request: Arc<JoinGroupRequest>,
     origin: Origin<'_>,
 ) -> Pending {
     let (profile, config, now) = (
@@ -123,7 +123,7 @@ pub(super) fn join(
     })
 }
 
-pub(super) fn sync(broker: &mut Node, call: Call, request: SyncGroupRequest) -> Pending {
+pub(super) fn sync(broker: &mut Node, call: Call, request: Arc<SyncGroupRequest>) -> Pending {
     let caller = Caller {
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
@@ -160,7 +160,7 @@ pub(super) fn sync(broker: &mut Node, call: Call, request: SyncGroupRequest) -> 
     })
 }
 
-pub(super) fn heartbeat(broker: &mut Node, call: Call, request: HeartbeatRequest) -> Pending {
+pub(super) fn heartbeat(broker: &mut Node, call: Call, request: Arc<HeartbeatRequest>) -> Pending {
     let caller = Caller {
         member: &request.member_id,
         instance: request.group_instance_id.as_deref(),
@@ -175,7 +175,7 @@ pub(super) fn heartbeat(broker: &mut Node, call: Call, request: HeartbeatRequest
     call.now(HeartbeatResponse::default().with_error_code(code(heard)))
 }
 
-pub(super) fn leave(broker: &mut Node, call: Call, request: LeaveGroupRequest) -> Pending {
+pub(super) fn leave(broker: &mut Node, call: Call, request: Arc<LeaveGroupRequest>) -> Pending {
     let (mut response, now) = (LeaveGroupResponse::default(), broker.now());
     let left = broker.groups.step(
         &request.group_id,
@@ -184,7 +184,7 @@ pub(super) fn leave(broker: &mut Node, call: Call, request: LeaveGroupRequest) -
             if call.version < 3 {
                 return members.leave((&request.member_id, None), now, effects);
             }
-            for member in request.members {
+            for member in request.members.iter().cloned() {
                 let who = (
                     member.member_id.as_str(),
                     member.group_instance_id.as_deref(),
@@ -206,7 +206,7 @@ fn protocol_type(group: &Group) -> StrBytes {
     text(group.membership.protocol_type().unwrap_or("consumer"))
 }
 
-pub(super) fn list(broker: &mut Node, call: Call, request: ListGroupsRequest) -> Pending {
+pub(super) fn list(broker: &mut Node, call: Call, request: Arc<ListGroupsRequest>) -> Pending {
     let mut response = ListGroupsResponse::default();
     let Some(groups) = broker.groups.all() else {
         return call.now(response.with_error_code(CoordinatorLoadInProgress.code()));
@@ -225,7 +225,11 @@ pub(super) fn list(broker: &mut Node, call: Call, request: ListGroupsRequest) ->
     call.now(response)
 }
 
-pub(super) fn describe(broker: &mut Node, call: Call, request: DescribeGroupsRequest) -> Pending {
+pub(super) fn describe(
+    broker: &mut Node,
+    call: Call,
+    request: Arc<DescribeGroupsRequest>,
+) -> Pending {
     let names: BTreeSet<_> = request.groups.iter().map(|it| it.as_str()).collect();
     let describe = |name: &str| {
         let described = DescribedGroup::default().with_group_id(text(name));

@@ -1,6 +1,6 @@
 //! Telling clients where things are. Asking for a topic that is missing can create it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use caplab_env::Address;
 use caplab_kafka::{
@@ -56,10 +56,10 @@ fn address_of(broker: &Node, call: Call, id: BrokerId) -> Option<&Address> {
     named.or((listener == 0).then_some(&member.address))
 }
 
-pub(super) fn metadata(broker: &mut Node, call: Call, request: MetadataRequest) -> Pending {
+pub(super) fn metadata(broker: &mut Node, call: Call, request: Arc<MetadataRequest>) -> Pending {
     let may_create = broker.config.auto_create_topics && request.allow_auto_topic_creation;
     // In version 0 an empty list means all.
-    let named = (request.topics).filter(|it| call.version > 0 || !it.is_empty());
+    let named = (request.topics.as_ref()).filter(|it| call.version > 0 || !it.is_empty());
     let names: Vec<String> = match named {
         Some(topics) => (topics.iter())
             .map(|it| it.name.as_ref().map_or("", |it| it.as_str()).to_owned())
@@ -141,7 +141,7 @@ fn partition(
 pub(super) fn find_coordinator(
     broker: &mut Node,
     call: Call,
-    request: FindCoordinatorRequest,
+    request: Arc<FindCoordinatorRequest>,
 ) -> Pending {
     let refusal = |error: ResponseError, message: &str| {
         FindCoordinatorResponse::default()

@@ -9,7 +9,7 @@ mod metadata;
 mod offsets;
 mod produce;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::ConnectionId;
@@ -72,7 +72,7 @@ apis! {
     SyncGroup 0..=5 => groups::sync, "assignment";
     DescribeGroups 0..=5 => groups::describe, "groups";
     ListGroups 0..=4 => groups::list, "groups";
-    ApiVersions 0..=4 => |_, call: Call, _: ApiVersionsRequest| call.now(versions()), "versions";
+    ApiVersions 0..=4 => |_, call: Call, _: Arc<ApiVersionsRequest>| call.now(versions()), "versions";
     CreateTopics 2..=6 => admin::create_topics, "created";
     DeleteTopics 1..=5 => admin::delete_topics, "deleted";
     InitProducerId 0..=4 => produce::init_producer_id, "producer-id";
@@ -82,14 +82,15 @@ apis! {
     DeleteGroups 0..=2 => commits::delete_groups, "deleted";
 }
 
-fn take<R: Clone + Send + Sync + 'static>(
+fn take<R: Send + Sync + 'static>(
     broker: &mut Node,
     call: Call,
     request: R,
-    handler: impl FnOnce(&mut Node, Call, R) -> Pending,
+    handler: impl FnOnce(&mut Node, Call, Arc<R>) -> Pending,
 ) -> Pending {
+    let request = Arc::new(request);
     broker.instruments.state(|| Report::Takes {
-        request: call.message(&request),
+        request: call.message(request.clone()),
         now: broker.now(),
     });
     handler(broker, call, request)

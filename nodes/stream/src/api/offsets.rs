@@ -1,6 +1,6 @@
 //! Finding offsets: a partition's ends, the first record from some time, and an epoch's end.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use caplab_env::Instant;
 use caplab_kafka::{
@@ -25,7 +25,7 @@ const EARLIEST: i64 = -2;
 /// In place of an offset or a timestamp.
 const NONE: i64 = -1;
 
-pub(super) fn list(_: &mut Node, call: Call, request: ListOffsetsRequest) -> Pending {
+pub(super) fn list(_: &mut Node, call: Call, request: Arc<ListOffsetsRequest>) -> Pending {
     let mut done: Vec<ListOffsetsTopicResponse> = Vec::new();
     let mut answers = Vec::new();
     // How far the search of the partition in hand has come.
@@ -131,7 +131,7 @@ fn first_from(batch: &[u8], timestamp: i64) -> Option<(i64, i64)> {
 pub(super) fn for_epoch(
     broker: &mut Node,
     call: Call,
-    request: OffsetForLeaderEpochRequest,
+    request: Arc<OffsetForLeaderEpochRequest>,
 ) -> Pending {
     let answer = |topic: &str, wanted: &OffsetForLeaderPartition| {
         let answer = EpochEndOffset::default().with_partition(wanted.partition);

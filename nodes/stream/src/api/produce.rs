@@ -1,5 +1,7 @@
 //! Appending producers' batches.
 
+use std::sync::Arc;
+
 use caplab_env::Instant;
 use caplab_kafka::{
     ResponseError::{self, *},
@@ -29,9 +31,10 @@ const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 /// A record from the future holds up retention until its time has come.
 const MAX_AHEAD_MS: i64 = 7 * 24 * 3_600_000;
 
-pub(super) fn produce(broker: &mut Node, call: Call, request: ProduceRequest) -> Pending {
+pub(super) fn produce(broker: &mut Node, call: Call, request: Arc<ProduceRequest>) -> Pending {
     let acks = request.acks;
     let mut response = ProduceResponse::default();
+    response.responses.reserve_exact(request.topic_data.len());
     // Each gate, with the place of its partition in the response.
     let mut gates = Vec::new();
     let mut allowance = MAX_DECOMPRESSED;
@@ -158,7 +161,7 @@ fn accept(
 pub(super) fn init_producer_id(
     broker: &mut Node,
     call: Call,
-    request: InitProducerIdRequest,
+    request: Arc<InitProducerIdRequest>,
 ) -> Pending {
     let next = broker.producer_ids.checked_add(1).ok_or(UnknownServerError);
     let count = match request.transactional_id {

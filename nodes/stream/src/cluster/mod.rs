@@ -36,7 +36,7 @@ pub(crate) type Epoch = i32;
 pub(crate) type Sessions = BTreeSet<String>;
 
 /// Names a partition. A topic that is deleted and created again has other keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     /// The topic's id.
     pub topic: u64,

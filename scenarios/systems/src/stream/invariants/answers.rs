@@ -1,8 +1,7 @@
 //! What a client is told of records, offsets and assignments is what the committed log has.
 
 use caplab_kafka::{
-    ResponseError,
-    batch::{self, HEADER_SIZE},
+    ResponseError, batch,
     messages::{
         FetchRequest, FetchResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetCommitRequest,
         OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse, ProduceRequest,
@@ -16,7 +15,7 @@ use super::{
     calls::{self, Calls},
     demand,
     groups::{entries, offset_in},
-    lineage::{Lineage, header},
+    lineage::{Lineage, digest, header, records_digest},
 };
 
 const ACKS_ALL: i16 = -1;
@@ -132,8 +131,8 @@ fn produced(world: &World, request: &ProduceRequest, response: &ProduceResponse)
         };
         let offset = receipt.base_offset;
         let is_there = lineage.committed_from(offset).next().is_some_and(|it| {
-            (header(it).base_offset(), header(it).sequence()) == (offset, header(sent).sequence())
-                && it[HEADER_SIZE..] == sent[HEADER_SIZE..]
+            (it.base_offset, it.sequence) == (offset, header(sent).sequence())
+                && it.records_digest == records_digest(sent)
         });
         demand!(
             is_there,
@@ -174,7 +173,7 @@ fn fetched(
     let mut committed = lineage.committed_from(offset);
     for batch in batch::batches(part.records.as_deref().unwrap_or_default()) {
         demand!(
-            batch.is_ok_and(|it| committed.next().is_some_and(|next| next == it.bytes())),
+            batch.is_ok_and(|it| committed.next().map(|it| it.digest) == Some(digest(it.bytes()))),
             "answered a fetch from offset {offset} of {} with other batches than the committed \
              ones",
             world.name(key)
@@ -225,9 +224,9 @@ fn stored(
         request.group_id.as_str(),
         calls::offsets(&world.latest, request),
     );
-    let next = then.and_then(|it| lineage.get(lineage.committed, it.index + 1));
+    let next = then.and_then(|it| lineage.entry(lineage.committed, it.index + 1));
     demand!(
-        next.and_then(|it| GroupEntry::decode(it.1)) == Some((group, GroupEntry::Offsets(wanted))),
+        next == Some((group, GroupEntry::Offsets(wanted))),
         "acknowledged offsets of the group {group}, which are not committed"
     );
     Ok(())

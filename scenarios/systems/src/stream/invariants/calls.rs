@@ -8,37 +8,47 @@ use caplab_kafka::messages::{
     produce_response::PartitionProduceResponse,
 };
 use caplab_stream::reports::{Key, Message, View};
+use rustc_hash::FxHashMap;
 
 use super::World;
 
 /// What a judge has noted of each request that is still unanswered.
 #[derive(Clone)]
-pub(super) struct Calls<T>(BTreeMap<(usize, ConnectionId), VecDeque<(i32, T)>>);
+pub(super) struct Calls<T> {
+    open: FxHashMap<(usize, ConnectionId), VecDeque<(i32, T)>>,
+    /// Emptied queues, which save the next request an allocation.
+    spare: Vec<VecDeque<(i32, T)>>,
+}
 
 impl<T> Default for Calls<T> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self {
+            open: FxHashMap::default(),
+            spare: Vec::new(),
+        }
     }
 }
 
 impl<T> Calls<T> {
     pub(super) fn open(&mut self, host: usize, request: &Message, note: T) {
-        let queue = self.0.entry((host, request.connection)).or_default();
+        let queue = self.open.entry((host, request.connection));
+        let queue = queue.or_insert_with(|| self.spare.pop().unwrap_or_default());
         queue.push_back((request.correlation, note));
     }
 
     pub(super) fn close(&mut self, host: usize, response: &Message) -> Option<T> {
-        let queue = self.0.get_mut(&(host, response.connection))?;
+        let queue = self.open.get_mut(&(host, response.connection))?;
         let (_, note) = queue.pop_front_if(|it| it.0 == response.correlation)?;
         if queue.is_empty() {
-            self.0.remove(&(host, response.connection));
+            self.spare
+                .extend(self.open.remove(&(host, response.connection)));
         }
         Some(note)
     }
 
     /// A new process numbers its connections afresh.
     pub(super) fn forget(&mut self, host: usize) {
-        self.0.retain(|it, _| it.0 != host);
+        self.open.retain(|it, _| it.0 != host);
     }
 }
 

@@ -88,7 +88,7 @@ pub(super) fn entries(
 ) -> impl Iterator<Item = GroupEntry> {
     let all = lineage
         .back_from(end)
-        .filter_map(|it| GroupEntry::decode(it));
+        .filter_map(move |(index, _)| lineage.entry(end, index));
     (all.filter(move |it| it.0 == group).map(|it| it.1)).take_while(|it| *it != GroupEntry::Deleted)
 }
 
@@ -124,6 +124,9 @@ impl Judge for Groups {
             return Ok(());
         };
         let request = coordinator.request.take();
+        if let Report::Fetches { .. } | Report::Counts { .. } | Report::Commits { .. } = event.now {
+            return Ok(());
+        }
         let key = world.offsets_key().filter(|it| world.clean(*it).is_some());
         let Some(led) = key.and_then(|it| world.led(host, it)) else {
             self.coordinators

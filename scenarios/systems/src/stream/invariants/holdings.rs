@@ -11,17 +11,18 @@ use caplab_stream::{
     Flush,
     reports::{Amendment, Key, Position, Report, State, folder_name},
 };
+use rustc_hash::FxHashMap;
 
 use super::{
     Event, Judge, Verdict, World, demand,
-    lineage::{Lineage, batch_at},
+    lineage::{Lineage, batch_at, digest},
     retention::Retention,
     world::trusted,
 };
 
 #[derive(Clone, Default)]
 pub(super) struct Holdings {
-    replicas: BTreeMap<(usize, Key), Replica>,
+    replicas: FxHashMap<(usize, Key), Replica>,
     /// The harms to each broker's disk when it last started.
     at_start: BTreeMap<usize, usize>,
     /// The same for each run.
@@ -29,11 +30,16 @@ pub(super) struct Holdings {
     /// The follower that a leader last asked to add: the partition's version, its id and its run.
     joining: BTreeMap<Key, (u64, i32, i32)>,
     retention: Retention,
+    /// How many reports it has seen. No disk changes during one.
+    reports: u64,
 }
 
 #[derive(Clone)]
 struct Replica {
+    /// The digest of each batch.
     log: KeptLog,
+    /// The report at which `log` was last refreshed.
+    read_at: u64,
     /// What `log` was found to hold, and at which revision.
     verified: (Position, u64),
     /// The last batch that it has vouched for, and not cut since.
@@ -57,6 +63,7 @@ impl Judge for Holdings {
         "What is committed is on the disks of `min_insync` replicas, and of all that may lead";
 
     fn see(&mut self, world: &World, event: &Event<'_>) -> Verdict {
+        self.reports += 1;
         let host = event.host;
         let scene = |key| {
             let lineage = world.clean(key)?;
@@ -269,7 +276,8 @@ impl Holdings {
     fn replica(&mut self, scene: Scene<'_>, host: usize) -> &mut Replica {
         let folder = || folder_name(scene.world.topic(scene.key), scene.key);
         (self.replicas.entry((host, scene.key))).or_insert_with(|| Replica {
-            log: KeptLog::new(format!("/stream/{}", folder())),
+            log: KeptLog::of_digests(format!("/stream/{}", folder()), |it| digest(&it.body)),
+            read_at: 0,
             verified: Default::default(),
             stored: 0,
             fetched: None,
@@ -279,8 +287,15 @@ impl Holdings {
     /// Whether the disk of `host` has the log that ends at `end`, but for a head that it dropped.
     fn holds(&mut self, scene: Scene<'_>, host: usize, end: Position) -> bool {
         let (lineage, disk) = (scene.lineage, scene.event.disk(host));
-        let Replica { log, verified, .. } = self.replica(scene, host);
+        let report = self.reports;
+        let Replica {
+            log,
+            read_at,
+            verified,
+            ..
+        } = self.replica(scene, host);
         match scene.world.rules.flush {
+            _ if std::mem::replace(read_at, report) == report => {}
             Flush::EveryBatch => log.refresh(disk),
             Flush::Os => log.refresh(&disk.with_unsynced()),
         }
@@ -290,10 +305,12 @@ impl Holdings {
         }
         let known = known.filter(|it| lineage.extends(end, *it));
         let first = log.first_index().max(known.map_or(0, |it| it.index + 1));
-        let holds = (first..=end.index).all(|index| {
-            let found = log.get(index).zip(lineage.get(end, index));
-            found.is_some_and(|(record, (_, batch))| record.body == batch)
-        });
+        let wanted = (end.index + 1).saturating_sub(first) as usize;
+        let batches = lineage.back_from(end).take(wanted);
+        let holds = batches
+            .filter(|(index, it)| log.tag(*index) == Some(it.digest))
+            .count()
+            == wanted;
         if holds {
             *verified = (end, log.revision());
         }

@@ -1,11 +1,10 @@
 //! An epoch has one leader, so an epoch and an index name one batch and all that comes before it.
 
-use bytes::Bytes;
 use caplab_stream::reports::{Key, Position, Report};
 
 use super::{
     Event, Judge, Verdict, World, demand,
-    lineage::{batch_at, header},
+    lineage::{batch_at, digest, header},
 };
 
 #[derive(Clone, Default)]
@@ -91,7 +90,7 @@ impl Judge for Logs {
     }
 }
 
-fn append(world: &World, host: usize, key: Key, after: Position, batch: &Bytes) -> Verdict {
+fn append(world: &World, host: usize, key: Key, after: Position, batch: &[u8]) -> Verdict {
     let (epoch, offset) = (header(batch).leader_epoch(), header(batch).base_offset());
     let index = after.index + 1;
     let position = Position { epoch, index };
@@ -100,7 +99,9 @@ fn append(world: &World, host: usize, key: Key, after: Position, batch: &Bytes) 
             (epoch, after, offset) == (led.epoch, led.end, led.lineage.offset_after(after))
         }
         None => world.lineage(key).is_some_and(|it| {
-            it.get(position, index) == Some((position, batch)) && it.extends(position, after)
+            let original = it.get(position, index);
+            original.is_some_and(|it| (it.0, it.1.digest) == (position, digest(batch)))
+                && it.extends(position, after)
         }),
     };
     demand!(

@@ -1,6 +1,6 @@
 //! The stream's safety argument, judged at each step that a broker reports.
 //!
-//! A judge sees each report before the [`World`] takes it in. None uses the brokers' logic.
+//! Every judge sees a report before their one [`World`] takes it in. None uses the brokers' logic.
 
 mod answers;
 mod calls;
@@ -18,10 +18,12 @@ mod world;
 use std::time::Duration;
 
 use caplab_core::{Change, Invariant};
-use caplab_history::Witness;
 use caplab_stream::{Flush, reports::Report};
 
-use self::world::World;
+use self::{
+    answers::Answers, groups::Groups, holdings::Holdings, logs::Logs, moves::Moves,
+    sequences::Sequences, world::World,
+};
 
 type Event<'a> = Change<'a, Report>;
 /// `Err` has a sentence on what is wrong, whose subject is the broker that reported.
@@ -46,28 +48,40 @@ trait Judge: Clone + Default + Send + Sync + 'static {
 }
 
 pub(super) fn all(rules: Rules) -> Vec<Invariant> {
-    vec![
-        invariant::<logs::Logs>(rules),
-        invariant::<holdings::Holdings>(rules),
-        invariant::<moves::Moves>(rules),
-        invariant::<answers::Answers>(rules),
-        invariant::<sequences::Sequences>(rules),
-        invariant::<groups::Groups>(rules),
-    ]
+    macro_rules! panel {
+        ($($judge:ident: $kind:ty),*) => {{
+            let mut world = World::new(rules);
+            $(let mut $judge = Some(<$kind>::default());)*
+            let panel = Invariant::panel([$(<$kind>::NAME),*], move |event: &Event<'_>| {
+                if !world.admits(event) {
+                    return std::array::from_fn(|_| Ok(()));
+                }
+                let verdicts = [$(hear(&mut $judge, &world, event)),*];
+                world.see(event);
+                verdicts
+            });
+            let demands = panel.into_iter().zip([$(<$kind>::DEMAND),*]);
+            demands.map(|(it, demand)| it.demands(demand)).collect()
+        }};
+    }
+    panel!(
+        logs: Logs,
+        holdings: Holdings,
+        moves: Moves,
+        answers: Answers,
+        sequences: Sequences,
+        groups: Groups
+    )
 }
 
-fn invariant<J: Judge>(rules: Rules) -> Invariant {
-    let (mut judge, mut world) = (J::default(), World::new(rules));
-    let see = move |event: &Event<'_>| {
-        if !world.admits(event) {
-            return None;
-        }
-        let verdict = judge.see(&world, event);
-        world.see(event);
-        let time = event.time().as_nanos() as u64;
-        (verdict.err()).map(|it| Witness::new(time, format!("stream-{} {it}.", event.host)))
-    };
-    Invariant::of_state(J::NAME, see).demands(J::DEMAND)
+/// A judge that has found fault hears no more, since what it remembers may be half updated.
+#[inline]
+fn hear(judge: &mut Option<impl Judge>, world: &World, event: &Event<'_>) -> Verdict {
+    let verdict = judge.as_mut().map_or(Ok(()), |it| it.see(world, event));
+    verdict.map_err(|flaw| {
+        *judge = None;
+        format!("stream-{} {flaw}.", event.host)
+    })
 }
 
 /// Ends a judge with this sentence unless the condition holds.

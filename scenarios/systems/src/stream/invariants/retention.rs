@@ -41,7 +41,7 @@ impl Retention {
             let kept = lineage
                 .back_from(committed)
                 .take((committed.index - index) as usize);
-            let bytes: usize = kept.map(|it| it.len()).sum();
+            let bytes: usize = kept.map(|it| it.1.size as usize).sum();
             demand!(
                 bytes >= raw::RETAINED_BYTES,
                 "that leaves only {bytes} bytes"
@@ -51,9 +51,9 @@ impl Retention {
     }
 
     fn read_on(&mut self, lineage: &Lineage) {
-        while let Some((_, batch)) = lineage.get(lineage.committed, self.read + 1) {
+        while lineage.get(lineage.committed, self.read + 1).is_some() {
             self.read += 1;
-            let Some((group, entry)) = GroupEntry::decode(batch) else {
+            let Some((group, entry)) = lineage.entry(lineage.committed, self.read) else {
                 continue;
             };
             let fact = |key| ((group.to_owned(), key), self.read);

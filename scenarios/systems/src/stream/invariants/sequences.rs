@@ -52,15 +52,15 @@ impl Judge for Sequences {
         match event.now {
             Report::Starts { .. } => self.calls.forget(host),
             Report::Leads { key, end, .. } => {
-                let mut producers = Producers::new();
-                for batch in world.lineage(*key).iter().flat_map(|it| it.back_from(*end)) {
-                    if let Some(first) = header(batch).sequence() {
-                        let recent = producers.entry(first.producer_id).or_default();
-                        recent.push_back((first, header(batch).record_count()));
-                        recent.truncate(WINDOW);
-                    }
-                }
-                self.logs.insert((host, *key), producers);
+                let lineage = world.lineage(*key).into_iter();
+                let producers = lineage.flat_map(|it| it.producers(*end, WINDOW));
+                let producers = producers.map(|(id, batches)| {
+                    let recent = batches
+                        .iter()
+                        .filter_map(|(_, it)| Some((it.sequence?, it.record_count)));
+                    (id, recent.collect())
+                });
+                self.logs.insert((host, *key), producers.collect());
             }
             Report::Recalls {
                 key,
@@ -134,12 +134,8 @@ fn recall(world: &World, key: Key, end: Position, recalled: &BTreeMap<i64, u64>)
     let Some(lineage) = world.clean(key) else {
         return Ok(());
     };
-    let mut real = BTreeMap::new();
-    for (batch, index) in lineage.back_from(end).zip((1..=end.index).rev()) {
-        if let Some(first) = header(batch).sequence() {
-            real.entry(first.producer_id).or_insert(index);
-        }
-    }
+    let last_batches = lineage.producers(end, 1).into_iter();
+    let real = BTreeMap::from_iter(last_batches.map(|(id, it)| (id, it[0].0)));
     // One that is behind learns the rest from the batches that it has yet to fetch.
     let may_lead = lineage.extends(end, lineage.committed);
     for id in real.keys().chain(recalled.keys()) {

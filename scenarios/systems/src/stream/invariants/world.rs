@@ -7,6 +7,7 @@ use caplab_stream::{
     Flush,
     reports::{Key, OFFSETS_TOPIC, Placement, Position, Report, View},
 };
+use rustc_hash::FxHashMap;
 
 use super::{Event, Rules, lineage::Lineage};
 use crate::strikes;
@@ -17,11 +18,12 @@ pub(super) struct World {
     /// Each version is written by a broker that saw the one before, so the coordinator is at most
     /// one ahead of this, and nobody has acted on that one.
     pub(super) latest: Arc<View>,
+    offsets_key: Option<Key>,
     /// What each broker saw last.
     views: BTreeMap<usize, Arc<View>>,
     /// The epoch in which a broker believes that it leads.
-    leaders: BTreeMap<(usize, Key), i32>,
-    lineages: BTreeMap<Key, Lineage>,
+    leaders: FxHashMap<(usize, Key), i32>,
+    lineages: FxHashMap<Key, Lineage>,
     /// The coordinator may have lost the state, on which every promise rests.
     is_void: bool,
 }
@@ -44,9 +46,10 @@ impl World {
         Self {
             rules,
             latest: Arc::default(),
+            offsets_key: None,
             views: BTreeMap::new(),
-            leaders: BTreeMap::new(),
-            lineages: BTreeMap::new(),
+            leaders: FxHashMap::default(),
+            lineages: FxHashMap::default(),
             is_void: false,
         }
     }
@@ -77,17 +80,20 @@ impl World {
                 self.views.insert(host, view.clone());
                 if view.version > self.latest.version {
                     self.latest = view.clone();
+                    self.offsets_key = self.key(OFFSETS_TOPIC, 0);
                 }
             }
             Report::Leads {
                 key, epoch, end, ..
             } => {
                 self.leaders.insert((host, *key), *epoch);
-                self.lineages.entry(*key).or_default().begin(*epoch, *end);
+                let is_of_offsets = self.offsets_key == Some(*key);
+                let lineage = self.lineages.entry(*key);
+                (lineage.or_insert_with(|| Lineage::new(is_of_offsets))).begin(*epoch, *end);
             }
             Report::Appends { key, batch, .. } => {
                 if let Some((epoch, lineage)) = self.led_mut(host, *key) {
-                    lineage.append(epoch, batch.clone());
+                    lineage.append(epoch, batch);
                 }
             }
             Report::Commits { key, watermark } => {
@@ -136,7 +142,7 @@ impl World {
 
     /// A scenario's offsets topic has one partition.
     pub(super) fn offsets_key(&self) -> Option<Key> {
-        self.key(OFFSETS_TOPIC, 0)
+        self.offsets_key
     }
 
     pub(super) fn topic(&self, key: Key) -> &str {
