@@ -1,6 +1,6 @@
 //! What a logical node shows to invariants in simulation: its events as they move, and its records.
 
-use std::path::PathBuf;
+use std::{path::Path, rc::Rc};
 
 use caplab_journal::Record;
 
@@ -10,11 +10,11 @@ use crate::{Batch, EventId, spool::Entry};
 #[derive(Debug)]
 pub enum Report {
     /// At the logical node whose spool is in that directory.
-    Node(PathBuf, Step),
-    /// From a workload: the agent beside it has answered `OK` for this line.
-    Acknowledged(String),
-    /// From a workload: it has made this line durable in a file that is followed.
-    Logged(String),
+    Node(Rc<Path>, Step),
+    /// From a workload: the agent beside it has answered `OK` for the line with this number.
+    Acknowledged(u64),
+    /// From a workload: it has made that line durable in a file that is followed.
+    Logged(u64),
 }
 
 /// What a logical node has done.
@@ -29,9 +29,9 @@ pub enum Step {
     /// It has taken these events from its source.
     Accepted(Batch),
     /// It gives these to its sink.
-    Sending(Vec<Batch>),
+    Sending(Rc<Vec<Batch>>),
     /// Its sink has taken these.
-    Sent(Vec<Batch>),
+    Sent(Rc<Vec<Batch>>),
 }
 
 /// A record of a spool.

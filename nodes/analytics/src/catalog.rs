@@ -54,7 +54,9 @@ impl Catalog {
             )));
         }
         let found: Self = serde_json::from_slice(stored).map_err(unreadable)?;
-        match found.settings() == wanted.settings() {
+        match (&found.topic, found.window_s, found.keep_case)
+            == (&wanted.topic, wanted.window_s, wanted.keep_case)
+        {
             true => Ok(found),
             false => Err(refusal(format!("were counted with {}", found.settings()))),
         }

@@ -1,5 +1,7 @@
 //! The workers' rare paths, their reports, and the bug that can be planted in them.
 
+use std::rc::Rc;
+
 use caplab_env::{Bug, Probe};
 use caplab_kv::Transaction;
 
@@ -14,7 +16,7 @@ pub enum Report {
     /// It sends the key-value service a transaction.
     Submits {
         partition: i32,
-        transaction: Transaction,
+        transaction: Rc<Transaction>,
     },
 }
 

@@ -4,7 +4,7 @@
 //! that has a new random token. A write is therefore safe to repeat, and the position tells
 //! afterwards whether it was applied.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
 use caplab_env::{Env, Instant};
@@ -143,6 +143,7 @@ impl Results {
             if let Some(changed) = catalog.clone().filter(|_| catalog != self.catalog) {
                 transaction.set(self.keys.catalog(), changed);
             }
+            let transaction = Rc::new(transaction);
             instruments.state(|| Report::Submits {
                 partition: partition.number,
                 transaction: transaction.clone(),

@@ -14,15 +14,7 @@
 mod numbering;
 mod pump;
 
-use std::{
-    cell::RefCell,
-    future::poll_fn,
-    io,
-    path::{Path, PathBuf},
-    pin::pin,
-    rc::Rc,
-    time::Duration,
-};
+use std::{cell::RefCell, future::poll_fn, io, path::Path, pin::pin, rc::Rc, time::Duration};
 
 use caplab_env::Env;
 use caplab_journal::Error;
@@ -67,7 +59,7 @@ impl Default for NodeOptions {
 /// Carries events from any source to any sink.
 pub struct LogicalNode {
     env: Env,
-    directory: PathBuf,
+    directory: Rc<Path>,
     options: NodeOptions,
     pub(crate) health: Rc<RefCell<Health>>,
 }
@@ -77,7 +69,7 @@ impl LogicalNode {
     pub fn new(env: &Env, directory: impl AsRef<Path>, options: NodeOptions) -> Self {
         Self {
             env: patient(env),
-            directory: directory.as_ref().to_owned(),
+            directory: directory.as_ref().into(),
             options,
             health: Rc::default(),
         }
@@ -93,7 +85,7 @@ impl LogicalNode {
     ) -> io::Result<()> {
         let (env, options) = (&self.env, self.options);
         self.health.borrow().disk_wait.set(Some(env.now()));
-        caplab_journal::claim_directory(env, &self.directory, "spool", 1).await?;
+        caplab_journal::claim_directory(env, &*self.directory, "spool", 1).await?;
         let mut spool = Spool::open(env, &self.directory, options.spool_bytes).await?;
         if let Some(damage) = spool.damage.take() {
             let cause = format!(

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     io, mem,
+    rc::Rc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -402,6 +403,7 @@ impl<'a> Pump<'a> {
     fn fly(&mut self, batches: Vec<Batch>, from_memory: Vec<Waiting>, now: Instant) {
         let mut sink = self.sink.take().expect("no write is in flight");
         let (node, events) = (self.node, batches.iter().map(Batch::count).sum());
+        let batches = Rc::new(batches);
         node.report(|| Step::Sending(batches.clone()));
         self.flight = Some(Flight {
             events,

@@ -21,11 +21,11 @@ pub(super) fn log_path(site: &Site) -> PathBuf {
     logs(site).join("app.log")
 }
 
-pub(super) struct Application(mpsc::UnboundedSender<(String, oneshot::Sender<bool>)>);
+pub(super) struct Application(mpsc::UnboundedSender<(Vec<u8>, oneshot::Sender<bool>)>);
 
 impl Application {
     pub(super) fn start(seat: &Seat, rotate_bytes: u64) -> Self {
-        let (sender, lines) = mpsc::unbounded::<(String, oneshot::Sender<bool>)>();
+        let (sender, lines) = mpsc::unbounded::<(Vec<u8>, oneshot::Sender<bool>)>();
         let mut log = Log {
             disk: seat.env.disk().clone(),
             folder: logs(&seat.site),
@@ -38,8 +38,11 @@ impl Application {
             let mut writes = lines.ready_chunks(MOST_LINES_PER_WRITE);
             while let Some(lines) = writes.next().await {
                 // The blank line ends whatever a failed write has left.
-                let text =
-                    String::from_iter(lines.iter().flat_map(|it| ["\n", &it.0]).chain(["\n"]));
+                let mut text = vec![b'\n'];
+                for (line, _) in &lines {
+                    text.extend_from_slice(line);
+                    text.push(b'\n');
+                }
                 log.is_sound = log.append(text.into()).await.is_ok();
                 for (_, answer) in lines {
                     // Its operation may have timed out.
@@ -51,7 +54,7 @@ impl Application {
     }
 
     /// Gives whether the line is known to be durable.
-    pub(super) async fn log(&self, line: String) -> bool {
+    pub(super) async fn log(&self, line: Vec<u8>) -> bool {
         let (answer, answered) = oneshot::channel();
         self.0.unbounded_send((line, answer)).is_ok() && answered.await == Ok(true)
     }

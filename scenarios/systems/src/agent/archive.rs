@@ -87,5 +87,5 @@ fn begins_a_line(body: &[u8]) -> bool {
         .next()
         .and_then(|it| str::from_utf8(it).ok());
     let number = digits.and_then(|it| it.parse().ok());
-    number.is_some_and(|it| line_of(it).as_bytes().starts_with(body))
+    number.is_some_and(|it| line_of(it).starts_with(body))
 }

@@ -12,10 +12,10 @@ use caplab_core::{Client, Operation, Outcome, Seat};
 use caplab_env::Instant;
 use caplab_history::{Completion, Kind, Value};
 use futures::future::LocalBoxFuture;
-use rustc_hash::FxHashSet;
 
 use super::{
-    FIRST_ASIDE, KEY, Settings, application::Application, archive::Archive, line_of, operator::Desk,
+    FIRST_ASIDE, KEY, Settings, application::Application, archive::Archive, line_of,
+    numbers::NumberSet, operator::Desk,
 };
 use crate::agent::{lines::LineClient, service::ASIDES_PORT};
 
@@ -31,8 +31,8 @@ pub(super) struct Shared {
     applications: Vec<Application>,
     desk: Rc<Desk>,
     /// Acknowledged events that have not been seen in an archive.
-    awaited: RefCell<FxHashSet<u64>>,
-    arrived: RefCell<FxHashSet<u64>>,
+    awaited: RefCell<NumberSet>,
+    arrived: RefCell<NumberSet>,
     is_watching: Cell<bool>,
 }
 
@@ -65,7 +65,7 @@ impl Shared {
             seat.env.spawn(async move {
                 loop {
                     let note = |_, number| {
-                        shared.awaited.borrow_mut().remove(&number);
+                        shared.awaited.borrow_mut().remove(number);
                         shared.arrived.borrow_mut().insert(number);
                     };
                     if let Err(error) = archive.read_on(note).await {
@@ -120,17 +120,17 @@ impl EventClient {
             .log(line_of(number))
             .await
         {
-            (seat.env.instruments()).state(|| Report::Logged(line_of(number)));
+            (seat.env.instruments()).state(|| Report::Logged(number));
             Completion::sent()
         } else {
             Completion::info("the log could not be written")
         };
         let outcome = call.complete(completion);
-        if outcome == Outcome::Ok && !shared.arrived.borrow().contains(&number) {
+        if outcome == Outcome::Ok && !shared.arrived.borrow().contains(number) {
             shared.awaited.borrow_mut().insert(number);
         }
         // An agent takes events with no collector at all, so that alone proves no recovery.
-        while is_probe && shared.awaited.borrow().contains(&number) {
+        while is_probe && shared.awaited.borrow().contains(number) {
             shared.watch_archives();
             seat.env.sleep(GLANCE).await;
         }
@@ -182,7 +182,7 @@ impl EventClient {
 async fn send_line(seat: &Seat, client: &LineClient, number: u64, deadline: Instant) -> Completion {
     let completion = client.send(line_of(number), deadline).await;
     if completion.kind() == Kind::Ok {
-        (seat.env.instruments()).state(|| Report::Acknowledged(line_of(number)));
+        (seat.env.instruments()).state(|| Report::Acknowledged(number));
     }
     completion
 }

@@ -5,62 +5,88 @@
 //! A node passes on the events that it answers for in order and skips none, and spools them all
 //! before it stops.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    path::Path,
-};
+use std::{collections::VecDeque, path::PathBuf};
 
 use caplab_agent::{
     Batch, EventId, Reliability,
     reports::{Report, Step},
 };
 use caplab_core::Change;
-use rustc_hash::{FxHashMap, FxHashSet};
+use caplab_env::{DiskView, Generation};
+use rustc_hash::FxHashSet;
 
 use super::{
     archive::parts_of,
-    spools::{News, Node, first_of, is_collector, is_trusted_to, name_of, node},
+    numbers::EventSet,
+    spools::{News, Node, first_of},
 };
 
 /// The events that the collectors' files would keep through a power loss.
 #[derive(Clone, Default)]
 struct Archives {
-    /// On each host, the file being read and the end of its last whole line.
-    places: BTreeMap<usize, (String, usize)>,
-    stored: FxHashSet<EventId>,
+    /// One for each host.
+    folders: Vec<Folder>,
+    stored: EventSet,
+    buffer: Vec<u8>,
+}
+
+#[derive(Clone, Default)]
+struct Folder {
+    path: PathBuf,
+    /// When it was last listed.
+    generation: Option<Generation>,
+    /// The name and the path of the file being read, and the end of its last whole line.
+    name: String,
+    file: PathBuf,
+    end: usize,
+}
+
+impl Folder {
+    fn read_on(&mut self, disk: &DiskView, buffer: &mut Vec<u8>, stored: &mut EventSet) {
+        self.read_file(disk, buffer, stored);
+        let generation = disk.generation(&self.path);
+        if self.generation.replace(generation) == Some(generation) {
+            return;
+        }
+        for name in disk.list(&self.path) {
+            if name > self.name && name.ends_with(".log") {
+                (self.file, self.name, self.end) = (self.path.join(&name), name, 0);
+                self.read_file(disk, buffer, stored);
+            }
+        }
+    }
+
+    fn read_file(&mut self, disk: &DiskView, buffer: &mut Vec<u8>, stored: &mut EventSet) {
+        if self.name.is_empty() || !disk.read_into(&self.file, self.end, buffer) {
+            return;
+        }
+        let lines = buffer.split_inclusive(|it| *it == b'\n');
+        for line in lines.filter(|it| it.ends_with(b"\n")) {
+            stored.extend(parts_of(line).map(|it| it.0));
+            self.end += line.len();
+        }
+    }
 }
 
 impl Archives {
     fn has(&mut self, change: &Change<Report>, id: EventId) -> bool {
+        if self.folders.is_empty() {
+            let folder = |host| Folder {
+                path: format!("/archive-{host}").into(),
+                ..Folder::default()
+            };
+            self.folders
+                .extend((1..=change.topology().hosts()).map(folder));
+        }
         // Most often it is a collector that has just written it.
-        let mut hosts = [change.host]
-            .into_iter()
-            .chain(1..=change.topology().hosts());
-        while !self.stored.contains(&id) {
+        let mut hosts = [change.host].into_iter().chain(1..=self.folders.len());
+        while !self.stored.contains(id) {
             let Some(host) = hosts.next() else {
                 return false;
             };
-            self.read_on(change, host);
+            self.folders[host - 1].read_on(change.disk(host), &mut self.buffer, &mut self.stored);
         }
         true
-    }
-
-    fn read_on(&mut self, change: &Change<Report>, host: usize) {
-        let (disk, folder) = (change.disk(host), format!("/archive-{host}"));
-        let place = self.places.entry(host).or_default();
-        for name in disk.list(&folder) {
-            if name < place.0 || !name.ends_with(".log") {
-                continue;
-            }
-            let start = if name == place.0 { place.1 } else { 0 };
-            let text = (disk.read_from(Path::new(&folder).join(&name), start)).unwrap_or_default();
-            *place = (name, start);
-            let lines = text.split_inclusive(|it| *it == b'\n');
-            for line in lines.filter(|it| it.ends_with(b"\n")) {
-                self.stored.extend(parts_of(line).map(|it| it.0));
-                place.1 += line.len();
-            }
-        }
     }
 }
 
@@ -68,42 +94,42 @@ impl Archives {
 pub(super) struct Custody {
     archives: Archives,
     /// The events, stored on failure, that a collector has accepted.
-    collected: FxHashSet<EventId>,
-    /// The first event of each batch that a node answers for, and has yet to pass on.
-    due: FxHashMap<Node, VecDeque<EventId>>,
+    collected: EventSet,
+    /// By node, the first event of each batch that it answers for, and has yet to pass on.
+    due: Vec<VecDeque<EventId>>,
 }
 
 impl Custody {
-    pub(super) fn see(&mut self, change: &Change<Report>, news: &News) -> Result<(), String> {
-        let Report::Node(directory, step) = change.now else {
-            return Ok(());
-        };
-        let (batches, deed) = match step {
-            Step::Sent(batches) => (batches, "takes its write for done"),
-            _ => (&news.dropped, "has dropped a spooled log"),
-        };
-        (self.follow(change.host, directory, step, news))
-            .and_then(|()| self.demand_next_hop(change, directory, batches, deed))
-            .map_err(|flaw| format!("{} {flaw}.", name_of(change.host, directory)))
-    }
-
-    fn follow(
+    pub(super) fn see(
         &mut self,
-        host: usize,
-        directory: &Path,
+        change: &Change<Report>,
+        node: &Node,
         step: &Step,
         news: &News,
     ) -> Result<(), String> {
-        let due = self.due.entry(node(host, directory)).or_default();
+        let (batches, deed) = match step {
+            Step::Sent(batches) => (&**batches, "takes its write for done"),
+            _ => (&news.dropped, "has dropped a spooled log"),
+        };
+        (self.follow(node, step, news))
+            .and_then(|()| self.demand_next_hop(change, node, batches, deed))
+            .map_err(|flaw| format!("{node} {flaw}."))
+    }
+
+    fn follow(&mut self, node: &Node, step: &Step, news: &News) -> Result<(), String> {
+        if self.due.len() <= node.number {
+            self.due.resize(node.number + 1, VecDeque::new());
+        }
+        let due = &mut self.due[node.number];
         // A collector leaves end-to-end events to their agent, which sends them again.
         let own = |batch: &Batch| {
-            first_of(batch).filter(|_| !is_collector(directory) || is_trusted_to(directory, batch))
+            (!node.is_collector || node.is_trusted_with(batch)).then(|| first_of(batch))?
         };
         match step {
             Step::Opened => *due = news.kept.iter().filter_map(own).collect(),
             Step::Accepted(batch) => {
                 due.extend(own(batch));
-                if is_trusted_to(directory, batch) {
+                if node.is_trusted_with(batch) {
                     self.collected.extend(batch.events().map(|it| it.id));
                 }
             }
@@ -128,20 +154,20 @@ impl Custody {
     fn demand_next_hop(
         &mut self,
         change: &Change<Report>,
-        directory: &Path,
+        node: &Node,
         batches: &[Batch],
         deed: &str,
     ) -> Result<(), String> {
         for batch in batches {
             let is_trusted =
-                !is_collector(directory) && batch.reliability() == Reliability::StoreOnFailure;
+                !node.is_collector && batch.reliability() == Reliability::StoreOnFailure;
             // A line with a flaw goes to the dead letters.
             for id in batch
                 .events()
                 .filter(|it| it.flaw.is_none())
                 .map(|it| it.id)
             {
-                if is_trusted && !self.collected.contains(&id) {
+                if is_trusted && !self.collected.contains(id) {
                     return Err(format!("{deed}, but no collector has accepted {id}"));
                 } else if !is_trusted && !self.archives.has(change, id) {
                     return Err(format!("{deed}, but no collector's file would keep {id}"));

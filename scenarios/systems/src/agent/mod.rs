@@ -11,12 +11,13 @@ mod client;
 mod custody;
 mod evidence;
 pub(crate) mod lines;
+pub(crate) mod numbers;
 mod operator;
 pub(crate) mod service;
 mod spooling;
 mod spools;
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{io::Write, rc::Rc, sync::Arc, time::Duration};
 
 use caplab_agent::{Reliability, SinkKind, reports::Report};
 use caplab_core::{
@@ -198,8 +199,22 @@ fn of_spools() -> [Invariant; 2] {
         if (1..=it.topology().hosts()).any(|host| it.disk(host).harms() > 0) {
             return [Ok(()), Ok(())];
         }
-        let news = spools.see(it);
-        [spooling.see(it, &news), custody.see(it, &news)]
+        match it.now {
+            Report::Node(directory, step) => {
+                let (node, news) = spools.see(it, directory, step);
+                [
+                    spooling.see(it, node, step, &news),
+                    custody.see(it, node, step, &news),
+                ]
+            }
+            Report::Acknowledged(number) => {
+                [spooling.judge_acknowledgement(it.host, *number), Ok(())]
+            }
+            Report::Logged(number) => {
+                spooling.note_logged(*number);
+                [Ok(()), Ok(())]
+            }
+        }
     });
     [
         first.demands("An event is safe before it is acknowledged, or its source moves on"),
@@ -208,16 +223,28 @@ fn of_spools() -> [Invariant; 2] {
 }
 
 /// An event's line: its number, and a check by which a torn line is told from a whole one.
-fn line_of(number: u64) -> String {
-    format!("{number} {:016x}", number.wrapping_mul(SCRAMBLER))
+fn line_of(number: u64) -> Vec<u8> {
+    let mut line = Vec::with_capacity(40);
+    write!(line, "{number} ").expect("a vector takes any bytes");
+    line.extend(check_of(number));
+    line
+}
+
+/// Sixteen hexadecimal digits.
+fn check_of(number: u64) -> [u8; 16] {
+    let check = number.wrapping_mul(SCRAMBLER);
+    std::array::from_fn(|place| b"0123456789abcdef"[(check >> (60 - 4 * place)) as usize & 15])
 }
 
 fn number_in(line: &[u8]) -> Option<u64> {
-    let (digits, check) = str::from_utf8(line).ok()?.split_once(' ')?;
-    let number: u64 = digits.parse().ok()?;
-    let is_whole =
-        check.len() == 16 && u64::from_str_radix(check, 16) == Ok(number.wrapping_mul(SCRAMBLER));
-    is_whole.then_some(number)
+    let (rest, check) = line.split_last_chunk()?;
+    let digits = rest.strip_suffix(b" ").filter(|it| !it.is_empty())?;
+    let number = digits.iter().try_fold(0_u64, |number, digit| {
+        number
+            .checked_mul(10)?
+            .checked_add(char::from(*digit).to_digit(10)?.into())
+    })?;
+    (*check == check_of(number)).then_some(number)
 }
 
 #[cfg(test)]
@@ -232,8 +259,17 @@ mod tests {
     }
 
     #[test]
+    fn only_a_whole_line_has_a_number() {
+        assert_eq!(line_of(1), b"1 9e3779b97f4a7c15");
+        let line = line_of(FIRST_ASIDE + 7);
+        assert_eq!(number_in(&line), Some(FIRST_ASIDE + 7));
+        assert_eq!(number_in(&line[1..]), None);
+        assert!((0..line.len()).all(|end| number_in(&line[..end]).is_none()));
+    }
+
+    #[test]
     fn an_acknowledgement_needs_a_spool() {
-        let report = || Report::Acknowledged(line_of(7));
+        let report = || Report::Acknowledged(7);
         assert_eq!(violations(report), ["spooled-first"]);
     }
 
@@ -242,7 +278,10 @@ mod tests {
         let report = || {
             let lines = LineSplitter::new(100).feed(b"line\n");
             let batch = Batch::new(EventId::new(1, 0), Reliability::EndToEnd, lines);
-            Report::Node("/agent/nodes/lines".into(), Step::Sent(vec![batch]))
+            Report::Node(
+                std::path::Path::new("/agent/nodes/lines").into(),
+                Step::Sent(vec![batch].into()),
+            )
         };
         assert_eq!(violations(report), ["kept-until-stored"]);
     }

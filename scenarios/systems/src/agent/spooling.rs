@@ -13,55 +13,58 @@ use caplab_agent::{
 };
 use caplab_core::Change;
 use caplab_faults::Kind;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     number_in,
-    spools::{News, first_of, is_collector, is_trusted_to, name_of},
+    numbers::{EventMap, NumberSet},
+    spools::{News, Node, first_of},
 };
 
 #[derive(Clone, Default)]
 pub(super) struct Spooling {
     /// The numbers that may be acknowledged.
-    safe: FxHashSet<u64>,
+    safe: NumberSet,
     /// The numbers that are known to be durable in a followed file.
-    logged: FxHashSet<u64>,
+    logged: NumberSet,
     /// The number that has left under each identity.
-    named: FxHashMap<EventId, Option<u64>>,
+    named: EventMap<Option<u64>>,
     /// For each origin of end-to-end events, how many of them have been durable in its spool.
     spooled: BTreeMap<u64, u64>,
 }
 
 impl Spooling {
-    pub(super) fn see(&mut self, change: &Change<Report>, news: &News) -> Result<(), String> {
-        let (directory, step) = match change.now {
-            Report::Node(directory, step) => (directory, step),
-            Report::Logged(line) => {
-                self.logged.extend(number_in(line.as_bytes()));
-                return Ok(());
-            }
-            Report::Acknowledged(line) => {
-                let number = number_in(line.as_bytes()).filter(|it| !self.safe.remove(it));
-                return number.map_or(Ok(()), |number| {
-                    let host = change.host;
-                    Err(format!(
-                        "agent-{host} acknowledged {number} before it was safe."
-                    ))
-                });
-            }
-        };
+    pub(super) fn note_logged(&mut self, number: u64) {
+        self.logged.insert(number);
+    }
+
+    pub(super) fn judge_acknowledgement(&mut self, host: usize, number: u64) -> Result<(), String> {
+        match self.safe.remove(number) {
+            true => Ok(()),
+            false => Err(format!(
+                "agent-{host} acknowledged {number} before it was safe."
+            )),
+        }
+    }
+
+    pub(super) fn see(
+        &mut self,
+        change: &Change<Report>,
+        node: &Node,
+        step: &Step,
+        news: &News,
+    ) -> Result<(), String> {
         let outcome = match step {
-            Step::Accepted(batch) if is_trusted_to(directory, batch) => {
+            Step::Accepted(batch) if node.is_trusted_with(batch) => {
                 self.safe.extend(numbers(batch));
                 Ok(())
             }
-            _ if is_collector(directory) => Ok(()),
-            Step::Accepted(batch) if directory.ends_with("log") => self.judge_read(change, batch),
+            _ if node.is_collector => Ok(()),
+            Step::Accepted(batch) if node.follows_a_file => self.judge_read(change, batch),
             Step::Opened | Step::Synced | Step::Stopped => self.judge_records(news),
             Step::Sending(batches) => batches.iter().try_for_each(|it| self.judge_sending(it)),
             Step::Accepted(_) | Step::Sent(_) => Ok(()),
         };
-        outcome.map_err(|flaw| format!("{} {flaw}.", name_of(change.host, directory)))
+        outcome.map_err(|flaw| format!("{node} {flaw}."))
     }
 
     fn judge_records(&mut self, news: &News) -> Result<(), String> {
@@ -120,7 +123,7 @@ impl Spooling {
         // After the writer's sync has failed, no other sync makes its lines durable.
         let has_failed = || (change.faults().iter()).any(|it| it.fault.kind() == Kind::DiskError);
         let (disk, folder) = (change.disk(change.host), format!("/logs-{}", change.host));
-        for number in numbers(batch).filter(|it| !self.logged.contains(it)) {
+        for number in numbers(batch).filter(|it| !self.logged.contains(*it)) {
             let mut files = (disk.list(&folder).into_iter())
                 .filter_map(|name| disk.read(Path::new(&folder).join(name)));
             let has_it = |text: Vec<u8>| {

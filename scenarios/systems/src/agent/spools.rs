@@ -1,6 +1,10 @@
 //! What each spool would have after a power loss, read from its disk.
 
-use std::{collections::VecDeque, ffi::OsString, path::Path};
+use std::{
+    collections::VecDeque,
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use caplab_agent::{
     Batch, EventId, Reliability,
@@ -9,33 +13,37 @@ use caplab_agent::{
 use caplab_core::Change;
 use caplab_env::DiskView;
 use caplab_journal::KeptLog;
-use rustc_hash::FxHashMap;
 
-/// Where a logical node is: its host, and the directory of its spool.
-pub(super) type Node = (usize, OsString);
-
-pub(super) fn node(host: usize, directory: &Path) -> Node {
-    (host, directory.into())
+/// A logical node.
+#[derive(Clone)]
+pub(super) struct Node {
+    /// From 0, in the order of their first reports.
+    pub(super) number: usize,
+    host: usize,
+    /// Of its spool.
+    directory: PathBuf,
+    pub(super) is_collector: bool,
+    pub(super) follows_a_file: bool,
 }
 
-pub(super) fn is_collector(directory: &Path) -> bool {
-    (directory.as_os_str().as_encoded_bytes()).starts_with(b"/collector/")
+impl Node {
+    /// Whether the sender of `batch` may let go of it, once this node has it in memory.
+    pub(super) fn is_trusted_with(&self, batch: &Batch) -> bool {
+        self.is_collector && batch.reliability() == Reliability::StoreOnFailure
+    }
 }
 
 /// Such as `agent-2/lines`.
-pub(super) fn name_of(host: usize, directory: &Path) -> String {
-    let service = ["agent", "collector"][usize::from(is_collector(directory))];
-    let node = directory.file_name().unwrap_or_default().display();
-    format!("{service}-{host}/{node}")
+impl fmt::Display for Node {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let service = ["agent", "collector"][usize::from(self.is_collector)];
+        let name = self.directory.file_name().unwrap_or_default().display();
+        write!(out, "{service}-{}/{name}", self.host)
+    }
 }
 
 pub(super) fn first_of(batch: &Batch) -> Option<EventId> {
     batch.events().next().map(|it| it.id)
-}
-
-/// Whether its sender may let go of it, once the node in `directory` has it in memory.
-pub(super) fn is_trusted_to(directory: &Path, batch: &Batch) -> bool {
-    is_collector(directory) && batch.reliability() == Reliability::StoreOnFailure
 }
 
 /// What has changed in a spool.
@@ -79,24 +87,47 @@ impl Spool {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Spools(FxHashMap<Node, Spool>);
+pub(super) struct Spools(Vec<(Node, Spool)>);
 
 impl Spools {
-    pub(super) fn see(&mut self, change: &Change<Report>) -> News {
-        let Report::Node(directory, step @ (Step::Opened | Step::Synced | Step::Stopped)) =
-            change.now
-        else {
-            return News::default();
-        };
-        let spool = (self.0.entry(node(change.host, directory))).or_insert_with(|| Spool {
-            log: KeptLog::new(directory),
-            last: 0,
-            kept: VecDeque::new(),
-        });
-        let mut news = spool.read_on(change.disk(change.host));
-        if !matches!(step, Step::Synced) {
+    /// The node in `directory` on the reporting host, and what its `step` has changed in its spool.
+    pub(super) fn see(
+        &mut self,
+        change: &Change<Report>,
+        directory: &Path,
+        step: &Step,
+    ) -> (&Node, News) {
+        let (node, spool) = self.find(change.host, directory);
+        let mut news = News::default();
+        if let Step::Opened | Step::Synced | Step::Stopped = step {
+            news = spool.read_on(change.disk(change.host));
+        }
+        if let Step::Opened | Step::Stopped = step {
             news.kept.extend(spool.kept.iter().map(|it| it.2.clone()));
         }
-        news
+        (node, news)
+    }
+
+    fn find(&mut self, host: usize, directory: &Path) -> &mut (Node, Spool) {
+        let is_it =
+            |it: &Node| it.host == host && it.directory.as_os_str() == directory.as_os_str();
+        let known = self.0.iter().position(|it| is_it(&it.0));
+        let number = known.unwrap_or(self.0.len());
+        if known.is_none() {
+            let node = Node {
+                number,
+                host,
+                directory: directory.to_owned(),
+                is_collector: directory.starts_with("/collector"),
+                follows_a_file: directory.ends_with("log"),
+            };
+            let spool = Spool {
+                log: KeptLog::new(directory),
+                last: 0,
+                kept: VecDeque::new(),
+            };
+            self.0.push((node, spool));
+        }
+        &mut self.0[number]
     }
 }

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     REQUEST_TIMEOUT,
+    agent::numbers::NumberSet,
     kv::service as kv,
     stream::{agreed_end, service as stream},
 };
@@ -27,6 +28,48 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(45);
 const PAUSE: Duration = Duration::from_millis(500);
 /// How many of the windows that should be gone it looks for.
 const DELETED_WINDOWS: usize = 4;
+
+/// The records that the workers have counted.
+struct Arrivals<'a> {
+    partitions: Vec<Vec<Value>>,
+    acknowledged: &'a NumberSet,
+    /// The acknowledged events that are not among them.
+    awaited: NumberSet,
+}
+
+impl<'a> Arrivals<'a> {
+    fn new(acknowledged: &'a NumberSet) -> Self {
+        Self {
+            partitions: Vec::new(),
+            acknowledged,
+            awaited: acknowledged.clone(),
+        }
+    }
+
+    fn count(&self) -> usize {
+        self.partitions.iter().map(Vec::len).sum()
+    }
+
+    fn push(&mut self, partition: i32, item: Value) {
+        if let Some(number) = item.as_int() {
+            self.awaited.remove(number as u64);
+        }
+        self.partitions[partition as usize].push(item);
+    }
+
+    /// Forgets what lies beyond the workers' `positions`, which go back if data is lost.
+    fn cut_back(&mut self, positions: &[i64]) {
+        let before = self.count();
+        self.partitions.resize(positions.len(), Vec::new());
+        for (items, end) in self.partitions.iter_mut().zip(positions) {
+            items.truncate(*end as usize);
+        }
+        if self.count() < before {
+            self.awaited = self.acknowledged.clone();
+            numbers(&self.partitions).for_each(|it| _ = self.awaited.remove(it));
+        }
+    }
+}
 
 /// Reads the stream and the results. A method gives `None` if a server did not answer.
 pub(super) struct Auditor {
@@ -56,18 +99,22 @@ impl Auditor {
     }
 
     /// Waits until the `acknowledged` events are counted or nothing moves, and records the totals.
-    pub(super) async fn finish(&self, acknowledged: &BTreeSet<u64>) {
+    pub(super) async fn finish(&self, acknowledged: &NumberSet) {
         let env = &self.seat.env;
-        let (mut partitions, mut moved_at) = (Vec::new(), env.now());
+        let (mut arrivals, mut moved_at) = (Arrivals::new(acknowledged), env.now());
         loop {
-            let before: usize = partitions.iter().map(Vec::len).sum();
-            if let Some(positions) = self.catch_up(&mut partitions).await {
-                let arrived: BTreeSet<_> = numbers(&partitions).collect();
-                if partitions.iter().map(Vec::len).sum::<usize>() != before {
+            let before = arrivals.count();
+            if let Some(positions) = self.catch_up(&mut arrivals).await {
+                if arrivals.count() != before {
                     moved_at = env.now();
                 }
-                let is_over = acknowledged.is_subset(&arrived) || env.now() > moved_at + PATIENCE;
-                if is_over && self.record(&partitions, &positions).await.is_some() {
+                let is_over = arrivals.awaited.is_empty() || env.now() > moved_at + PATIENCE;
+                if is_over
+                    && self
+                        .record(&arrivals.partitions, &positions)
+                        .await
+                        .is_some()
+                {
                     return;
                 }
             }
@@ -76,14 +123,13 @@ impl Auditor {
     }
 
     /// Extends each partition's records to the workers' position in it, and gives those.
-    async fn catch_up(&self, partitions: &mut Vec<Vec<Value>>) -> Option<Vec<i64>> {
+    async fn catch_up(&self, arrivals: &mut Arrivals<'_>) -> Option<Vec<i64>> {
         let positions = self.positions().await?;
-        partitions.resize(positions.len(), Vec::new());
-        for ((partition, items), &end) in (0..).zip(partitions).zip(&positions) {
-            items.truncate(end as usize);
+        arrivals.cut_back(&positions);
+        for (partition, &end) in (0..).zip(&positions) {
             let end = end.min(agreed_end(&self.seat, &self.config.topic, partition).await?);
-            let offsets = items.len() as i64..end;
-            let take = |record: Record<'_>| items.push(item_of(record));
+            let offsets = arrivals.partitions[partition as usize].len() as i64..end;
+            let take = |record: Record<'_>| arrivals.push(partition, item_of(record));
             self.read(&self.config.topic, partition, offsets, take)
                 .await?;
         }
@@ -93,7 +139,8 @@ impl Auditor {
     async fn record(&self, partitions: &[Vec<Value>], positions: &[i64]) -> Option<()> {
         let Self { keys, config, .. } = self;
         let events = numbers(partitions).map(|it| Sample::new(it, None));
-        let windows: BTreeSet<_> = events.map(|it| window_of(it.when, config)).collect();
+        let mut windows = BTreeSet::new();
+        windows.extend(events.map(|it| window_of(it.when, config)));
         // A window may have only bad events, or good ones that look bad here because they are probes.
         let windows = windows
             .into_iter()

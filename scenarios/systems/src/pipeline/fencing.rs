@@ -3,19 +3,22 @@
 //! One that demands the position that it replaces applies at most once, whoever else writes. It
 //! must also count exactly the records that it moves past, after their dead letters are stored.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use caplab_analytics::{Config, Keys, Report};
 use caplab_core::{Change, Invariant};
 use caplab_history::Witness;
 use caplab_kv::Transaction;
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Clone)]
 struct Fencing {
     keys: Keys,
-    /// Each position that was written in a partition, with the one that it replaces.
-    replaced: BTreeMap<(i32, Bytes), Option<Bytes>>,
+    /// The digest of each position that was written in a partition, and of the one that it replaces.
+    replaced: FxHashMap<(i32, u64), Option<u64>>,
     /// The partition and the offset of each record whose dead letter is stored.
     buried: BTreeSet<(i32, i64)>,
 }
@@ -23,7 +26,7 @@ struct Fencing {
 pub(super) fn invariant(config: &Config) -> Invariant {
     let mut fencing = Fencing {
         keys: Keys::new(&config.name),
-        replaced: BTreeMap::new(),
+        replaced: FxHashMap::default(),
         buried: BTreeSet::new(),
     };
     let see = move |change: &Change<'_, Report>| match change.now {
@@ -49,10 +52,18 @@ pub(super) fn invariant(config: &Config) -> Invariant {
     )
 }
 
-/// A number in a stored position. All are 0 before the first.
-fn field(position: Option<&Bytes>, name: &str) -> i64 {
-    let json = position.and_then(|it| serde_json::from_slice::<serde_json::Value>(it).ok());
-    json.and_then(|it| it[name].as_i64()).unwrap_or(0)
+/// What matters here of a stored position. All is 0 before the first.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Position {
+    offset: i64,
+    replay_end: i64,
+}
+
+impl Position {
+    fn read(json: Option<&Bytes>) -> Self {
+        (json.and_then(|it| serde_json::from_slice(it).ok())).unwrap_or_default()
+    }
 }
 
 impl Fencing {
@@ -63,24 +74,27 @@ impl Fencing {
             .ok_or("writes no position")?;
         let before = (transaction.required(&position))
             .ok_or("does not demand the position that it replaces, and so could apply twice")?;
-        let earlier = (self.replaced).insert((partition, after.clone()), before.cloned());
-        if before == Some(after) || earlier.is_some_and(|it| it.as_ref() != before) {
+        let replaces = before.map(|it| xxh3_64(it));
+        let earlier = (self.replaced).insert((partition, xxh3_64(after)), replaces);
+        if before == Some(after) || earlier.is_some_and(|it| it != replaces) {
             return Err("writes a position that was there before, and so fences nobody".into());
         }
         (transaction.required(&self.keys.catalog()))
             .ok_or("does not demand the catalog, and so could add to a deleted window")?;
 
-        let (from, to) = (field(before, "offset"), field(Some(after), "offset"));
+        let (before, after) = (Position::read(before), Position::read(Some(after)));
+        let (from, to) = (before.offset, after.offset);
         if transaction.value_set(&seen).is_none()
             && (from != to || transaction.required(&seen).is_none())
         {
             return Err("leaves the events that were seen out of step with the position".into());
         }
         // After the stream has lost records, some are passed over on purpose.
-        if to < from || field(Some(after), "replay_end") > 0 {
+        if to < from || after.replay_end > 0 {
             return Ok(());
         }
-        let total = |name| transaction.added(&self.keys.totals(), name) as i64;
+        let totals = self.keys.totals();
+        let total = |name| transaction.added(&totals, name) as i64;
         let counted: i64 = ["events", "dead", "duplicates", "missed"]
             .map(total)
             .iter()

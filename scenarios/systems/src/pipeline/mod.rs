@@ -10,7 +10,6 @@ mod totals;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -28,7 +27,7 @@ use futures::future::LocalBoxFuture;
 
 use self::{audit::Auditor, sample::Sample};
 use crate::{
-    agent::lines::LineClient, agent::service::Agents, kv::service::Kv,
+    agent::lines::LineClient, agent::numbers::NumberSet, agent::service::Agents, kv::service::Kv,
     pipeline::analytics::Analytics, stream::service as stream, stream::service::Stream,
 };
 
@@ -136,7 +135,7 @@ struct Application {
     lines: LineClient,
     auditor: Auditor,
     /// Shared by all clients.
-    acknowledged: Rc<RefCell<BTreeSet<u64>>>,
+    acknowledged: Rc<RefCell<NumberSet>>,
     /// Outlives a probe that times out, since its event may still be counted.
     count_to_exceed: Cell<Option<u64>>,
 }

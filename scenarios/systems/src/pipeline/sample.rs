@@ -1,6 +1,10 @@
 //! The events that clients send. Each follows from its number, so the history needs no more.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    borrow::Cow,
+    io::Write,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use caplab_analytics::FIELDS;
 use xxhash_rust::xxh3::xxh3_64;
@@ -10,7 +14,11 @@ const FIRST_SECOND: u64 = 1_577_836_800;
 /// How far back the events that straggle can be, in seconds.
 const LONGEST_DELAY: u64 = 600;
 /// Enough to fill a small `most_values`.
-const PEOPLE: u64 = 20;
+const PEOPLE: [&str; 20] = [
+    "user-0", "user-1", "user-2", "user-3", "user-4", "user-5", "user-6", "user-7", "user-8",
+    "user-9", "user-10", "user-11", "user-12", "user-13", "user-14", "user-15", "user-16",
+    "user-17", "user-18", "user-19",
+];
 
 /// What a worker should make of an event.
 pub(super) struct Sample {
@@ -19,7 +27,7 @@ pub(super) struct Sample {
     bits: [u64; 8],
     pub(super) when: i64,
     /// The clean value of each of [`FIELDS`], if it has one.
-    pub(super) values: [Option<String>; FIELDS.len()],
+    pub(super) values: [Option<Cow<'static, str>>; FIELDS.len()],
     /// Why it is a dead letter.
     pub(super) flaw: Option<&'static str>,
 }
@@ -29,8 +37,9 @@ impl Sample {
     pub(super) fn new(number: u64, probed_host: Option<i64>) -> Self {
         let hash = xxh3_64(&number.to_le_bytes());
         let bits = hash.to_le_bytes().map(u64::from);
-        let pick =
-            |bits: u64, values: &[&str]| values.get(bits as usize % 4).map(|it| (*it).to_owned());
+        let pick = |bits: u64, values: &[&'static str]| {
+            values.get(bits as usize % 4).copied().map(Cow::from)
+        };
         let delay = if bits[0] < 32 {
             hash % LONGEST_DELAY
         } else {
@@ -44,9 +53,9 @@ impl Sample {
             values: [
                 pick(bits[1], &["view", "view", "log in", "buy"]),
                 pick(bits[2], &["oslo", "são paulo", "lagos"]),
-                Some(format!("user-{}", bits[3] % PEOPLE)),
+                Some(PEOPLE[bits[3] as usize % PEOPLE.len()].into()),
                 probed_host
-                    .map(Self::probe_mark)
+                    .map(|it| Self::probe_mark(it).into())
                     .or_else(|| pick(bits[4], &["sale"])),
                 pick(bits[5], &["web", "app"]),
             ],
@@ -64,31 +73,41 @@ impl Sample {
 
     /// Its line, in one of several spellings.
     pub(super) fn line(&self) -> Vec<u8> {
-        let time = || humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(self.when as u64));
-        let when = match self.bits[7] % 3 {
-            _ if self.flaw == Some("bad-time") => "\"yesterday\"".to_owned(),
-            0 => format!("{}999", self.when),
-            1 => format!("\"{}\"", time()),
-            _ => format!(
-                "\"{}\"",
-                time().to_string().replace('T', " ").replace('Z', " UTC")
-            ),
+        let mut line = Vec::with_capacity(160);
+        let (number, when) = (self.number, self.when);
+        let time = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(when as u64));
+        let written = match self.bits[7] % 3 {
+            _ if self.flaw == Some("bad-time") => {
+                write!(line, r#"{{"id":{number},"when":"yesterday""#)
+            }
+            0 => write!(line, r#"{{"id":{number},"when":{when}999"#),
+            1 => write!(line, r#"{{"id":{number},"when":"{time}""#),
+            _ => {
+                let time = time.to_string();
+                let (day, second) = (&time[..10], &time[11..19]);
+                write!(line, r#"{{"id":{number},"when":"{day} {second} UTC""#)
+            }
         };
-        let mut line = format!("{{\"id\":{},\"when\":{when}", self.number);
+        written.expect("a vector takes any bytes");
         let fields = FIELDS.iter().zip(&self.values);
         for (name, value) in fields.skip(usize::from(self.flaw == Some("missing-field"))) {
             let Some(value) = value else { continue };
-            line += &match self.bits[7] < 64 {
-                true => format!(", \"{name}\": \" {value}\"").to_uppercase(),
-                false => format!(",\"{name}\":\"{value}\""),
-            };
+            if self.bits[7] < 64 {
+                let field = [", \"", name, "\": \" ", value, "\""].concat();
+                line.extend_from_slice(field.to_uppercase().as_bytes());
+            } else {
+                for part in [",\"", name, "\":\"", value, "\""] {
+                    line.extend_from_slice(part.as_bytes());
+                }
+            }
         }
         let end: &[u8] = match self.flaw {
             Some("not-json") => b",}",
             Some("not-utf8") => b",\"note\":\"caf\xe9\"}",
             _ => b"}",
         };
-        [line.as_bytes(), end].concat()
+        line.extend_from_slice(end);
+        line
     }
 
     /// The number in a whole line.

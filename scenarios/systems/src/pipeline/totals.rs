@@ -14,6 +14,7 @@
 //! one right value. None of the workers' code is used to compute it.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     time::{Duration, UNIX_EPOCH},
 };
@@ -21,8 +22,10 @@ use std::{
 use caplab_analytics::{Config, FIELDS, Keys};
 use caplab_history::{Assurance, Check, Finding, Harm, History, Kind, Operation, Value, Witness};
 use caplab_kv::Transaction;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::sample::Sample;
+use crate::agent::numbers::NumberSet;
 
 pub(super) const DEAD_LETTERS: &str = "dead-letters";
 
@@ -35,9 +38,16 @@ pub(super) fn window_of(when: i64, config: &Config) -> i64 {
 
 /// What the history says was sent, and what reached the workers.
 struct Flow<'a> {
-    sent: BTreeMap<i64, Operation<'a>>,
-    partitions: Vec<&'a [Value]>,
-    arrived: BTreeSet<&'a Value>,
+    /// By rising number.
+    sent: Vec<(i64, Operation<'a>)>,
+    /// The numbers of the sends that may or may not have been taken.
+    in_doubt: Vec<i64>,
+    /// The host of each probe.
+    probes: FxHashMap<i64, i64>,
+    /// The first copy of each record.
+    partitions: Vec<Vec<&'a Value>>,
+    repeats: usize,
+    arrived: NumberSet,
     dead_letters: BTreeSet<(&'a Value, &'a str)>,
 }
 
@@ -52,7 +62,8 @@ fn torn_bytes(record: &Value) -> Vec<u8> {
 impl<'a> Flow<'a> {
     fn read(history: &'a History) -> Self {
         let (mut sent, mut partitions, mut dead_letters) =
-            (BTreeMap::new(), Vec::new(), BTreeSet::new());
+            (Vec::new(), Vec::new(), BTreeSet::new());
+        let (mut arrived, mut torn, mut repeats) = (NumberSet::default(), FxHashSet::default(), 0);
         for operation in history.operations() {
             let items = operation.value().as_list().unwrap_or_default();
             match operation.f() {
@@ -62,22 +73,45 @@ impl<'a> Flow<'a> {
                     dead_letters
                         .extend(pairs.filter_map(|(it, reason)| Some((it, reason.as_text()?))));
                 }
-                "poll" => partitions.push(items),
+                "poll" => {
+                    let firsts = Vec::from_iter(items.iter().filter(|it| match it.as_int() {
+                        Some(number) => arrived.insert(number as u64),
+                        None => torn.insert(*it),
+                    }));
+                    repeats += items.len() - firsts.len();
+                    partitions.push(firsts);
+                }
                 _ => {}
             }
         }
-        let arrived = partitions.iter().copied().flatten().collect();
+        sent.sort_unstable_by_key(|it| it.0);
+        let in_doubt = sent.iter().filter(|it| it.1.outcome() == Kind::Info);
+        let probes = sent
+            .iter()
+            .filter_map(|it| Some((it.0, it.1.key().as_int()?)));
         Self {
+            in_doubt: in_doubt.map(|it| it.0).collect(),
+            probes: probes.collect(),
             sent,
             partitions,
+            repeats,
             arrived,
             dead_letters,
         }
     }
 
+    fn send(&self, number: i64) -> Option<Operation<'a>> {
+        let place = self.sent.binary_search_by_key(&number, |it| it.0);
+        Some(self.sent[place.ok()?].1)
+    }
+
+    /// Each record that reached the workers, once.
+    fn records(&self) -> impl Iterator<Item = &'a Value> {
+        self.partitions.iter().flatten().copied()
+    }
+
     fn sample(&self, number: i64) -> Sample {
-        let probed_host = self.sent.get(&number).and_then(|it| it.key().as_int());
-        Sample::new(number as u64, probed_host)
+        Sample::new(number as u64, self.probes.get(&number).copied())
     }
 
     /// The event that `record` is, or why it is a dead letter.
@@ -92,30 +126,33 @@ impl<'a> Flow<'a> {
     fn may_arrive(&self, record: &Value) -> bool {
         if let Some(number) = record.as_int() {
             return self
-                .sent
-                .get(&number)
+                .send(number)
                 .is_some_and(|it| it.outcome() != Kind::Fail);
         }
         let torn = torn_bytes(record);
-        let mut in_doubt = self.sent.iter().filter(|it| it.1.outcome() == Kind::Info);
-        in_doubt.any(|(number, _)| self.sample(*number).line().starts_with(&torn))
+        (self.in_doubt.iter()).any(|number| self.sample(*number).line().starts_with(&torn))
     }
 
     fn witness(&self, record: &Value, end: u64, summary: &str) -> Witness {
-        let send = record.as_int().and_then(|it| self.sent.get(&it)).copied();
+        let send = record.as_int().and_then(|it| self.send(it));
         let time = send.map_or(end, |it| it.last_event().time);
         Witness::new(time, format!("Event {record} {summary}.")).with(send)
     }
 
     /// The successful sends whose events never reached the workers.
     fn missing(&self) -> impl Iterator<Item = Operation<'a>> {
-        (self.sent.values().copied())
-            .filter(|it| it.is_ok() && !self.arrived.contains(it.argument()))
+        let absent = self
+            .sent
+            .iter()
+            .filter(|it| !self.arrived.contains(it.0 as u64));
+        absent.map(|it| it.1).filter(|it| it.is_ok())
     }
 
     /// The bad events that reached the workers and are not among the dead letters, with their flaws.
     fn unfiled(&self) -> impl Iterator<Item = (&'a Value, &'static str)> {
-        let bad = (self.arrived.iter()).filter_map(|&it| Some((it, self.event(it).err()?)));
+        let bad = self
+            .records()
+            .filter_map(|it| Some((it, self.event(it).err()?)));
         bad.filter(|it| !self.dead_letters.contains(it))
     }
 
@@ -125,13 +162,13 @@ impl<'a> Flow<'a> {
             let summary = format!("was {assurance}, and never counted");
             return Some(self.witness(send.argument(), end, &summary));
         }
-        let (record, flaw) = self.unfiled().next()?;
+        let (record, flaw) = self.unfiled().min()?;
         let summary = format!("is not among the dead letters as {flaw}");
         Some(self.witness(record, end, &summary))
     }
 
     fn phantom(&self, end: u64) -> Option<Witness> {
-        if let Some(record) = self.arrived.iter().find(|it| !self.may_arrive(it)) {
+        if let Some(record) = self.records().filter(|it| !self.may_arrive(it)).min() {
             return Some(self.witness(
                 record,
                 end,
@@ -150,60 +187,87 @@ impl<'a> Flow<'a> {
 
     /// Every tally, as it would be if it could name any number of values.
     fn tallies(&self, config: &Config) -> BTreeMap<String, Tally> {
-        let (keys, mut tallies) = (Keys::new(&config.name), BTreeMap::<String, Tally>::new());
-        let mut count = |key: String, member: &str| {
-            *tallies
-                .entry(key)
-                .or_default()
-                .entry(member.to_owned())
-                .or_default() += 1;
-        };
-        let good = self.arrived.iter().filter_map(|it| self.event(it).ok());
-        let windows: BTreeSet<_> = good.map(|it| window_of(it.when, config)).collect();
-        let oldest_kept = windows.into_iter().nth_back(config.keep_windows - 1);
         let patience = (config.window.as_secs() + config.lateness.as_secs()) as i64;
-        let mut counted = BTreeSet::new();
+        let (mut all_time, mut kept) = (Counts::default(), BTreeMap::<i64, Counts>::new());
+        let mut dead = BTreeMap::<&str, i64>::new();
         for partition in &self.partitions {
             let mut newest = 0;
-            for record in *partition {
-                if !counted.insert(record) {
-                    count(keys.totals(), "duplicates");
-                    continue;
-                }
-                let (when, values) = match self.event(record) {
-                    Ok(sample) => (sample.when, sample.values),
+            for record in partition {
+                let sample = match self.event(record) {
+                    Ok(sample) => sample,
                     Err(reason) => {
-                        count(keys.totals(), "dead");
-                        count(keys.dead(), reason);
+                        *dead.entry(reason).or_default() += 1;
                         continue;
                     }
                 };
-                let window = window_of(when, config);
-                let (is_late, is_kept) = (newest - window >= patience, Some(window) >= oldest_kept);
-                newest = newest.max(when);
-                if !is_kept {
-                    count(keys.totals(), "expired");
+                let window = window_of(sample.when, config);
+                let is_late = newest - window >= patience;
+                newest = newest.max(sample.when);
+                all_time.add(&sample, is_late);
+                // A window that is not among the newest so far is not among them at the end.
+                if kept.len() < config.keep_windows || kept.keys().next() <= Some(&window) {
+                    kept.entry(window).or_default().add(&sample, is_late);
                 }
-                let start =
-                    humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(window as u64))
-                        .to_string();
-                let late = is_late.then(|| ("late", keys.late()));
-                for (total, by_window) in [("events", keys.windows())].into_iter().chain(late) {
-                    count(keys.totals(), total);
-                    if is_kept {
-                        count(by_window, &start);
-                    }
-                }
-                for (field, value) in FIELDS.iter().zip(&values) {
-                    let Some(value) = value else { continue };
-                    count(keys.top(field, None), value);
-                    if is_kept {
-                        count(keys.top(field, Some(window)), value);
-                    }
+                if kept.len() > config.keep_windows {
+                    kept.pop_first();
                 }
             }
         }
+
+        let (keys, mut tallies) = (Keys::new(&config.name), BTreeMap::<String, Tally>::new());
+        let mut put = |key: String, member: &str, count: i64| {
+            if count > 0 {
+                tallies
+                    .entry(key)
+                    .or_default()
+                    .insert(member.to_owned(), count);
+            }
+        };
+        let expired = all_time.events - kept.values().map(|it| it.events).sum::<i64>();
+        put(keys.totals(), "events", all_time.events);
+        put(keys.totals(), "late", all_time.late);
+        put(keys.totals(), "expired", expired);
+        put(keys.totals(), "duplicates", self.repeats as i64);
+        put(keys.totals(), "dead", dead.values().sum());
+        for (reason, count) in dead {
+            put(keys.dead(), reason, count);
+        }
+        for (window, counts) in &kept {
+            let start = UNIX_EPOCH + Duration::from_secs(*window as u64);
+            let start = humantime::format_rfc3339(start).to_string();
+            put(keys.windows(), &start, counts.events);
+            put(keys.late(), &start, counts.late);
+        }
+        let windows = kept.into_iter().map(|(window, it)| (Some(window), it));
+        for (window, counts) in windows.chain([(None, all_time)]) {
+            for (field, values) in FIELDS.iter().zip(counts.values) {
+                let values = values
+                    .into_iter()
+                    .map(|(value, count)| (value.into_owned(), count));
+                tallies.insert(keys.top(field, window), values.collect());
+            }
+        }
         tallies
+    }
+}
+
+/// The good events of one window, or of all time.
+#[derive(Default)]
+struct Counts {
+    events: i64,
+    late: i64,
+    values: [FxHashMap<Cow<'static, str>, i64>; FIELDS.len()],
+}
+
+impl Counts {
+    fn add(&mut self, sample: &Sample, is_late: bool) {
+        self.events += 1;
+        self.late += i64::from(is_late);
+        for (counts, value) in self.values.iter_mut().zip(&sample.values) {
+            if let Some(value) = value {
+                *counts.entry(value.clone()).or_default() += 1;
+            }
+        }
     }
 }
 
