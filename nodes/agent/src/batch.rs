@@ -3,13 +3,13 @@
 use std::{fmt, str::FromStr};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::{EventId, Flaw, Lines};
 
 /// What a flow promises. Its events carry it with them, so a collector serves all three at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "&str")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
 pub enum Reliability {
     /// Logged to disk first, and resent until the end of the flow has stored them.
     #[default]
@@ -44,19 +44,32 @@ impl FromStr for Reliability {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let name = text.trim().to_lowercase().replace(['_', ' '], "-");
-        let found = Self::ALL.iter().find(|it| it.name() == name);
+        let named = |name: &str| Self::ALL.iter().find(|it| it.name() == name);
+        let found =
+            named(text).or_else(|| named(&text.trim().to_lowercase().replace(['_', ' '], "-")));
         found.copied().ok_or_else(|| {
             format!("`{text}` is no reliability: write end-to-end, store-on-failure or best-effort")
         })
     }
 }
 
-impl TryFrom<String> for Reliability {
-    type Error = String;
+/// By hand, since each batch has one and a derived reader would copy its name.
+impl<'de> Deserialize<'de> for Reliability {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Name;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+        impl de::Visitor<'_> for Name {
+            type Value = Reliability;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a string")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Reliability, E> {
+                text.parse().map_err(E::custom)
+            }
+        }
+        input.deserialize_str(Name)
     }
 }
 

@@ -32,10 +32,15 @@ impl EventId {
     /// Reads what `Display` writes, such as `00c0ffee00c0ffee-17`. Another producer's key gives
     /// `None`.
     pub fn from_key(key: &[u8]) -> Option<Self> {
-        let (origin, sequence) = str::from_utf8(key).ok()?.split_once('-')?;
-        let is_ours = origin.len() == 16 && !origin.starts_with('+') && !sequence.starts_with('+');
-        let origin = u64::from_str_radix(origin, 16).ok().filter(|_| is_ours)?;
-        Some(Self::new(origin, sequence.parse().ok()?))
+        let (origin, rest) = key.split_first_chunk::<16>()?;
+        let sequence = rest.strip_prefix(b"-").filter(|it| !it.is_empty())?;
+        let number = |digits: &[u8], radix: u32| {
+            digits.iter().try_fold(0_u64, |number, digit| {
+                let digit = char::from(*digit).to_digit(radix)?;
+                number.checked_mul(radix.into())?.checked_add(digit.into())
+            })
+        };
+        Some(Self::new(number(origin, 16)?, number(sequence, 10)?))
     }
 
     /// Appends its text.

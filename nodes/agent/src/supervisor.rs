@@ -79,8 +79,11 @@ async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> io::Re
         .and(control)
         .map_err(io::Error::other)?;
     caplab_journal::claim_directory(&env, &config.directory, "agent", FORMAT).await?;
+    let own = config.flows.iter();
     let supervisor = Supervisor {
         env,
+        own_settings: (own.map(|(name, flow)| (name.clone(), control::settings_of(flow))))
+            .collect(),
         config,
         bounds: OnceCell::new(),
         slots: RefCell::default(),
@@ -119,6 +122,8 @@ async fn drive(env: Env, config: Config, stop: LocalBoxFuture<'_, ()>) -> io::Re
 pub(crate) struct Supervisor {
     pub(crate) env: Env,
     pub(crate) config: Config,
+    /// The flows of its own file, as each report repeats them.
+    own_settings: Assignment,
     bounds: OnceCell<Bounds>,
     slots: RefCell<BTreeMap<String, Slot>>,
 }
@@ -220,7 +225,9 @@ impl Supervisor {
         self.env.spawn(async move {
             // Two must never have one spool.
             join_all(predecessor).await;
-            join_all(work).await;
+            if let Some(work) = work {
+                work.await;
+            }
             drop::<oneshot::Sender<()>>(ending);
         });
         Slot {
@@ -261,7 +268,7 @@ impl Supervisor {
         ))
     }
 
-    pub(crate) fn report(&self) -> BTreeMap<String, NodeReport> {
+    pub(crate) fn report(&self) -> BTreeMap<String, NodeReport<&serde_json::Value>> {
         let report = |name: &String, slot: &Slot| {
             let health = slot.health.borrow();
             let idle = |state, error| NodeStatus {
@@ -274,7 +281,7 @@ impl Supervisor {
                 Ok(flow) if flow.stopped => idle(State::Stopped, None),
                 Ok(flow) => health.status(self.env.now(), flow.stuck_after),
             };
-            let own = self.config.flows.get(name).map(control::settings_of);
+            let own = self.own_settings.get(name);
             Some((name.clone(), NodeReport { status, own }))
         };
         self.slots

@@ -106,22 +106,33 @@ pub(crate) fn settings_of(flow: &Flow) -> Value {
     serde_json::to_value(flow).expect("flows serialise")
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// An agent writes it with settings that it only borrows.
+#[derive(Serialize, Deserialize)]
 #[serde(default)]
-struct Report {
+struct Report<Settings = Value> {
     /// The transaction that last changed the assignment which the agent has taken up.
     assignment: Zxid,
     allow: Allow,
-    nodes: BTreeMap<String, NodeReport>,
+    nodes: BTreeMap<String, NodeReport<Settings>>,
+}
+
+impl<Settings> Default for Report<Settings> {
+    fn default() -> Self {
+        Self {
+            assignment: 0,
+            allow: Allow::default(),
+            nodes: BTreeMap::new(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct NodeReport {
+pub(crate) struct NodeReport<Settings = Value> {
     #[serde(flatten)]
     pub(crate) status: NodeStatus,
     /// The settings of a node from the agent's own file.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) own: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) own: Option<Settings>,
 }
 
 fn encode(value: &impl Serialize) -> Bytes {

@@ -11,6 +11,7 @@
 //! One write to the sink is in flight at a time, and what arrives meanwhile shares the next. The
 //! source is not read while the memory or the spool is full.
 
+mod bell;
 mod numbering;
 mod pump;
 
@@ -23,7 +24,7 @@ use futures::{
     stream::{self, LocalBoxStream},
 };
 
-use self::{numbering::Numbering, pump::Pump};
+use self::{bell::Bell, numbering::Numbering, pump::Pump};
 use crate::{
     Intake, Reliability, Sink, Source,
     health::Health,
@@ -106,9 +107,9 @@ impl LogicalNode {
         }
         let drains = source.is_fleeting();
         let mut pump = Pump::new(self, self.intakes(source), numbering, spool, sink);
-        let mut stop = pin!(stop);
+        let (mut stop, mut bell) = (pin!(stop), Bell::default());
         let outcome = poll_fn(|context| {
-            if !pump.is_stopping() && stop.as_mut().poll(context).is_ready() {
+            if !pump.is_stopping() && bell.poll(context, |it| stop.as_mut().poll(it)).is_ready() {
                 pump.begin_to_stop(drains);
             }
             pump.poll(context)

@@ -12,7 +12,7 @@ use caplab_env::{Backoff, Instant, Timer};
 use caplab_journal::Error;
 use futures::{StreamExt, future::LocalBoxFuture, stream::LocalBoxStream};
 
-use super::{LONGEST_PAUSE, LogicalNode, numbering::Numbering};
+use super::{LONGEST_PAUSE, LogicalNode, bell::Bell, numbering::Numbering};
 use crate::{
     Batch, Intake, Reliability, Sink,
     instruments::{DROPPED, RESENT, SPILLED, SPOOL_FULL},
@@ -68,6 +68,7 @@ pub(super) struct Pump<'a> {
     timer: Timer,
     /// Until the source ends.
     intakes: Option<LocalBoxStream<'a, Intake>>,
+    source_bell: Bell,
     numbering: Numbering,
     spool: Spool,
     /// Events to be stored on failure are here only while the spool is empty, which keeps them in
@@ -81,6 +82,8 @@ pub(super) struct Pump<'a> {
     /// The flight has it meanwhile.
     sink: Option<Box<dyn Sink>>,
     flight: Option<Flight<'a>>,
+    /// A flight ends by being ready, or with the pump, so the next one is polled at once.
+    sink_bell: Bell,
     backoff: Backoff,
     retry_at: Instant,
     note_at: Instant,
@@ -101,6 +104,7 @@ impl<'a> Pump<'a> {
             node,
             timer: node.env.timer(),
             intakes: Some(intakes),
+            source_bell: Bell::default(),
             numbering,
             spool,
             memory: VecDeque::new(),
@@ -109,6 +113,7 @@ impl<'a> Pump<'a> {
             receipts: VecDeque::new(),
             sink: Some(sink),
             flight: None,
+            sink_bell: Bell::default(),
             backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE),
             retry_at: Instant::ZERO,
             note_at: Instant::NEVER,
@@ -212,7 +217,10 @@ impl<'a> Pump<'a> {
         let is_held = is_full || is_leaving_spool || self.spool.is_behind_on_writes();
         let may_read = !is_held && (!self.is_stopping() || self.silent_at.is_some());
         let intakes = self.intakes.as_mut().filter(|_| may_read);
-        let read = intakes.map(|it| it.poll_next_unpin(context));
+        let read = intakes.map(|it| {
+            self.source_bell
+                .poll(context, |context| it.poll_next_unpin(context))
+        });
         if is_held || matches!(read, Some(Poll::Ready(_))) {
             self.silent_at = self.silent_at.and(Some(now + LAST_LINES));
         }
@@ -428,7 +436,10 @@ impl<'a> Pump<'a> {
         let Some(flight) = &mut self.flight else {
             return false;
         };
-        let Poll::Ready((sink, outcome)) = flight.write.as_mut().poll(context) else {
+        let written = self
+            .sink_bell
+            .poll(context, |it| flight.write.as_mut().poll(it));
+        let Poll::Ready((sink, outcome)) = written else {
             if now >= flight.overdue_at {
                 flight.overdue_at = Instant::NEVER;
                 self.spill();

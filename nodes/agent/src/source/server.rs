@@ -27,6 +27,8 @@ const MOST_CONNECTIONS: usize = 4096;
 /// A client that does not read its acknowledgements is not read either, once it is owed these.
 const MOST_UNSENT_BYTES: usize = 64 << 10;
 const MOST_UNCONFIRMED: usize = 1024;
+/// So many may wait for the node before a connection must, and must then be woken for each.
+const SHARED_INTAKES: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) enum Protocol {
@@ -62,12 +64,13 @@ impl Drop for Connection {
     }
 }
 
-/// A connection's way to the node. It holds one intake, so a full node stops the reading.
+/// A connection's way to the node. It holds one intake besides the shared ones, so a full node stops
+/// the reading.
 type Chute = mpsc::Sender<Intake>;
 
 impl Server {
     pub(super) fn new(env: &Env, address: &Address, protocol: Protocol) -> Self {
-        let (sender, intakes) = mpsc::channel(0);
+        let (sender, intakes) = mpsc::channel(SHARED_INTAKES);
         Self {
             env: env.clone(),
             address: address.clone(),
