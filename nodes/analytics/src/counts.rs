@@ -85,16 +85,13 @@ impl Counts {
             }
         }
         for (&start, window) in self.windows.iter().filter(|it| catalog.has(*it.0)) {
+            let label = time::label(start);
             for (key, count) in [(keys.windows(), window.events), (keys.late(), window.late)] {
-                transaction.add(
-                    key,
-                    (count > 0).then(|| (time::label(start), count)),
-                    UNLIMITED,
-                );
+                transaction.add(key, (count > 0).then(|| (label.clone(), count)), UNLIMITED);
             }
             for (field, counts) in FIELDS.into_iter().zip(&window.values) {
                 let counts = commonest_first(counts);
-                transaction.add(keys.top(field, Some(start)), counts, config.most_values);
+                transaction.add(keys.top_in(field, &label), counts, config.most_values);
             }
         }
         dropped

@@ -14,30 +14,35 @@ impl Keys {
 
     /// The numbers of `events`, `late`, `dead`, `duplicates`, `expired` and `missed`.
     pub fn totals(&self) -> String {
-        format!("{}:totals", self.0)
+        [&self.0, ":totals"].concat()
     }
 
     /// Dead letters by reason.
     pub fn dead(&self) -> String {
-        format!("{}:dead", self.0)
+        [&self.0, ":dead"].concat()
     }
 
     /// Events by the start of their window.
     pub fn windows(&self) -> String {
-        format!("{}:windows", self.0)
+        [&self.0, ":windows"].concat()
     }
 
     /// Late events by the start of their window.
     pub fn late(&self) -> String {
-        format!("{}:late", self.0)
+        [&self.0, ":late"].concat()
     }
 
     /// Events by their value of `field`, over all time or in the window that starts at a second.
     pub fn top(&self, field: &str, window: Option<i64>) -> String {
         match window {
-            None => format!("{}:top:{field}", self.0),
-            Some(start) => format!("{}:top:{field}:{}", self.0, time::label(start)),
+            None => [&self.0, ":top:", field].concat(),
+            Some(start) => self.top_in(field, &time::label(start)),
         }
+    }
+
+    /// The same for the window with this label.
+    pub(crate) fn top_in(&self, field: &str, label: &str) -> String {
+        [&self.0, ":top:", field, ":", label].concat()
     }
 
     /// JSON whose `offset` is that of the first record of `partition` that is not counted yet.
@@ -52,6 +57,6 @@ impl Keys {
 
     /// JSON with the settings that the results were counted with, such as `window_s`.
     pub fn catalog(&self) -> String {
-        format!("{}:catalog", self.0)
+        [&self.0, ":catalog"].concat()
     }
 }

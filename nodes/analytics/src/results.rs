@@ -55,6 +55,8 @@ pub(crate) struct Results {
     keys: Keys,
     /// As it was last read or written.
     catalog: Option<Bytes>,
+    /// The catalog that this worker last worked out, and its JSON. It seldom changes.
+    known_catalog: Option<(Catalog, Bytes)>,
 }
 
 impl Results {
@@ -66,6 +68,7 @@ impl Results {
             config: config.clone(),
             keys: Keys::new(&config.name),
             catalog: None,
+            known_catalog: None,
         };
         results.catalog = results.get(results.keys.catalog()).await?;
         Catalog::read(results.catalog.as_deref(), config)?;
@@ -136,9 +139,17 @@ impl Results {
         base.set(key.clone(), position.clone());
         loop {
             let mut transaction = base.clone();
-            let mut catalog = Catalog::read(self.catalog.as_deref(), &self.config)?;
+            let known =
+                (self.known_catalog.take()).filter(|it| Some(&it.1) == self.catalog.as_ref());
+            let mut catalog = match &known {
+                Some((catalog, _)) => catalog.clone(),
+                None => Catalog::read(self.catalog.as_deref(), &self.config)?,
+            };
             let dropped = counts.write(&mut transaction, &mut catalog, &self.config);
-            let catalog = Some(Bytes::from(catalog.encode()));
+            let unchanged = known.filter(|it| it.0 == catalog);
+            let json = unchanged.map_or_else(|| catalog.encode().into(), |it| it.1);
+            self.known_catalog = Some((catalog, json.clone()));
+            let catalog = Some(json);
             transaction.require(self.keys.catalog(), self.catalog.clone());
             if let Some(changed) = catalog.clone().filter(|_| catalog != self.catalog) {
                 transaction.set(self.keys.catalog(), changed);
