@@ -140,7 +140,7 @@ impl Consumer {
     /// Waits for the next event. Cancelling this loses nothing.
     pub async fn poll(&self) -> Event {
         let Shared { state, client, .. } = &*self.shared;
-        state.update(|state| {
+        state.advance(|state| {
             state.is_polled = state.events.is_empty();
             for (&partition, cursor) in &mut state.cursors {
                 if let Cursor::Set(offset) = *cursor {
@@ -153,17 +153,17 @@ impl Consumer {
             }
         });
         let event = state.when(|state| state.events.pop_front()).await;
-        state.update(|state| {
-            state.is_polled = false;
-            if let Event::Assigned(assigned) = &event {
+        state.advance(|state| state.is_polled = false);
+        if let Event::Assigned(assigned) = &event {
+            state.update(|state| {
                 state.member = state.newest_member.clone();
                 let cursor = |&(partition, offset)| (partition, Cursor::Set(offset));
                 // The share may have been revoked again before the owner came to see it.
                 if !state.events.iter().any(|it| matches!(it, Event::Revoked)) {
                     state.cursors = assigned.partitions.iter().map(cursor).collect();
                 }
-            }
-        });
+            });
+        }
         event
     }
 
@@ -255,7 +255,7 @@ impl Shared {
             offset = Some(fetched.next_offset);
             if !fetched.is_empty() {
                 self.state
-                    .update(|state| state.push(Event::Records(fetched)));
+                    .advance(|state| state.push(Event::Records(fetched)));
                 let is_waiting =
                     |state: &State| state.events.iter().any(|it| is_from(it, partition));
                 self.state

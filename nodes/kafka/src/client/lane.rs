@@ -5,10 +5,11 @@
 //! so the lane raises its epoch and counts from 0. The first batch of the new epoch also fences
 //! off any copy of the old one that is still on its way.
 
-use std::{rc::Rc, time::Duration};
+use std::{pin::pin, rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use caplab_env::Instant;
+use caplab_env::{Instant, Timer};
+use futures::future::{Either, select};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -63,7 +64,7 @@ impl Lane {
             Some(batch) => Some(Some(batch.leaves)),
             None => queue.is_closed.then_some(None),
         };
-        let mut timer = env.timer();
+        let (mut timer, mut expiry) = (env.timer(), env.timer());
         while let Some(leaves) = queue.when(departure).await {
             if !options.linger.is_zero() {
                 let is_full = |queue: &Queue| queue.batches.len() > 1;
@@ -72,24 +73,31 @@ impl Lane {
             let batch = queue
                 .quietly(|it| it.batches.pop_front())
                 .expect("it was seen");
-            let outcome = self.deliver(batch.records, batch.deadline).await;
+            let outcome = self
+                .deliver(batch.records, batch.deadline, &mut expiry)
+                .await;
             batch.verdict.update(|it| *it = Some(outcome));
             shared.buffered.update(|used| *used -= batch.size);
         }
     }
 
-    async fn deliver(&mut self, records: Builder, deadline: Instant) -> Result<Stored, SendError> {
-        let (client, count) = (self.shared.client.clone(), records.record_count());
-        let mut attempts = Attempts::default();
-        let time = client.time_until(deadline);
-        let outcome = match time.is_zero() {
-            true => None,
-            false => client
-                .env
-                .timeout(time, self.persist(records, &mut attempts))
-                .await
-                .ok(),
-        };
+    async fn deliver(
+        &mut self,
+        records: Builder,
+        deadline: Instant,
+        timer: &mut Timer,
+    ) -> Result<Stored, SendError> {
+        let (count, mut attempts) = (records.record_count(), Attempts::default());
+        let mut outcome = None;
+        if self.shared.client.env.now() < deadline {
+            let (work, expiry) = (
+                pin!(self.persist(records, &mut attempts)),
+                pin!(timer.until(deadline)),
+            );
+            if let Either::Left((ending, _)) = select(work, expiry).await {
+                outcome = Some(ending);
+            }
+        }
         let error = match outcome {
             Some(Ok(stored)) => {
                 self.sequence = self.sequence.map(|it| it.after(count));
@@ -194,16 +202,15 @@ impl Lane {
             return Ok(());
         }
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        let (id, epoch) = client
-            .retry(async || {
-                if let Some(known) = identity.get() {
-                    return Ok(known);
-                }
-                let response = client.ask_any(&request).await?;
-                check(response.error_code)?;
-                Ok((response.producer_id.0, response.producer_epoch))
-            })
-            .await?;
+        let (id, epoch) = Box::pin(client.retry(async || {
+            if let Some(known) = identity.get() {
+                return Ok(known);
+            }
+            let response = client.ask_any(&request).await?;
+            check(response.error_code)?;
+            Ok((response.producer_id.0, response.producer_epoch))
+        }))
+        .await?;
         identity.set(Some((id, epoch)));
         self.sequence = Some(Sequence::new(id, epoch, 0));
         Ok(())

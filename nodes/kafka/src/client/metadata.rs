@@ -168,7 +168,8 @@ impl Route {
         {
             return Ok(connection);
         }
-        Connection::open(&self.client.clone(), &self.find().await?).await
+        // Boxed, since this rare path would make the future of every request several times larger.
+        Box::pin(async { Connection::open(&self.client.clone(), &self.find().await?).await }).await
     }
 
     pub(super) fn give_back(&mut self, connection: Connection) {
@@ -179,7 +180,7 @@ impl Route {
     /// leader that is cut off from the others does not know it, and reports no error.
     pub(super) async fn confirm_every(&mut self, age: Duration) {
         if self.found + age <= self.client.env.now()
-            && let Ok(leader) = self.find().await
+            && let Ok(leader) = Box::pin(self.find()).await
         {
             self.idle.take_if(|it| *it.address() != leader);
         }

@@ -18,7 +18,7 @@ mod signal;
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_env::{Address, Backoff, Env, Instant};
+use caplab_env::{Address, Backoff, Env};
 use futures::lock::Mutex;
 use kafka_protocol::ResponseError;
 
@@ -139,10 +139,6 @@ impl Client {
         let pause = backoff.next_pause();
         let jitter = self.env.random_below(pause.as_micros() as u64 / 4);
         self.env.sleep(pause + Duration::from_micros(jitter)).await;
-    }
-
-    fn time_until(&self, deadline: Instant) -> Duration {
-        deadline - self.env.now()
     }
 }
 

@@ -11,7 +11,25 @@ use std::{
 #[derive(Default)]
 pub(super) struct Watched<T> {
     value: RefCell<T>,
-    waiting: RefCell<Vec<Waker>>,
+    waiting: Wakers,
+    /// Those that do other work [`unless`](Self::unless) the value stops them.
+    working: Wakers,
+}
+
+#[derive(Default)]
+struct Wakers(RefCell<Vec<Waker>>);
+
+impl Wakers {
+    fn add(&self, waker: &Waker) {
+        let mut all = self.0.borrow_mut();
+        if !all.iter().any(|it| it.will_wake(waker)) {
+            all.push(waker.clone());
+        }
+    }
+
+    fn wake(&self) {
+        self.0.borrow_mut().drain(..).for_each(Waker::wake);
+    }
 }
 
 impl<T> Watched<T> {
@@ -21,8 +39,15 @@ impl<T> Watched<T> {
     }
 
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        let result = self.advance(change);
+        self.working.wake();
+        result
+    }
+
+    /// Makes a change that some may wait for, but that stops nobody's work.
+    pub(super) fn advance<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let result = self.quietly(change);
-        self.waiting.borrow_mut().drain(..).for_each(Waker::wake);
+        self.waiting.wake();
         result
     }
 
@@ -34,10 +59,7 @@ impl<T> Watched<T> {
         if let Some(result) = self.quietly(ready) {
             return Poll::Ready(result);
         }
-        let mut waiting = self.waiting.borrow_mut();
-        if !waiting.iter().any(|it| it.will_wake(context.waker())) {
-            waiting.push(context.waker().clone());
-        }
+        self.waiting.add(context.waker());
         Poll::Pending
     }
 
@@ -53,12 +75,13 @@ impl<T> Watched<T> {
         work: impl Future<Output = R>,
     ) -> Option<R> {
         let mut work = pin!(work);
-        poll_fn(
-            |context| match self.poll(context, |it| stop(it).then_some(())) {
-                Poll::Ready(()) => Poll::Ready(None),
-                Poll::Pending => work.as_mut().poll(context).map(Some),
-            },
-        )
+        poll_fn(|context| {
+            if self.quietly(|it| stop(it)) {
+                return Poll::Ready(None);
+            }
+            self.working.add(context.waker());
+            work.as_mut().poll(context).map(Some)
+        })
         .await
     }
 }

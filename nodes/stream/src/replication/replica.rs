@@ -1,6 +1,6 @@
 //! One broker's copy of one partition.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use caplab_env::ConnectionId;
 
@@ -49,6 +49,13 @@ impl Replica {
             has_served: false,
             reported: (0, 0),
             announced: (0, 0),
+        }
+    }
+
+    pub(super) fn wake_watchers(&mut self, woken: &mut VecDeque<ConnectionId>) {
+        // One by one, so that the set keeps its memory.
+        while let Some(connection) = self.watchers.pop_first() {
+            woken.push_back(connection);
         }
     }
 

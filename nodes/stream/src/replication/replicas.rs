@@ -99,7 +99,7 @@ impl Replicas {
         self.touched.insert(key);
         let was_read = replica.log.handle(event);
         if was_read {
-            self.woken.extend(std::mem::take(&mut replica.watchers));
+            replica.wake_watchers(&mut self.woken);
         }
         was_read
     }
@@ -120,7 +120,7 @@ impl Replicas {
         let committed = *replica.log.ledger().committed();
         let reached = (committed.index, replica.log.stored());
         if std::mem::replace(&mut replica.announced, reached) != reached {
-            self.woken.extend(std::mem::take(&mut replica.watchers));
+            replica.wake_watchers(&mut self.woken);
         }
         let share = (committed.offset as u64, committed.digest);
         let before = std::mem::replace(&mut replica.reported, share);

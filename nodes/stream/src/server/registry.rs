@@ -46,6 +46,8 @@ pub(crate) struct Registry {
     cluster_id: Option<ClusterId>,
     directory: PathBuf,
     pub(crate) view: View,
+    /// The JSON that was last read, and what it says. Many looks find only the sessions changed.
+    decoded: Option<(Vec<u8>, Rc<Cluster>)>,
     awaiting: Awaiting,
     stale: bool,
     looks: u64,
@@ -66,6 +68,7 @@ impl Registry {
             cluster_id,
             directory: config.directory.clone(),
             view: View::default(),
+            decoded: None,
             awaiting: Awaiting::Nothing,
             stale: true,
             looks: 0,
@@ -175,7 +178,7 @@ impl Registry {
         match (std::mem::replace(&mut self.awaiting, Nothing), outcome) {
             (Cluster(_), Ok(Response::Data(data, stat))) => {
                 let cluster = self.decode(&data.unwrap_or_default())?;
-                self.awaiting = Sessions(ticket + 1, cluster.into(), stat.version);
+                self.awaiting = Sessions(ticket + 1, cluster, stat.version);
             }
             (Cluster(_), Err(Failure::Refused(ErrorCode::NoNode))) => self.found()?,
             (Sessions(_, cluster, version), Ok(Response::Children(names, _))) => {
@@ -231,8 +234,17 @@ impl Registry {
         Ok(())
     }
 
-    fn decode(&self, data: &[u8]) -> Result<Cluster, Error> {
-        let cluster: Cluster = serde_json::from_slice(data).map_err(|it| self.foreign(it))?;
+    fn decode(&mut self, data: &[u8]) -> Result<Rc<Cluster>, Error> {
+        let cluster = match &self.decoded {
+            Some((json, cluster)) if json == data => cluster.clone(),
+            _ => {
+                let cluster = serde_json::from_slice(data).map_err(|it| self.foreign(it))?;
+                self.decoded
+                    .insert((data.to_vec(), Rc::new(cluster)))
+                    .1
+                    .clone()
+            }
+        };
         if cluster.format > FORMAT {
             return Err(self.foreign("a newer release wrote it"));
         }

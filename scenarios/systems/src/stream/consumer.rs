@@ -93,7 +93,7 @@ impl Member {
         let Self { seat, shared, .. } = &*self;
         let polled = Completion::ok()
             .value(decode(fetched).collect::<Value>())
-            .node(broker_at(seat, &fetched.broker));
+            .node(broker_at(seat, shared, &fetched.broker));
         self.invoke("poll", fetched.partition).complete(polled);
         shared.positions[fetched.partition as usize].set(fetched.next_offset);
 
@@ -145,7 +145,7 @@ pub(super) async fn await_leader(client: &Client, partition: i32) {
 /// Reads every partition, lets the group come as far, and stops it.
 pub(super) async fn drain(seat: &Seat, shared: &Shared, client: &Client) {
     let catch_up = async |(partition, position): (i32, &Cell<i64>)| {
-        let end = read(seat, client, partition).await;
+        let end = read(seat, shared, client, partition).await;
         while position.get() < end {
             seat.env.sleep(GLANCE).await;
         }
@@ -156,7 +156,7 @@ pub(super) async fn drain(seat: &Seat, shared: &Shared, client: &Client) {
     // A send that timed out may have landed since, and been polled. It would look lost.
     let read_latecomers = async |(partition, end)| {
         if agreed_end(seat, TOPIC, partition).await != Some(end)
-            && read(seat, client, partition).await > end
+            && read(seat, shared, client, partition).await > end
         {
             seat.env.instruments().probe(&LATECOMERS);
         }
@@ -165,16 +165,21 @@ pub(super) async fn drain(seat: &Seat, shared: &Shared, client: &Client) {
 }
 
 /// Reads all of `partition`, and gives its end.
-async fn read(seat: &Seat, client: &Client, partition: i32) -> i64 {
+async fn read(seat: &Seat, shared: &Shared, client: &Client, partition: i32) -> i64 {
     loop {
-        match try_to_read(seat, client, partition).await {
+        match try_to_read(seat, shared, client, partition).await {
             Ok(end) => return end,
             Err(_) => seat.env.sleep(GLANCE).await,
         }
     }
 }
 
-async fn try_to_read(seat: &Seat, client: &Client, partition: i32) -> Result<i64, Error> {
+async fn try_to_read(
+    seat: &Seat,
+    shared: &Shared,
+    client: &Client,
+    partition: i32,
+) -> Result<i64, Error> {
     let mut reader = Reader::new(client, TOPIC, partition);
     let mut offset = reader.offset(Position::Earliest).await?;
     let (call, mut records) = (seat.recorder.invoke("read", partition, offset), Vec::new());
@@ -184,7 +189,7 @@ async fn try_to_read(seat: &Seat, client: &Client, partition: i32) -> Result<i64
             .await?;
         if fetched.is_empty() && agreed_end(seat, TOPIC, partition).await == Some(offset) {
             let read = Completion::ok().value(Value::from_iter(records));
-            call.complete(read.node(broker_at(seat, &fetched.broker)));
+            call.complete(read.node(broker_at(seat, shared, &fetched.broker)));
             return Ok(offset);
         }
         records.extend(decode(&fetched));

@@ -8,7 +8,7 @@ mod producer;
 mod raw;
 pub(crate) mod service;
 
-use std::{cell::Cell, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::Cell, io::Write, rc::Rc, sync::Arc, time::Duration};
 
 use caplab_core::{
     Client, Evidence, Invariant, ScenarioError, Seat, Service, Table, Timeout, Tolerance, Workload,
@@ -119,9 +119,11 @@ impl Workload for Streaming {
     }
 
     fn clients(&self, seats: Vec<Seat>) -> Vec<Rc<dyn Client>> {
+        let hosts = seats.first().map_or(0, |it| it.site.hosts());
         let shared = Rc::new(Shared {
             settings: self.settings,
             positions: vec![Cell::new(0); self.stream.partitions],
+            brokers: Vec::from_iter((1..=hosts).map(|host| format!("stream-{host}").into())),
             is_draining: Cell::new(false),
             group_is_done: Cell::new(false),
         });
@@ -196,6 +198,8 @@ struct Shared {
     settings: Settings,
     /// How far the group has come in each partition.
     positions: Vec<Cell<i64>>,
+    /// The name of each host's broker.
+    brokers: Vec<Text>,
     /// Consumers stop lagging.
     is_draining: Cell<bool>,
     /// Consumers take no more records, so that the last read covers every poll.
@@ -210,16 +214,17 @@ fn connect(seat: &Seat) -> client::Client {
 }
 
 /// What the history calls the broker at `address`.
-fn broker_at(seat: &Seat, address: &Address) -> Text {
+fn broker_at(seat: &Seat, shared: &Shared, address: &Address) -> Text {
     match seat.site.host_of(address) {
-        Some(host) => format!("stream-{host}").into(),
+        Some(host) => shared.brokers[host - 1].clone(),
         None => address.to_string().into(),
     }
 }
 
 /// A record's value is its number as text, padded with spaces.
 fn encode(number: u64, length: usize) -> Vec<u8> {
-    let mut bytes = number.to_string().into_bytes();
+    let mut bytes = Vec::with_capacity(length);
+    write!(bytes, "{number}").expect("a vector takes any bytes");
     bytes.resize(length.max(bytes.len()), b' ');
     bytes
 }

@@ -80,7 +80,7 @@ impl Producer {
         call.complete(match delivery.await {
             Ok(stored) => {
                 let completion = match stored.offset {
-                    Some(_) => Completion::ok().node(broker_at(seat, &stored.broker)),
+                    Some(_) => Completion::ok().node(broker_at(seat, shared, &stored.broker)),
                     // With `acks = "none"`, no broker answers.
                     None => Completion::sent(),
                 };
