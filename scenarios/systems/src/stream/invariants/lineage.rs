@@ -250,3 +250,69 @@ impl Lineage {
         (first..).map_while(|index| Some(self.get(self.committed, index)?.1))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use caplab_kafka::batch::{Builder, stamp};
+
+    use super::*;
+
+    fn at(epoch: i32, index: u64) -> Position {
+        Position { epoch, index }
+    }
+
+    /// Each batch has two records. Producer 1 has the odd indexes, and producer 0 the even.
+    /// Epoch 2 forks off epoch 1 after batch 20, and epoch 3 adds nothing.
+    fn lineage() -> Lineage {
+        let mut lineage = Lineage::default();
+        let branches = [
+            (1, at(0, 0), 30),
+            (2, at(1, 20), 21),
+            (3, at(2, 21), 21),
+            (4, at(2, 21), 60),
+        ];
+        for (epoch, inherited, last) in branches {
+            lineage.begin(epoch, inherited);
+            for index in inherited.index as i64 + 1..=last {
+                let mut builder = Builder::default();
+                (0..2).for_each(|_| builder.push(1, None, Some(b"value")));
+                let mut bytes = builder
+                    .finish(Some(Sequence::new(index % 2, 0, 0)))
+                    .to_vec();
+                stamp(&mut bytes, 2 * (index - 1), epoch);
+                lineage.append(epoch, &bytes.into());
+            }
+        }
+        lineage
+    }
+
+    #[test]
+    fn an_offset_is_found_on_the_committed_path_only() {
+        let mut lineage = lineage();
+        lineage.committed = at(4, 50);
+        let digest_at = |index| lineage.get(at(4, 50), index).unwrap().1.digest;
+        assert_ne!(digest_at(25), lineage.get(at(1, 30), 25).unwrap().1.digest);
+        for offset in 0..110 {
+            let found = Vec::from_iter(lineage.committed_from(offset).map(|it| it.digest));
+            let wanted = Vec::from_iter((offset as u64 / 2 + 1..=50).map(digest_at));
+            assert_eq!(found, wanted, "{offset}");
+        }
+    }
+
+    #[test]
+    fn a_producers_last_batches_reach_back_over_epochs() {
+        let lineage = lineage();
+        let indexes =
+            |end, id| Vec::from_iter(lineage.producers(end, 3)[&id].iter().map(|it| it.0));
+        assert_eq!(indexes(at(4, 23), 1), [23, 21, 19]);
+        assert_eq!(indexes(at(2, 21), 0), [20, 18, 16]);
+        assert_eq!(indexes(at(1, 30), 0), [30, 28, 26]);
+        assert!(!lineage.producers(at(1, 1), 3).contains_key(&0));
+        assert!(
+            lineage
+                .back_from(at(4, 23))
+                .map(|it| it.0)
+                .eq((1..=23).rev())
+        );
+    }
+}
