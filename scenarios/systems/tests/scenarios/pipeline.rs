@@ -50,9 +50,14 @@ fn a_worker_that_wakes_with_a_batch_in_hand_is_fenced() {
 fn a_worker_that_is_cut_off_from_storage_hands_its_partition_on() {
     let cut = fault("partition", "analytics-1", "2s", "18s") + FROM_STORAGE;
     let text = format!("{CHAIN}[stream]\npartitions = 3\n{cut}");
-    let run = Scenario::parse("cut", &text).unwrap().run(1);
-    run.assert_passed();
-    assert!(run.result().probes["analytics.cut-off"] > 0);
+    let scenario = Scenario::parse("cut", &text).unwrap();
+    // The worker notices only if it has something to store meanwhile.
+    let is_noticed = |seed| {
+        let run = scenario.run(seed);
+        run.assert_passed();
+        run.result().probes["analytics.cut-off"] > 0
+    };
+    assert!((0..8).any(is_noticed));
 }
 
 #[test]
