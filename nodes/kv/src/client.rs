@@ -7,7 +7,8 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
-    pin::pin,
+    io,
+    pin::{Pin, pin},
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -73,6 +74,41 @@ struct Route {
     until: Instant,
 }
 
+/// Why one attempt gave no result. Most are tried again, so the text is made only for the last.
+enum Setback<'a> {
+    Unreachable(&'a Address, io::Error),
+    Lost(io::Error),
+    /// A server's `TRYAGAIN`, `MOVED` or `UNKNOWN`.
+    Refused(String),
+}
+
+impl Setback<'_> {
+    fn may_take_effect(&self) -> bool {
+        match self {
+            Self::Unreachable(..) => false,
+            Self::Lost(_) => true,
+            Self::Refused(text) => text.starts_with("UNKNOWN"),
+        }
+    }
+
+    fn into_text(self) -> String {
+        match self {
+            Self::Unreachable(address, error) => format!("cannot reach {address}: {error}"),
+            Self::Lost(error) => error.to_string(),
+            Self::Refused(text) => text,
+        }
+    }
+}
+
+impl From<Setback<'_>> for ClientError {
+    fn from(setback: Setback<'_>) -> Self {
+        match setback.may_take_effect() {
+            true => Self::Unknown(setback.into_text()),
+            false => Self::Failed(setback.into_text()),
+        }
+    }
+}
+
 struct Connection {
     stream: Stream,
     timer: Timer,
@@ -87,6 +123,8 @@ pub struct Client {
     /// For reads and for writes: replicas that answer reads still redirect writes.
     routes: [Cell<Route>; 2],
     idle: RefCell<Vec<Vec<Connection>>>,
+    /// Left by a connection that was refused, for the next attempt.
+    spare_timer: Cell<Option<Timer>>,
 }
 
 impl Client {
@@ -102,6 +140,7 @@ impl Client {
             servers,
             home,
             routes: Default::default(),
+            spare_timer: Cell::new(None),
         }
     }
 
@@ -230,25 +269,23 @@ impl Client {
             } else {
                 deadline.min(now + share)
             };
-            let error = match self.attempt(server, name, words, limit).await {
+            let setback = match self.attempt(server, name, words, limit).await {
                 Ok(Reply::Error(error)) => match error.split(' ').next() {
-                    Some("UNKNOWN") => ClientError::Unknown(error),
-                    Some("TRYAGAIN" | "MOVED") => ClientError::Failed(error),
+                    Some("UNKNOWN" | "TRYAGAIN" | "MOVED") => Setback::Refused(error),
                     _ => return Err(ClientError::Failed(error)),
                 },
                 Ok(reply) => {
                     let value = interpret(reply).ok_or_else(unexpected)?;
                     return Ok(Answer { value, server });
                 }
-                Err(error) => error,
+                Err(setback) => setback,
             };
-            let cause = error.to_string();
-            self.reroute(route, server, &cause);
-            if is_write && matches!(error, ClientError::Unknown(_)) {
-                return Err(error);
+            self.reroute(route, server, &setback);
+            if is_write && setback.may_take_effect() {
+                return Err(setback.into());
             }
             if self.env.now() + pause >= deadline {
-                return Err(ClientError::Failed(cause));
+                return Err(ClientError::Failed(setback.into_text()));
             }
             if !pause.is_zero() {
                 self.env.sleep(pause).await;
@@ -266,14 +303,15 @@ impl Client {
         }
     }
 
-    fn reroute(&self, route: &Cell<Route>, failed: usize, cause: &str) {
+    fn reroute(&self, route: &Cell<Route>, failed: usize, setback: &Setback) {
         // Commands that fail together move the route on once.
         if self.follow(route) != failed {
             return;
         }
-        let master = cause
-            .strip_prefix("MOVED 0 ")
-            .and_then(|it| it.parse().ok());
+        let master = match setback {
+            Setback::Refused(text) => text.strip_prefix("MOVED 0 ").and_then(|it| it.parse().ok()),
+            _ => None,
+        };
         let master = master.and_then(|master| self.servers.iter().position(|it| *it == master));
         route.set(Route {
             server: master.unwrap_or((failed + 1) % self.servers.len()),
@@ -287,8 +325,11 @@ impl Client {
         name: &'static str,
         words: &[&[u8]],
         deadline: Instant,
-    ) -> Result<Reply, ClientError> {
-        let mut connection = self.connection(server, deadline).await?;
+    ) -> Result<Reply, Setback<'_>> {
+        let mut connection = match self.take_idle(server) {
+            Some(connection) => connection,
+            None => self.connect(server, deadline).await?,
+        };
         let Connection {
             stream,
             timer,
@@ -301,16 +342,16 @@ impl Client {
             buffer.clear();
             loop {
                 if stream.read(buffer).await? == 0 {
-                    return Err(std::io::Error::other("the server closed the connection"));
+                    return Err(io::Error::other("the server closed the connection"));
                 }
                 let reply = resp::decode_reply(buffer, MAX_REPLY_BYTES);
-                if let Some(reply) = reply.map_err(std::io::Error::other)? {
+                if let Some(reply) = reply.map_err(io::Error::other)? {
                     return Ok(reply);
                 }
             }
         };
-        let reply = within(timer, deadline, exchange).await;
-        let reply = reply.map_err(|error| ClientError::Unknown(error.to_string()))?;
+        let reply = within(timer, deadline, pin!(exchange)).await;
+        let reply = reply.map_err(Setback::Lost)?;
         let idle = &mut self.idle.borrow_mut()[server];
         if idle.len() < MAX_IDLE_CONNECTIONS {
             idle.push(connection);
@@ -318,48 +359,51 @@ impl Client {
         Ok(reply)
     }
 
-    async fn connection(
-        &self,
-        server: usize,
-        deadline: Instant,
-    ) -> Result<Connection, ClientError> {
+    fn take_idle(&self, server: usize) -> Option<Connection> {
         while let Some(mut idle) = self.idle.borrow_mut()[server].pop() {
             // A write sent on a connection that is already closed would needlessly end unknown.
             let mut context = Context::from_waker(Waker::noop());
             let unasked = idle.stream.poll_read(&mut context, &mut idle.buffer);
             if unasked.is_pending() {
-                return Ok(idle);
+                return Some(idle);
             }
         }
-        let (mut timer, address) = (self.env.timer(), &self.servers[server]);
+        None
+    }
+
+    async fn connect(&self, server: usize, deadline: Instant) -> Result<Connection, Setback<'_>> {
+        let spare = self.spare_timer.take();
+        let (mut timer, address) = (
+            spare.unwrap_or_else(|| self.env.timer()),
+            &self.servers[server],
+        );
         let deadline = deadline.min(self.env.now() + CONNECT_TIMEOUT);
-        match within(&mut timer, deadline, self.env.connect(address)).await {
+        match within(&mut timer, deadline, self.env.connect(address).as_mut()).await {
             Ok(stream) => Ok(Connection {
                 stream,
                 timer,
                 buffer: BytesMut::new(),
             }),
-            Err(error) => Err(ClientError::Failed(format!(
-                "cannot reach {address}: {error}"
-            ))),
+            Err(error) => {
+                self.spare_timer.set(Some(timer));
+                Err(Setback::Unreachable(address, error))
+            }
         }
     }
 }
 
-async fn within<T>(
+fn within<T>(
     timer: &mut Timer,
     deadline: Instant,
-    work: impl Future<Output = std::io::Result<T>>,
-) -> std::io::Result<T> {
-    let mut work = pin!(work);
-    poll_fn(|context| match work.as_mut().poll(context) {
+    mut work: Pin<&mut (impl Future<Output = io::Result<T>> + ?Sized)>,
+) -> impl Future<Output = io::Result<T>> {
+    poll_fn(move |context| match work.as_mut().poll(context) {
         Poll::Pending => {
             let expiry = timer.poll_until(context, deadline);
-            expiry.map(|()| Err(std::io::ErrorKind::TimedOut.into()))
+            expiry.map(|()| Err(io::ErrorKind::TimedOut.into()))
         }
         done => done,
     })
-    .await
 }
 
 fn done(reply: Reply) -> Option<()> {

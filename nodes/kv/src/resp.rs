@@ -4,7 +4,7 @@
 //! nests and every length is checked before its bytes are waited for, so a peer can cost no more
 //! than the limit that the caller gives.
 
-use std::{borrow::Cow, fmt::Write};
+use std::{borrow::Cow, ops::Deref};
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -88,12 +88,12 @@ impl Reply {
     pub(crate) fn encode(&self, version: Version, out: &mut BytesMut) {
         let is_three = version == Version::Three;
         match self {
-            Self::Status(text) => line(out, b'+', text),
-            Self::Error(text) => line(out, b'-', text.replace(['\r', '\n'], " ")),
-            Self::Integer(number) => line(out, b':', number),
-            Self::Value(None) | Self::NoArray if is_three => line(out, b'_', ""),
-            Self::Value(None) => line(out, b'$', -1),
-            Self::NoArray => line(out, b'*', -1),
+            Self::Status(text) => line(out, b'+', text.as_bytes()),
+            Self::Error(text) => line(out, b'-', text.replace(['\r', '\n'], " ").as_bytes()),
+            Self::Integer(number) => line(out, b':', number.to_string().as_bytes()),
+            Self::Value(None) | Self::NoArray if is_three => line(out, b'_', b""),
+            Self::Value(None) => line(out, b'$', b"-1"),
+            Self::NoArray => line(out, b'*', b"-1"),
             Self::Value(Some(value)) => string(out, value),
             Self::Values(values) => encode_strings(out, values),
             Self::Array(replies) => {
@@ -102,7 +102,7 @@ impl Reply {
             }
             Self::Map(entries) => {
                 match is_three {
-                    true => line(out, b'%', entries.len()),
+                    true => count(out, b'%', entries.len()),
                     false => begin_array(out, 2 * entries.len()),
                 }
                 for (name, value) in entries {
@@ -110,8 +110,8 @@ impl Reply {
                     value.encode(version, out);
                 }
             }
-            Self::Score(score) if is_three => line(out, b',', score),
-            Self::Score(score) => string(out, score.to_string().as_bytes()),
+            Self::Score(score) if is_three => line(out, b',', &Digits::of::<10>(*score)),
+            Self::Score(score) => string(out, &Digits::of::<10>(*score)),
             Self::Scores(rows) => {
                 begin_array(out, if is_three { 1 } else { 2 } * rows.len());
                 for (member, score) in rows {
@@ -128,16 +128,50 @@ impl Reply {
 
 /// Appends the head of an array, which `length` replies must follow.
 pub(crate) fn begin_array(out: &mut BytesMut, length: usize) {
-    line(out, b'*', length);
+    count(out, b'*', length);
 }
 
-fn line(out: &mut BytesMut, mark: u8, content: impl std::fmt::Display) {
+/// A number as text, at a fraction of what `format!` costs.
+pub(crate) struct Digits {
+    buffer: [u8; 20],
+    start: usize,
+}
+
+impl Digits {
+    /// `RADIX` is from 10 to 16.
+    pub(crate) fn of<const RADIX: u64>(mut number: u64) -> Self {
+        let (mut buffer, mut start) = ([0; 20], 20);
+        loop {
+            start -= 1;
+            buffer[start] = b"0123456789abcdef"[(number % RADIX) as usize];
+            number /= RADIX;
+            if number == 0 {
+                return Self { buffer, start };
+            }
+        }
+    }
+}
+
+impl Deref for Digits {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+}
+
+fn line(out: &mut BytesMut, mark: u8, content: &[u8]) {
     out.extend_from_slice(&[mark]);
-    write!(out, "{content}\r\n").expect("a buffer grows");
+    out.extend_from_slice(content);
+    out.extend_from_slice(b"\r\n");
+}
+
+fn count(out: &mut BytesMut, mark: u8, count: usize) {
+    line(out, mark, &Digits::of::<10>(count as u64));
 }
 
 fn string(out: &mut BytesMut, content: &[u8]) {
-    line(out, b'$', content.len());
+    count(out, b'$', content.len());
     out.extend_from_slice(content);
     out.extend_from_slice(b"\r\n");
 }
@@ -208,6 +242,9 @@ fn decode<T>(
     limit: usize,
     parse: impl FnOnce(&mut Reader) -> Result<T, Stop>,
 ) -> Result<Option<T>, ProtocolError> {
+    if inbox.is_empty() {
+        return Ok(None);
+    }
     let mut reader = Reader {
         bytes: inbox,
         position: 0,
@@ -266,11 +303,13 @@ impl<'a> Reader<'a> {
         if count > most {
             return Err(ProtocolError::TooManyStrings.into());
         }
-        let strings = (0..count).map(|_| match self.line()? {
-            [b'$', length @ ..] => self.content(length),
-            _ => Err(ProtocolError::NotAString.into()),
-        });
-        let strings: Vec<_> = strings.collect::<Result<_, _>>()?;
+        let mut strings = Vec::with_capacity(count.min(8));
+        for _ in 0..count {
+            strings.push(match self.line()? {
+                [b'$', length @ ..] => self.content(length)?,
+                _ => return Err(ProtocolError::NotAString.into()),
+            });
+        }
         Ok(strings.into_iter().map(Bytes::copy_from_slice).collect())
     }
 }

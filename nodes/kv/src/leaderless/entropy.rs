@@ -14,10 +14,10 @@
 
 use std::collections::BTreeSet;
 
-use bytes::Bytes;
 use caplab_env::Instruments;
 
 use super::{
+    key::Key,
     message::{Answer, Request, Topic},
     peers::Peers,
     replica::Replica,
@@ -151,7 +151,7 @@ impl AntiEntropy {
                     own.get(usize::from(leaf)).is_some_and(|&own| own != digest)
                 };
                 exchange.leaves = digests.into_iter().filter(differs).map(|it| it.0).collect();
-                Bytes::new()
+                Key::default()
             }
             Answer::Objects { objects, next } => {
                 let before = replica.table.last_index;

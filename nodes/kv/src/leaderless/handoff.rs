@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use bytes::Bytes;
 use caplab_env::{Bug, Instruments};
 
 use super::{
+    key::Key,
     message::{Answer, Request, Topic},
     peers::Peers,
     ring::NodeId,
@@ -31,7 +31,7 @@ pub(super) struct Handoff {
     batch_bytes: usize,
     last_number: u64,
     /// The key and the digest of each copy on its way, by owner and request.
-    sent: BTreeMap<(NodeId, u64), (Bytes, u64)>,
+    sent: BTreeMap<(NodeId, u64), (Key, u64)>,
 }
 
 impl Handoff {

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Versions,
+    key::Key,
     membership::Standing,
     object::{Clock, Content, Object},
     ring::{Leaf, NodeId},
@@ -69,17 +69,17 @@ pub(super) enum Topic {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Request {
     Read {
-        key: Bytes,
+        key: Key,
     },
     Store {
-        key: Bytes,
+        key: Key,
         object: Object,
         age: Duration,
         hint: Option<NodeId>,
     },
     /// Gives a write its place in a version vector.
     Mint {
-        key: Bytes,
+        key: Key,
         context: Clock,
         content: Content,
         hint: Option<NodeId>,
@@ -89,7 +89,7 @@ pub(super) enum Request {
     /// Asks for a leaf's objects from a key on, but for those with the `known` digests, sorted.
     Fetch {
         leaf: Leaf,
-        from: Bytes,
+        from: Key,
         known: Vec<u64>,
     },
 }
@@ -115,9 +115,9 @@ pub(super) enum Answer {
         is_intact: bool,
     },
     Objects {
-        objects: Vec<(Bytes, Object, Duration)>,
+        objects: Vec<(Key, Object, Duration)>,
         /// Where to go on, if not all fitted.
-        next: Option<Bytes>,
+        next: Option<Key>,
     },
 }
 

@@ -11,10 +11,12 @@
 
 mod admission;
 mod config;
+mod context;
 mod directory;
 mod driver;
 mod entropy;
 mod handoff;
+mod key;
 mod membership;
 mod mesh;
 mod message;

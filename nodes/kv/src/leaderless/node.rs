@@ -7,9 +7,10 @@ use bytes::Bytes;
 use caplab_env::{ConnectionId, Instant, Instruments};
 
 use super::{
-    Config, Versions,
+    Config, Versions, context,
     entropy::AntiEntropy,
     handoff::Handoff,
+    key::Key,
     message::{Answer, Request, Topic},
     object::{Clock, Content, Object},
     peers::Peers,
@@ -172,12 +173,14 @@ impl Node {
     pub(super) fn handle_command(&mut self, caller: Caller, command: Command) {
         let reply = match command {
             Command::Read(key, form) => {
-                return self.rounds.read(caller, key, form, &mut self.peers);
+                return self
+                    .rounds
+                    .read(caller, Key::new(&key), form, &mut self.peers);
             }
             Command::Write(key, Write::Set(value)) => {
-                return self.write(caller, key, None, Some(value));
+                return self.write(caller, &key, None, Some(value));
             }
-            Command::Write(key, Write::Delete) => return self.write(caller, key, None, None),
+            Command::Write(key, Write::Delete) => return self.write(caller, &key, None, None),
             Command::Write(..) | Command::Tally(..) => Reply::invalid(
                 "a tally, or a write that depends on the value, needs mode = \"primary\"; use VGET and VSET here",
             ),
@@ -193,24 +196,24 @@ impl Node {
                 key,
                 context,
                 value,
-            } => match Clock::from_context(&context) {
-                Some(context) => return self.write(caller, key, Some(context), Some(value)),
+            } => match context::read(&context) {
+                Some(context) => return self.write(caller, &key, Some(context), Some(value)),
                 None => Reply::invalid("the context must be the first string that VGET returned"),
             },
-            Command::Peek(key) => self.peek(&key),
+            Command::Peek(key) => self.peek(&Key::new(&key)),
             Command::Info => self.info(),
         };
         self.rounds.replies.push((caller, reply));
     }
 
-    fn write(&mut self, caller: Caller, key: Bytes, context: Option<Clock>, value: Option<Bytes>) {
+    fn write(&mut self, caller: Caller, key: &[u8], context: Option<Clock>, value: Option<Bytes>) {
         let written_at = self.wall_micros;
         let content = Content { value, written_at };
         self.rounds
-            .write(caller, key, context, content, &mut self.peers);
+            .write(caller, Key::new(key), context, content, &mut self.peers);
     }
 
-    fn peek(&self, key: &Bytes) -> Reply {
+    fn peek(&self, key: &Key) -> Reply {
         let is_owner = self
             .config
             .ring()

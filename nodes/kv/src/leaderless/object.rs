@@ -6,82 +6,145 @@
 //! been replaced. Either merge is commutative, associative and idempotent, which is why replicas
 //! converge whatever the order of their messages.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Versions;
+use super::{Versions, context};
 use crate::{command::Form, resp::Reply};
 
 /// Names one write. No two writes have the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Stamp {
-    pub(super) counter: u64,
-    pub(super) actor: u64,
+pub struct Stamp {
+    /// The greater one is the later.
+    pub counter: u64,
+    /// Who counted.
+    pub actor: u64,
 }
 
 /// What a client wrote.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Content {
+pub struct Content {
     /// `None` is a tombstone.
-    pub(super) value: Option<Bytes>,
+    pub value: Option<Bytes>,
     /// Microseconds since 1970, by the coordinating node's clock. Only `wall-clock` versions let it
     /// decide what is kept.
-    pub(super) written_at: u64,
+    pub written_at: u64,
 }
 
-/// For each actor, the highest of its counters that was seen, along with all below it.
+/// Each actor in order, and the highest of its counters that was seen, along with all below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Clock(pub(super) BTreeMap<u64, u64>);
+#[serde(from = "Vec<(u64, u64)>")]
+pub struct Clock(pub Vec<(u64, u64)>);
+
+impl From<Vec<(u64, u64)>> for Clock {
+    fn from(pairs: Vec<(u64, u64)>) -> Self {
+        match pairs.is_sorted_by(|one, next| one.0 < next.0) {
+            true => Self(pairs),
+            false => Self(Vec::from_iter(BTreeMap::from_iter(pairs))),
+        }
+    }
+}
 
 impl Clock {
+    fn find(&self, actor: u64) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&actor, |it| it.0)
+    }
+
     fn covers(&self, stamp: Stamp) -> bool {
-        self.0.get(&stamp.actor) >= Some(&stamp.counter)
+        (self.find(stamp.actor)).is_ok_and(|it| self.0[it].1 >= stamp.counter)
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        let mut own = self.0.iter();
+        (other.0.iter()).all(|theirs| own.any(|it| it.0 == theirs.0 && it.1 >= theirs.1))
+    }
+
+    fn counter_mut(&mut self, actor: u64) -> &mut u64 {
+        let position = self.find(actor).unwrap_or_else(|position| {
+            self.0.insert(position, (actor, 0));
+            position
+        });
+        &mut self.0[position].1
     }
 
     fn absorb(&mut self, other: &Self) {
-        for (&actor, &counter) in &other.0 {
-            let known = self.0.entry(actor).or_default();
-            *known = counter.max(*known);
+        if self.includes(other) {
+            return;
         }
-    }
-
-    /// The text that a client hands back with its write: `ACTOR:COUNTER,…`.
-    fn to_context(&self) -> Bytes {
-        let pairs = self.0.iter();
-        let pairs: Vec<_> = pairs.map(|(actor, n)| format!("{actor:x}:{n}")).collect();
-        pairs.join(",").into()
-    }
-
-    pub(super) fn from_context(context: &[u8]) -> Option<Self> {
-        let pairs = str::from_utf8(context).ok()?.split_terminator(',');
-        let pairs = pairs.map(|pair| {
-            let (actor, counter) = pair.split_once(':')?;
-            // Half the range, so that counting on from it cannot overflow.
-            let counter = counter.parse::<i64>().ok()?.try_into().ok()?;
-            Some((u64::from_str_radix(actor, 16).ok()?, counter))
-        });
-        pairs.collect::<Option<_>>().map(Self)
+        // Inserting each in its place would take quadratic time for a long context.
+        self.0.extend_from_slice(&other.0);
+        self.0.sort_by_key(|&(actor, counter)| (actor, !counter));
+        self.0.dedup_by_key(|it| it.0);
     }
 }
 
-/// The default is a key that was never written.
+/// What an [`Object`] is made of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Object {
-    pub(super) clock: Clock,
+pub struct Parts {
+    /// The writes that it has seen. Empty without version vectors.
+    pub clock: Clock,
     /// The versions that nothing has replaced, sorted by stamp.
-    pub(super) siblings: Vec<(Stamp, Content)>,
+    pub siblings: Vec<(Stamp, Content)>,
+}
+
+/// One copy of a key, cheap to clone. The default is a key that was never written.
+#[derive(Clone, Debug, Default)]
+pub struct Object(Option<Arc<Parts>>);
+
+impl From<Parts> for Object {
+    fn from(parts: Parts) -> Self {
+        Self(Some(Arc::new(parts)))
+    }
+}
+
+impl Deref for Object {
+    type Target = Parts;
+
+    #[inline]
+    fn deref(&self) -> &Parts {
+        static NOTHING: Parts = Parts {
+            clock: Clock(Vec::new()),
+            siblings: Vec::new(),
+        };
+        self.0.as_deref().unwrap_or(&NOTHING)
+    }
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq::<Parts>(&**self, &**other) || **self == **other
+    }
+}
+
+impl Eq for Object {}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Parts::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Object {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Parts::deserialize(deserializer).map(Self::from)
+    }
 }
 
 impl Object {
     /// One version, for the greater stamp to win.
-    pub(super) fn single(stamp: Stamp, content: Content) -> Self {
-        Self {
+    pub fn single(stamp: Stamp, content: Content) -> Self {
+        Self::from(Parts {
             clock: Clock::default(),
             siblings: vec![(stamp, content)],
-        }
+        })
+    }
+
+    /// Its parts, to be changed. Its clones stay as they are.
+    pub fn parts_mut(&mut self) -> &mut Parts {
+        Arc::make_mut(self.0.get_or_insert_default())
     }
 
     /// The greatest counter of its versions.
@@ -97,14 +160,30 @@ impl Object {
             }
             return;
         }
-        let is_kept_there = |stamp: &Stamp| other.siblings.iter().any(|(it, _)| it == stamp);
-        self.siblings
-            .retain(|(stamp, _)| !other.clock.covers(*stamp) || is_kept_there(stamp));
-        let theirs = other.siblings.into_iter();
-        self.siblings
-            .extend(theirs.filter(|(stamp, _)| !self.clock.covers(*stamp)));
-        self.siblings.sort_by_key(|(stamp, _)| *stamp);
-        self.clock.absorb(&other.clock);
+        if self.includes(&other) {
+            return;
+        }
+        if other.includes(self) {
+            *self = other;
+        } else {
+            let Parts { clock, siblings } = self.parts_mut();
+            siblings.retain(|(stamp, _)| !other.has_replaced(*stamp));
+            let theirs = (other.siblings.iter()).filter(|(stamp, _)| !clock.covers(*stamp));
+            siblings.extend(theirs.cloned());
+            siblings.sort_by_key(|(stamp, _)| *stamp);
+            clock.absorb(&other.clock);
+        }
+    }
+
+    fn has_replaced(&self, stamp: Stamp) -> bool {
+        self.clock.covers(stamp) && self.siblings.iter().all(|(it, _)| *it != stamp)
+    }
+
+    /// Whether merging `other` into this version vector would change nothing.
+    fn includes(&self, other: &Self) -> bool {
+        self.clock.includes(&other.clock)
+            && (other.siblings.iter()).all(|(stamp, _)| self.clock.covers(*stamp))
+            && !(self.siblings.iter()).any(|(stamp, _)| other.has_replaced(*stamp))
     }
 
     /// Adds a version in place of those that `context` covers.
@@ -112,13 +191,14 @@ impl Object {
     /// A counter speaks for all the actor's earlier ones. So `actor` must belong to this one copy,
     /// which has then seen them all, and the whole copy must travel, never the new version alone.
     pub(super) fn supersede(&mut self, context: &Clock, actor: u64, content: Content) {
-        self.siblings.retain(|(stamp, _)| !context.covers(*stamp));
-        self.clock.absorb(context);
-        let counter = self.clock.0.entry(actor).or_default();
+        let Parts { clock, siblings } = self.parts_mut();
+        siblings.retain(|(stamp, _)| !context.covers(*stamp));
+        clock.absorb(context);
+        let counter = clock.counter_mut(actor);
         *counter = counter.saturating_add(1);
         let counter = *counter;
-        self.siblings.push((Stamp { counter, actor }, content));
-        self.siblings.sort_by_key(|(stamp, _)| *stamp);
+        siblings.push((Stamp { counter, actor }, content));
+        siblings.sort_by_key(|(stamp, _)| *stamp);
     }
 
     /// Equal for equal copies of `key`, and 0 for a key that was never written.
@@ -127,7 +207,7 @@ impl Object {
             return 0;
         }
         let stamps = self.siblings.iter().map(|(it, _)| (it.actor, it.counter));
-        let clock = self.clock.0.iter().map(|(&actor, &n)| (actor, !n));
+        let clock = self.clock.0.iter().map(|&(actor, n)| (actor, !n));
         stamps.chain(clock).fold(xxh3_64(key), |digest, (a, b)| {
             let pair = u128::from(a) << 64 | u128::from(b);
             xxh3_64_with_seed(&pair.to_le_bytes(), digest)
@@ -156,16 +236,21 @@ impl Object {
     /// A client that cannot merge siblings gets the value that was written last, which is also
     /// the last that others get. A value beats a concurrent delete.
     pub(super) fn to_reply(&self, form: Form) -> Reply {
-        let mut contents: Vec<_> = self.siblings.iter().map(|(_, it)| it).collect();
-        contents.sort_by_key(|it| it.written_at);
-        let values = contents.iter().filter_map(|it| it.value.as_ref());
-        let value = values.clone().next_back();
+        let contents = self.siblings.iter().map(|(_, it)| it);
+        let contents = contents.filter_map(|it| Some((it.written_at, it.value.as_ref()?)));
         match form {
-            Form::Value => Reply::Value(value.cloned()),
-            Form::Exists => Reply::Integer(value.is_some().into()),
+            Form::Value => Reply::Value(contents.max_by_key(|it| it.0).map(|it| it.1.clone())),
+            Form::Exists => Reply::Integer(self.values().next().is_some().into()),
             Form::Versions => {
-                let context = std::iter::once(self.clock.to_context());
-                Reply::Values(context.chain(values.cloned()).collect())
+                let mut contents = Vec::from_iter(contents);
+                contents.sort_by_key(|it| it.0);
+                let values = contents.iter().map(|it| it.1.clone());
+                Reply::Values(
+                    [context::write(&self.clock)]
+                        .into_iter()
+                        .chain(values)
+                        .collect(),
+                )
             }
         }
     }
@@ -212,18 +297,11 @@ mod tests {
     fn a_write_replaces_what_it_saw_and_nothing_else() {
         let mut copy = Object::default();
         copy.supersede(&Clock::default(), 7, content("a"));
-        let saw_a = Clock::from_context(&copy.clock.to_context()).unwrap();
+        let saw_a = context::read(&context::write(&copy.clock)).unwrap();
         copy.supersede(&saw_a, 7, content("b"));
         copy.supersede(&saw_a, 7, content("c"));
         let expected = ["7:3", "b", "c"].map(Bytes::from).to_vec();
         assert_eq!(copy.to_reply(Form::Versions), Reply::Values(expected));
-    }
-
-    #[test]
-    fn a_mistyped_context_is_refused() {
-        for context in ["7", "7:x", "z:1", "7:-1", "7:18446744073709551615"] {
-            assert_eq!(Clock::from_context(context.as_bytes()), None, "{context}");
-        }
     }
 
     proptest! {

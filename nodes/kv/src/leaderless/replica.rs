@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
-use bytes::Bytes;
 use caplab_env::{Instant, Instruments};
 
 use super::{
     Config,
+    key::Key,
     message::{Answer, Request},
     object::Object,
     ring::{LEAVES_PER_PARTITION, Leaf, NodeId, PARTITIONS},
@@ -124,7 +124,7 @@ impl Replica {
         }
     }
 
-    fn object(&self, key: &Bytes) -> (Answer, u64) {
+    fn object(&self, key: &Key) -> (Answer, u64) {
         let (object, age, index) = match self.table.get(key) {
             Some(it) => (it.copy.object.clone(), self.table.age(it), it.index),
             None => Default::default(),
@@ -133,7 +133,7 @@ impl Replica {
         (Answer::Object { object, age, floor }, index)
     }
 
-    fn copy(&self, key: &Bytes, hint: Option<NodeId>) -> Holding {
+    fn copy(&self, key: &Key, hint: Option<NodeId>) -> Holding {
         let stored = self.table.get(key).map(|entry| entry.copy.clone());
         let mut copy = stored.unwrap_or_default();
         let new_hint = hint.filter(|owner| !copy.hints.contains(owner));
@@ -144,14 +144,14 @@ impl Replica {
     /// Merges `object` into this node's copy, and gives the index of the record that holds it.
     pub(super) fn store(
         &mut self,
-        key: Bytes,
+        key: Key,
         object: Object,
         age: Duration,
         hint: Option<NodeId>,
     ) -> u64 {
-        let (mut copy, theirs) = (self.copy(&key, hint), object.digest(&key));
+        let (mut copy, theirs) = (self.copy(&key, hint), object.clone());
         copy.object.merge(object, self.config.versions);
-        let age = match copy.object.is_tombstone() && copy.object.digest(&key) == theirs {
+        let age = match copy.object.is_tombstone() && copy.object == theirs {
             true => age,
             false => Duration::ZERO,
         };
@@ -191,7 +191,7 @@ impl Replica {
         leaves
     }
 
-    fn fetch(&self, leaf: Leaf, from: Bytes, known: &[u64]) -> Answer {
+    fn fetch(&self, leaf: Leaf, from: Key, known: &[u64]) -> Answer {
         let (mut objects, mut size, mut next) = (Vec::new(), 0, None);
         for (key, entry) in self.table.leaf(leaf, from) {
             if known.binary_search(&entry.digest).is_ok() {

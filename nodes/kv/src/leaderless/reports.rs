@@ -2,14 +2,17 @@
 //!
 //! Nodes are named by their place in `members`, from 1.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use caplab_env::ConnectionId;
 
+pub use super::{
+    key::Key,
+    object::{Clock, Content, Object as State, Parts, Stamp},
+};
 use super::{
     message::{self, Request, Topic},
-    object::{self, Object},
     ring::NodeId,
     table::{Change, Table},
 };
@@ -23,11 +26,11 @@ pub enum Report {
     /// It has opened its journal.
     Opened,
     /// It answers reads from now on, and has these keys.
-    Serving(Vec<(Bytes, Arc<State>)>),
+    Serving(Vec<(Key, State)>),
     /// Its journal has finished a write.
     Synced,
     /// A client's command has come, with its key and whether it writes, if it needs a quorum.
-    Commanded(Ticket, Option<(Bytes, bool)>),
+    Commanded(Ticket, Option<(Key, bool)>),
     /// The command goes on in the round with this number.
     Began(Ticket, u64),
     /// The command's reply leaves.
@@ -63,11 +66,11 @@ pub enum Purpose {
 #[derive(Clone, Debug)]
 pub enum Question {
     /// For its copy of a key.
-    Read(Bytes),
-    /// To merge this into its copy.
-    Store(Bytes, Arc<State>, Option<usize>),
+    Read(Key),
+    /// To merge this into its copy. It is said to have been a tombstone for that long.
+    Store(Key, State, Duration, Option<usize>),
     /// To stamp a write, which replaces what that clock covers.
-    Mint(Bytes, Clock, Content, Option<usize>),
+    Mint(Key, Clock, Content, Option<usize>),
     /// For the digests that differ.
     Compare,
     /// For the copies that differ.
@@ -78,13 +81,13 @@ pub enum Question {
 #[derive(Debug)]
 pub enum Answer {
     /// Its copy, after a read or a mint.
-    State(Arc<State>),
+    State(State),
     /// It has what it was given.
     Stored,
     /// Its digests.
     Digests,
-    /// The copies that were fetched.
-    States(Vec<(Bytes, Arc<State>)>),
+    /// The copies that were fetched, each with its age as a tombstone.
+    States(Vec<(Key, State, Duration)>),
     /// It has done nothing.
     Refused,
 }
@@ -104,47 +107,21 @@ pub enum Outcome {
     Error,
 }
 
-/// Names a write: a counter, and the actor that counted.
-pub type Stamp = (u64, u64);
-
-/// The last stamp that was seen of each actor, by actor. Empty without version vectors.
-pub type Clock = Vec<Stamp>;
-
-/// What a client wrote.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Content {
-    /// `None` for a delete.
-    pub value: Option<Bytes>,
-    /// The coordinating node's wall clock, in microseconds.
-    pub written_at: u64,
-}
-
-/// One copy of a key. The default is a key that was never written.
-#[derive(Clone, Debug, Default)]
-pub struct State {
-    /// Each version.
-    pub versions: Vec<(Stamp, Content)>,
-    /// The writes that it has seen.
-    pub clock: Clock,
-    /// In a message, for how long its sender says that it has been a tombstone.
-    pub age: Duration,
-}
-
 /// What a node stores for a key.
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
     /// Its copy.
-    pub state: Arc<State>,
+    pub state: State,
     /// The owners that it keeps that for.
     pub hints: Vec<usize>,
 }
 
 impl Stored {
     /// The key that a record of the journal is about, if any, and what the node has of it then.
-    pub fn decode(record: &[u8]) -> Option<(Bytes, Option<Self>)> {
+    pub fn decode(record: &[u8]) -> Option<(Key, Option<Self>)> {
         match postcard::from_bytes(record).ok()? {
             Change::Put(key, copy) | Change::Tombstone(key, copy, _) => {
-                let state = state(&copy.object, Duration::ZERO);
+                let state = copy.object;
                 let hints = copy.hints.into_iter().map(place).collect();
                 Some((key, Some(Self { state, hints })))
             }
@@ -157,14 +134,14 @@ impl Stored {
 impl Report {
     pub(super) fn serving(table: &Table) -> Self {
         let copies = table.copies();
-        let copies = copies.map(|(key, it)| (key.clone(), state(it, Duration::ZERO)));
+        let copies = copies.map(|(key, it)| (key.clone(), it.clone()));
         Self::Serving(copies.collect())
     }
 
     pub(super) fn commanded(caller: Caller, command: &Command) -> Self {
         let subject = match command {
-            Command::Read(key, _) => Some((key.clone(), false)),
-            Command::Write(key, _) | Command::Supersede { key, .. } => Some((key.clone(), true)),
+            Command::Read(key, _) => Some((Key::new(key), false)),
+            Command::Write(key, _) | Command::Supersede { key, .. } => Some((Key::new(key), true)),
             _ => None,
         };
         Self::Commanded(Ticket(caller), subject)
@@ -210,27 +187,6 @@ fn purpose(topic: Topic) -> Purpose {
     }
 }
 
-fn clock(clock: &object::Clock) -> Clock {
-    clock.0.iter().map(|(actor, n)| (*n, *actor)).collect()
-}
-
-fn content(content: &object::Content) -> Content {
-    Content {
-        value: content.value.clone(),
-        written_at: content.written_at,
-    }
-}
-
-fn state(object: &Object, age: Duration) -> Arc<State> {
-    let versions = object.siblings.iter();
-    let versions = versions.map(|(stamp, it)| ((stamp.counter, stamp.actor), content(it)));
-    Arc::new(State {
-        versions: versions.collect(),
-        clock: clock(&object.clock),
-        age,
-    })
-}
-
 fn question(request: &Request) -> Question {
     match request {
         Request::Read { key } => Question::Read(key.clone()),
@@ -239,13 +195,13 @@ fn question(request: &Request) -> Question {
             object,
             age,
             hint,
-        } => Question::Store(key.clone(), state(object, *age), hint.map(place)),
+        } => Question::Store(key.clone(), object.clone(), *age, hint.map(place)),
         Request::Mint {
             key,
             context,
             content: new,
             hint,
-        } => Question::Mint(key.clone(), clock(context), content(new), hint.map(place)),
+        } => Question::Mint(key.clone(), context.clone(), new.clone(), hint.map(place)),
         Request::Compare(_) => Question::Compare,
         Request::Fetch { .. } => Question::Fetch,
     }
@@ -253,14 +209,10 @@ fn question(request: &Request) -> Question {
 
 fn answer(said: &message::Answer) -> Answer {
     match said {
-        message::Answer::Object { object, age, .. } => Answer::State(state(object, *age)),
+        message::Answer::Object { object, .. } => Answer::State(object.clone()),
         message::Answer::Stored => Answer::Stored,
         message::Answer::NotNow | message::Answer::Crowded => Answer::Refused,
         message::Answer::Leaves { .. } => Answer::Digests,
-        message::Answer::Objects { objects, .. } => {
-            let states = objects.iter();
-            let states = states.map(|(key, it, age)| (key.clone(), state(it, *age)));
-            Answer::States(states.collect())
-        }
+        message::Answer::Objects { objects, .. } => Answer::States(objects.clone()),
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use caplab_env::Instant;
 
 use super::{
     Versions,
+    key::Key,
     message::{Request, Topic},
     object::{Clock, Content, Object},
     peers::Peers,
@@ -51,13 +51,17 @@ impl Target {
         (self.seat != self.node).then_some(self.seat)
     }
 
+    fn is_due(&self, peers: &Peers) -> bool {
+        self.state == State::Unsent && peers.is_up(self.node)
+    }
+
     fn has_answered(&self) -> bool {
         matches!(self.state, State::Answered(_))
     }
 }
 
 pub(super) struct Round {
-    pub(super) key: Bytes,
+    pub(super) key: Key,
     pub(super) step: Step,
     /// The owners, then the stand-ins.
     pub(super) targets: Vec<Target>,
@@ -75,13 +79,7 @@ pub(super) struct Round {
 }
 
 impl Round {
-    pub(super) fn new(
-        ring: Ring,
-        key: Bytes,
-        step: Step,
-        caller: Caller,
-        deadline: Instant,
-    ) -> Self {
+    pub(super) fn new(ring: Ring, key: Key, step: Step, caller: Caller, deadline: Instant) -> Self {
         let partition = partition_of(leaf_of(&key));
         let owners = ring.preference(partition).take(ring.n).map(|node| Target {
             node,
@@ -104,13 +102,12 @@ impl Round {
 
     /// Merges a replica's copy into what has been read, and gives that copy's digest.
     pub(super) fn absorb(&mut self, object: Object, age: Duration, versions: Versions) -> u64 {
-        let (before, theirs) = (self.object.digest(&self.key), object.digest(&self.key));
+        let copies = [(self.object.clone(), self.age), (object.clone(), age)];
+        let digest = object.digest(&self.key);
         self.object.merge(object, versions);
-        let merged = self.object.digest(&self.key);
-        let ages = [(before, self.age), (theirs, age)].into_iter();
-        let ages = ages.filter(|(digest, _)| *digest == merged);
-        self.age = ages.map(|(_, age)| age).max().unwrap_or_default();
-        theirs
+        let same = (copies.iter()).filter(|(copy, age)| !age.is_zero() && *copy == self.object);
+        self.age = same.map(|(_, age)| *age).max().unwrap_or_default();
+        digest
     }
 
     /// How many seats have answered. An owner and its stand-in count once, because handoff will
@@ -151,30 +148,33 @@ impl Round {
 
     /// Sends the request to those who have not had it; to mint, to one at a time.
     pub(super) fn dispatch(&mut self, number: u64, peers: &mut Peers) {
-        let is_due = |target: &Target| target.state == State::Unsent && peers.is_up(target.node);
-        let mut due: Vec<_> = (0..self.targets.len())
-            .filter(|&position| is_due(&self.targets[position]))
-            .collect();
-        if let Step::Mint(.., asked) = &mut self.step {
-            due.sort_by_key(|&position| {
-                let target = &self.targets[position];
-                let is_remote = target.node != peers.me;
-                (
-                    peers.is_suspect(target.node),
-                    target.hint().is_some(),
-                    is_remote,
-                )
-            });
-            let is_waiting = self.targets.iter().any(|it| it.state == State::Asked);
-            due.truncate(usize::from(!is_waiting));
-            *asked += due.len();
+        let Step::Mint(.., asked) = &mut self.step else {
+            for position in 0..self.targets.len() {
+                if self.targets[position].is_due(peers) {
+                    self.ask(position, number, peers);
+                }
+            }
+            return;
+        };
+        if self.targets.iter().any(|it| it.state == State::Asked) {
+            return;
         }
-        for position in due {
-            let request = self.request(self.targets[position].hint());
-            let target = &mut self.targets[position];
-            peers.ask(target.node, Topic::Round(number), request);
-            target.state = State::Asked;
+        let due = (self.targets.iter().enumerate()).filter(|(_, it)| it.is_due(peers));
+        let best = due.min_by_key(|(_, it)| {
+            let is_remote = it.node != peers.me;
+            (peers.is_suspect(it.node), it.hint().is_some(), is_remote)
+        });
+        if let Some((position, _)) = best {
+            *asked += 1;
+            self.ask(position, number, peers);
         }
+    }
+
+    fn ask(&mut self, position: usize, number: u64, peers: &mut Peers) {
+        let request = self.request(self.targets[position].hint());
+        let target = &mut self.targets[position];
+        peers.ask(target.node, Topic::Round(number), request);
+        target.state = State::Asked;
     }
 
     fn request(&self, hint: Option<NodeId>) -> Request {

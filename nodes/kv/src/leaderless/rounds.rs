@@ -16,11 +16,11 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use caplab_env::{Instant, Instruments};
 
 use super::{
     Config, ReadRepair, Versions,
+    key::Key,
     message::{Answer, Request, Topic},
     object::{Clock, Content, Object, Stamp},
     peers::Peers,
@@ -40,7 +40,7 @@ pub(super) struct Rounds {
     pub(super) replies: Vec<(Caller, Reply)>,
     config: Rc<Config>,
     instruments: Instruments,
-    open: BTreeMap<u64, Round>,
+    open: BTreeMap<u64, Box<Round>>,
     /// When to look at each round again, in order.
     reviews: VecDeque<(Instant, u64)>,
     last_number: u64,
@@ -64,7 +64,7 @@ impl Rounds {
         }
     }
 
-    pub(super) fn read(&mut self, caller: Caller, key: Bytes, form: Form, peers: &mut Peers) {
+    pub(super) fn read(&mut self, caller: Caller, key: Key, form: Form, peers: &mut Peers) {
         let round = self.round(caller, key, Step::Read(form), peers);
         self.begin(round, peers);
     }
@@ -72,7 +72,7 @@ impl Rounds {
     pub(super) fn write(
         &mut self,
         caller: Caller,
-        key: Bytes,
+        key: Key,
         context: Option<Clock>,
         content: Content,
         peers: &mut Peers,
@@ -87,9 +87,9 @@ impl Rounds {
         self.begin(round, peers);
     }
 
-    fn round(&self, caller: Caller, key: Bytes, step: Step, peers: &Peers) -> Round {
+    fn round(&self, caller: Caller, key: Key, step: Step, peers: &Peers) -> Box<Round> {
         let deadline = peers.now + self.config.timeout;
-        Round::new(self.config.ring(), key, step, caller, deadline)
+        Box::new(Round::new(self.config.ring(), key, step, caller, deadline))
     }
 
     /// Makes `content` the next version after what the round has read.
@@ -112,7 +112,7 @@ impl Rounds {
     }
 
     /// Each round has its own number, so a late answer to one never counts for the next.
-    fn begin(&mut self, round: Round, peers: &mut Peers) {
+    fn begin(&mut self, round: Box<Round>, peers: &mut Peers) {
         self.last_number += 1;
         if let Some(caller) = round.caller {
             (self.instruments).state(|| Report::Began(Ticket(caller), self.last_number));
@@ -131,7 +131,7 @@ impl Rounds {
     }
 
     /// Does what the round's answers now allow, and keeps it if more is to come.
-    fn advance(&mut self, number: u64, mut round: Round, peers: &mut Peers) {
+    fn advance(&mut self, number: u64, mut round: Box<Round>, peers: &mut Peers) {
         if round.caller.is_some() && round.answers() >= self.needed(&round) {
             if self.conclude(&mut round) {
                 return self.begin(round, peers);
@@ -157,11 +157,12 @@ impl Rounds {
 
     /// Acts on a quorum. Returns whether the round has become another that must run first.
     fn conclude(&mut self, round: &mut Round) -> bool {
-        let digest = round.object.digest(&round.key);
-        let mut holds = Some(State::Answered(digest));
+        let mut holds = None;
         match &round.step {
             Step::Store | Step::WriteBack => return false,
             Step::Read(form) => {
+                let digest = round.object.digest(&round.key);
+                holds = Some(State::Answered(digest));
                 round.reply = round.object.to_reply(*form);
                 let holders = round.targets.iter().filter(|it| Some(it.state) == holds);
                 let is_blocking = self.config.read_repair == ReadRepair::Blocking;
@@ -177,9 +178,11 @@ impl Rounds {
                     round.reply = round.object.to_reply(Form::Exists);
                 }
                 self.stamp(round, content);
-                holds = None;
             }
-            Step::Mint(..) => round.step = Step::Store,
+            Step::Mint(..) => {
+                holds = Some(State::Answered(round.object.digest(&round.key)));
+                round.step = Step::Store;
+            }
         }
         for target in round
             .targets

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    key::Key,
     message::Layout,
     object::Object,
     ring::{LEAVES, Leaf, NodeId, PARTITIONS, leaf_of, partition_of},
@@ -38,7 +39,7 @@ fn nanos(time: Duration) -> Uptime {
 }
 
 /// A key's place in the table, which keeps each leaf together.
-type Place = (Leaf, Bytes);
+type Place = (Leaf, Key);
 
 /// What a node stores for a key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,11 +73,11 @@ pub(super) struct Header {
 pub(super) enum Change {
     Header(Header),
     /// Format 1 wrote tombstones so too. Those date from uptime 0.
-    Put(Bytes, Holding),
-    Remove(Bytes),
+    Put(Key, Holding),
+    Remove(Key),
     /// Records before this one were lost.
     Damage,
-    Tombstone(Bytes, Holding, Uptime),
+    Tombstone(Key, Holding, Uptime),
     Progress {
         uptime: Uptime,
         floor: u64,
@@ -93,8 +94,8 @@ pub(super) struct Table {
     pub(super) partition_digests: [u64; PARTITIONS],
     pub(super) leaf_digests: Vec<u64>,
     entries: BTreeMap<Place, Entry>,
-    hinted: BTreeSet<(NodeId, Bytes)>,
-    tombstones: BTreeSet<(Uptime, Bytes)>,
+    hinted: BTreeSet<(NodeId, Key)>,
+    tombstones: BTreeSet<(Uptime, Key)>,
     uptime: Uptime,
     saved_uptime: Uptime,
     floor: u64,
@@ -107,7 +108,7 @@ pub(super) struct Table {
     rewrite: Option<(u64, Place)>,
 }
 
-fn place(key: &Bytes) -> Place {
+fn place(key: &Key) -> Place {
     (leaf_of(key), key.clone())
 }
 
@@ -142,7 +143,14 @@ impl Table {
     }
 
     pub(super) fn change(&mut self, change: Change) {
-        let record = postcard::to_stdvec(&change).expect("changes serialise");
+        let size = match &change {
+            Change::Put(key, copy) | Change::Tombstone(key, copy, _) => {
+                key.len() + copy.object.size()
+            }
+            _ => 0,
+        };
+        let record = Vec::with_capacity(size + 32);
+        let record = postcard::to_extend(&change, record).expect("changes serialise");
         self.last_index += 1;
         self.logged_bytes += record.len();
         self.unsaved.push(record.into());
@@ -150,7 +158,7 @@ impl Table {
     }
 
     /// Stores `copy`. A tombstone is `age` old, or as old as it already was here.
-    pub(super) fn put(&mut self, key: Bytes, copy: Holding, age: Duration) {
+    pub(super) fn put(&mut self, key: Key, copy: Holding, age: Duration) {
         if !copy.object.is_tombstone() {
             return self.change(Change::Put(key, copy));
         }
@@ -193,13 +201,13 @@ impl Table {
         }
     }
 
-    fn replace(&mut self, key: Bytes, copy: Option<Holding>, deleted_at: Option<Uptime>) {
+    fn replace(&mut self, key: Key, copy: Option<Holding>, deleted_at: Option<Uptime>) {
         let place = place(&key);
         let mut digest_change = 0;
-        if let Some(old) = self.entries.remove(&place) {
+        if let Some(old) = self.entries.get(&place) {
             digest_change ^= old.digest;
             self.live_bytes -= key.len() + old.copy.object.size();
-            for owner in old.copy.hints {
+            for &owner in &old.copy.hints {
                 self.hinted.remove(&(owner, key.clone()));
             }
             if let Some(time) = old.deleted_at {
@@ -223,27 +231,29 @@ impl Table {
                 deleted_at,
             };
             self.entries.insert(place, entry);
+        } else {
+            self.entries.remove(&place);
         }
         self.leaf_digests[usize::from(leaf)] ^= digest_change;
         self.partition_digests[partition_of(leaf)] ^= digest_change;
     }
 
-    pub(super) fn get(&self, key: &Bytes) -> Option<&Entry> {
+    pub(super) fn get(&self, key: &Key) -> Option<&Entry> {
         self.entries.get(&place(key))
     }
 
-    pub(super) fn copies(&self) -> impl Iterator<Item = (&Bytes, &Object)> {
+    pub(super) fn copies(&self) -> impl Iterator<Item = (&Key, &Object)> {
         (self.entries.iter()).map(|((_, key), entry)| (key, &entry.copy.object))
     }
 
-    pub(super) fn leaf(&self, leaf: Leaf, from: Bytes) -> impl Iterator<Item = (&Bytes, &Entry)> {
+    pub(super) fn leaf(&self, leaf: Leaf, from: Key) -> impl Iterator<Item = (&Key, &Entry)> {
         let later = self.entries.range((leaf, from)..);
         later.map_while(move |((it, key), entry)| (*it == leaf).then_some((key, entry)))
     }
 
     /// The keys that are kept for `owner`.
-    pub(super) fn hinted(&self, owner: NodeId) -> impl Iterator<Item = &Bytes> {
-        let later = self.hinted.range((owner, Bytes::new())..);
+    pub(super) fn hinted(&self, owner: NodeId) -> impl Iterator<Item = &Key> {
+        let later = self.hinted.range((owner, Key::default())..);
         later.map_while(move |(it, key)| (*it == owner).then_some(key))
     }
 
@@ -260,7 +270,7 @@ impl Table {
         !self.tombstones.is_empty()
     }
 
-    pub(super) fn tombstone_older_than(&self, age: Duration) -> Option<&Bytes> {
+    pub(super) fn tombstone_older_than(&self, age: Duration) -> Option<&Key> {
         let (deleted_at, key) = self.tombstones.first()?;
         (self.since(*deleted_at) > age).then_some(key)
     }
@@ -391,7 +401,7 @@ mod tests {
 
     #[test]
     fn a_tombstone_ages_across_restarts_and_its_counter_outlasts_it() {
-        let (mut table, key) = (Table::new(), Bytes::from("k"));
+        let (mut table, key) = (Table::new(), Key::from("k"));
         let (run, grace) = (Duration::from_secs(3), Duration::from_secs(10));
         table.put(key.clone(), version(9, None), Duration::ZERO);
         for _ in 0..4 {
@@ -474,7 +484,7 @@ mod tests {
         ) {
             let (mut table, mut first) = (Table::new(), 1);
             for (counter, (what, key)) in (1..).zip(steps) {
-                let key = Bytes::from(vec![key]);
+                let key = Key::new(&[key]);
                 let content = Content { value: (what > 2).then(|| vec![0; 40].into()), written_at: counter };
                 let object = Object::single(Stamp { counter, actor: 0 }, content);
                 match what {

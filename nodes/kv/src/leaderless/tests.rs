@@ -7,6 +7,7 @@ use caplab_env::{Address, ConnectionId, Instant, Instruments};
 
 use super::{
     Config, ReadRepair, Versions,
+    key::Key,
     message::{Answer, Request, Topic},
     node::Node,
     ring::{NodeId, leaf_of, partition_of},
@@ -170,7 +171,13 @@ impl Cluster {
     }
 
     fn holders(&self) -> Vec<usize> {
-        let holds = |node: &usize| self.nodes[*node].replica.table.get(&self.key).is_some();
+        let holds = |node: &usize| {
+            self.nodes[*node]
+                .replica
+                .table
+                .get(&Key::new(&self.key))
+                .is_some()
+        };
         (0..self.nodes.len()).filter(holds).collect()
     }
 }
@@ -356,7 +363,7 @@ fn a_tombstone_keeps_its_age_when_it_is_pulled_or_repaired() {
         let most = cluster.template.tombstone_grace * 2 / 3;
         cluster.delete(0);
         cluster.pass(most);
-        let key = cluster.key.clone();
+        let key = Key::new(&cluster.key);
         cluster.node(2).replica.table.change(Change::Remove(key));
         match is_read {
             true => assert_eq!(cluster.get(1), Some(Reply::Value(None))),

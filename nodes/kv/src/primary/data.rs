@@ -28,7 +28,7 @@ pub(super) struct Data {
 /// A batch's writes as the log holds them: one record, so that no replica ever has a part.
 pub(super) fn record(batch: &Batch) -> Bytes {
     let encoded = match &batch.actions[..] {
-        [Action::Write(key, write)] => postcard::to_stdvec(&(key, write)),
+        [Action::Write(key, write)] => postcard::to_extend(&(key, write), Vec::with_capacity(32)),
         _ => {
             let writes = batch.writes().map(|(key, it)| (key.clone(), it.clone()));
             postcard::to_stdvec(&(Bytes::new(), Write::Several(writes.collect())))

@@ -1,11 +1,10 @@
 //! `quorums-met`: follows each command through the answers that its coordinator hears.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use caplab_kv::leaderless::{
     ReadRepair, Versions,
-    reports::{Answer, Outcome, Purpose, Question, Report, State, Ticket},
+    reports::{Answer, Key, Outcome, Purpose, Question, Report, State, Ticket},
 };
 use rustc_hash::FxHashMap;
 
@@ -16,16 +15,26 @@ use super::{
 
 /// A write of which its client is being told.
 pub(super) struct Acknowledged {
-    pub(super) key: Bytes,
-    pub(super) state: Arc<State>,
+    pub(super) key: Key,
+    pub(super) state: State,
     /// The replicas whose word for it still stands.
     pub(super) voters: Vec<usize>,
+}
+
+/// As much of a question as gives its answer a meaning, with the owner that it names.
+#[derive(Clone)]
+enum Asked {
+    Read,
+    Mint(Option<usize>),
+    Store(State, Option<usize>),
 }
 
 /// What one replica has said during a command.
 #[derive(Clone, Default)]
 struct Vote {
-    holds: Arc<State>,
+    /// What it has been asked in this round.
+    question: Option<Asked>,
+    holds: State,
     has_read: bool,
     /// The owner in whose place it took the write.
     seat: Option<usize>,
@@ -33,25 +42,29 @@ struct Vote {
 
 #[derive(Clone, Default)]
 struct Command {
-    key: Bytes,
+    key: Key,
     writes: bool,
     round: u64,
-    /// The questions of that round.
-    questions: BTreeMap<usize, Question>,
-    votes: BTreeMap<usize, Vote>,
+    /// One for each host.
+    votes: Vec<Vote>,
     /// All that was read, merged.
-    read: Arc<State>,
+    read: State,
     /// What that has been since `r` replicas had answered, and whether it may be the reply.
-    results: Vec<(Arc<State>, bool)>,
+    results: Vec<(State, bool)>,
     has_sent_write: bool,
-    written: Option<Arc<State>>,
+    written: Option<State>,
     /// The most seats that have held it at once.
     seats: usize,
 }
 
 impl Command {
     fn ask(&mut self, rules: Rules, to: usize, question: &Question) -> Verdict {
-        self.questions.insert(to, question.clone());
+        self.votes[to - 1].question = match question {
+            Question::Read(_) => Some(Asked::Read),
+            Question::Mint(.., hint) => Some(Asked::Mint(*hint)),
+            Question::Store(_, state, _, hint) => Some(Asked::Store(state.clone(), *hint)),
+            Question::Compare | Question::Fetch => None,
+        };
         self.has_sent_write |= self.writes && !matches!(question, Question::Read(_));
         if let (Question::Mint(key, context, ..), Some((read, _))) =
             (question, self.results.first())
@@ -62,7 +75,7 @@ impl Command {
                 "wrote {key} without replacing {read}, which it had just read"
             ));
         }
-        let Question::Store(key, state, _) = question else {
+        let Question::Store(key, state, ..) = question else {
             return Ok(());
         };
         if !self.writes || self.written.is_some() {
@@ -91,30 +104,30 @@ impl Command {
         if own_seat.is_none() && !rules.has_stand_ins {
             return;
         }
-        let vote = self.votes.entry(from).or_default();
-        match (self.questions.get(&from), answer) {
-            (Some(Question::Read(_)), Answer::State(state)) => {
+        let vote = &mut self.votes[from - 1];
+        match (&vote.question, answer) {
+            (Some(Asked::Read), Answer::State(state)) => {
                 vote.has_read = true;
                 join(&mut vote.holds, state);
                 join(&mut self.read, state);
-                if self.votes.values().filter(|it| it.has_read).count() >= rules.r {
+                if self.votes.iter().filter(|it| it.has_read).count() >= rules.r {
                     self.results.push((self.read.clone(), false));
                 }
             }
-            (Some(Question::Mint(.., hint)), Answer::State(state)) => {
+            (Some(Asked::Mint(hint)), Answer::State(state)) => {
                 (vote.holds, vote.seat) = (state.clone(), own_seat.or(*hint));
                 self.written = Some(state.clone());
             }
-            (Some(Question::Store(_, state, hint)), Answer::Stored) => {
+            (Some(Asked::Store(state, hint)), Answer::Stored) => {
                 join(&mut vote.holds, state);
                 vote.seat = own_seat.or(*hint);
             }
             _ => return,
         }
-        for (result, may_be_given) in &mut self.results {
-            let holders = self.votes.values().filter(|it| covers(&it.holds, result));
-            *may_be_given |= rules.read_repair != ReadRepair::Blocking
-                || result.versions.is_empty()
+        for (result, may_be_given) in self.results.iter_mut().filter(|it| !it.1) {
+            let holders = self.votes.iter().filter(|it| covers(&it.holds, result));
+            *may_be_given = rules.read_repair != ReadRepair::Blocking
+                || result.siblings.is_empty()
                 || holders.count() >= rules.w;
         }
         let seats = self.voters().fold(0u128, |all, it| all | 1 << it.1);
@@ -123,9 +136,9 @@ impl Command {
 
     /// Each replica that has taken the write, and its seat.
     fn voters(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.votes.iter().filter_map(|(node, vote)| {
+        (1..).zip(&self.votes).filter_map(|(node, vote)| {
             let has_it = covers(&vote.holds, self.written.as_ref()?);
-            Some((*node, vote.seat.filter(|_| has_it)?))
+            Some((node, vote.seat.filter(|_| has_it)?))
         })
     }
 
@@ -177,7 +190,7 @@ impl Command {
 /// One run of a node.
 #[derive(Clone, Default)]
 struct Coordinator {
-    open: FxHashMap<Ticket, Command>,
+    open: FxHashMap<Ticket, Box<Command>>,
     rounds: FxHashMap<u64, Ticket>,
     /// The incarnation in which each peer last said that it refills.
     warnings: BTreeMap<usize, u64>,
@@ -185,7 +198,7 @@ struct Coordinator {
 
 impl Coordinator {
     fn command(&mut self, round: u64) -> Option<&mut Command> {
-        self.open.get_mut(self.rounds.get(&round)?)
+        Some(self.open.get_mut(self.rounds.get(&round)?)?)
     }
 
     fn see(&mut self, rules: Rules, report: &Report) -> Result<Option<Acknowledged>, String> {
@@ -194,12 +207,13 @@ impl Coordinator {
             Report::Commanded(ticket, Some((key, writes))) => {
                 let command = self.open.entry(*ticket).or_default();
                 (command.key, command.writes) = (key.clone(), *writes);
+                command.votes.resize_with(rules.hosts, Vote::default);
             }
             Report::Began(ticket, round) if let Some(command) = self.open.get_mut(ticket) => {
                 self.rounds.remove(&command.round);
                 self.rounds.insert(*round, *ticket);
                 command.round = *round;
-                command.questions.clear();
+                command.votes.iter_mut().for_each(|it| it.question = None);
             }
             Report::Asked(to, Purpose::Round(round), question) => {
                 if let Some(command) = self.command(*round) {
@@ -214,7 +228,11 @@ impl Coordinator {
             // What it said before it lost its data counts no longer.
             Report::Warned(peer, run) if self.warnings.insert(*peer, *run) != Some(*run) => {
                 for command in self.open.values_mut() {
-                    command.votes.remove(peer);
+                    let vote = &mut command.votes[peer - 1];
+                    *vote = Vote {
+                        question: vote.question.take(),
+                        ..Vote::default()
+                    };
                 }
             }
             Report::Replied(ticket, outcome) if let Some(command) = self.open.remove(ticket) => {

@@ -1,17 +1,16 @@
 //! What each node would have after a power loss, read from its disk after each of its writes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use caplab_env::DiskView;
 use caplab_journal::KeptLog;
-use caplab_kv::leaderless::reports::{Report, State, Stored};
+use caplab_kv::leaderless::reports::{Key, Report, State, Stored};
 
 use super::{Change, DIRECTORY, states::covers};
 
 /// A key that was on the reporting node's disk has changed there.
 pub(super) struct Step {
-    pub(super) key: Bytes,
+    pub(super) key: Key,
     pub(super) before: Stored,
     pub(super) after: Option<Stored>,
 }
@@ -21,9 +20,9 @@ pub(super) struct Disk {
     log: KeptLog,
     last: u64,
     /// Each key's last record, with its index.
-    copies: BTreeMap<Bytes, (u64, Stored)>,
+    copies: BTreeMap<Key, (u64, Stored)>,
     /// The last copy of each key that was removed. An answer can leave just after that.
-    removed: BTreeMap<Bytes, Arc<State>>,
+    removed: BTreeMap<Key, State>,
     /// The harms that its node knew of when it last opened it.
     harms: u32,
 }
@@ -39,39 +38,40 @@ impl Disk {
         }
     }
 
-    pub(super) fn get(&self, key: &Bytes) -> Option<&Stored> {
+    pub(super) fn get(&self, key: &Key) -> Option<&Stored> {
         self.copies.get(key).map(|it| &it.1)
     }
 
-    pub(super) fn holds(&self, key: &Bytes, state: &State) -> bool {
-        state.versions.is_empty() || self.get(key).is_some_and(|it| covers(&it.state, state))
+    pub(super) fn holds(&self, key: &Key, state: &State) -> bool {
+        state.siblings.is_empty() || self.get(key).is_some_and(|it| covers(&it.state, state))
     }
 
     pub(super) fn is_damaged(&self) -> bool {
         self.log.is_damaged()
     }
 
-    pub(super) fn has_removed(&self, key: &Bytes, state: &State) -> bool {
+    pub(super) fn has_removed(&self, key: &Key, state: &State) -> bool {
         self.removed.get(key).is_some_and(|it| covers(it, state))
     }
 
-    fn records(&self, from: u64) -> impl Iterator<Item = (Bytes, Option<(u64, Stored)>)> {
-        (from..=self.log.last_index()).filter_map(|index| {
-            let (key, stored) = Stored::decode(&self.log.get(index)?.body)?;
-            Some((key, stored.map(|it| (index, it))))
-        })
+    fn record(&self, index: u64) -> Option<(Key, Option<(u64, Stored)>)> {
+        let (key, stored) = Stored::decode(&self.log.get(index)?.body)?;
+        Some((key, stored.map(|it| (index, it))))
     }
 
     fn read_on(&mut self, view: &DiskView) -> Vec<Step> {
         let revision = self.log.revision();
         self.log.refresh(view);
         let (first, last) = (self.log.first_index(), self.log.last_index());
-        let changes = match last < self.last {
-            true => Vec::from_iter(BTreeMap::from_iter(self.records(first))),
-            false => Vec::from_iter(self.records(first.max(self.last + 1))),
-        };
+        let mut steps = Vec::new();
+        if last < self.last {
+            let latest = BTreeMap::from_iter((first..=last).filter_map(|it| self.record(it)));
+            steps.extend(latest.into_iter().filter_map(|it| self.set(it.0, it.1)));
+        }
+        for index in first.max(self.last + 1)..=last {
+            steps.extend(self.record(index).and_then(|it| self.set(it.0, it.1)));
+        }
         self.last = last;
-        let mut steps = Vec::from_iter(changes.into_iter().filter_map(|it| self.set(it.0, it.1)));
         // A compaction or a cut may have taken the last record of a key.
         if self.log.revision() != revision {
             let gone = (self.copies.iter()).filter(|(_, it)| !(first..=last).contains(&it.0));
@@ -82,7 +82,7 @@ impl Disk {
         steps
     }
 
-    fn set(&mut self, key: Bytes, record: Option<(u64, Stored)>) -> Option<Step> {
+    fn set(&mut self, key: Key, record: Option<(u64, Stored)>) -> Option<Step> {
         let after = record.as_ref().map(|it| it.1.clone());
         let (_, before) = match record {
             Some(record) => self.copies.insert(key.clone(), record)?,

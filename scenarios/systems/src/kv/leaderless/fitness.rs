@@ -2,14 +2,10 @@
 //! that counted on it. So one that has lost data must first warn all its peers, and pull from them twice. And
 //! unless it may serve alone, it never opens another cluster's directory.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use caplab_env::DiskView;
-use caplab_kv::leaderless::reports::{Answer, Question, Report, State};
+use caplab_kv::leaderless::reports::{Answer, Key, Question, Report, State};
 
 use super::{
     Change, DIRECTORY, Rules, Scene, Verdict, quoted,
@@ -20,7 +16,7 @@ use crate::strikes;
 #[derive(Clone, Default)]
 struct Replica {
     /// The acknowledged writes that counted on it.
-    owes: BTreeMap<Bytes, Arc<State>>,
+    owes: BTreeMap<Key, State>,
     was_empty: bool,
     /// The passes over all peers that its refill still needs.
     passes: u8,
@@ -76,7 +72,7 @@ impl Replica {
         ))
     }
 
-    fn judge_copy(&self, scene: &Scene, key: &Bytes, state: &State) -> Verdict {
+    fn judge_copy(&self, scene: &Scene, key: &Key, state: &State) -> Verdict {
         let (change, rules, host) = (scene.change, scene.rules, scene.change.host);
         let Some(owed) = self.owes.get(key).filter(|it| !covers(state, it)) else {
             return Ok(());
@@ -144,7 +140,7 @@ impl Fitness {
             }
             (Report::Serving(copies), _) => {
                 replica.judge_refill(change)?;
-                let (copies, nothing) = (BTreeMap::from_iter(copies.clone()), Arc::default());
+                let (copies, nothing) = (BTreeMap::from_iter(copies.clone()), State::default());
                 let mut keys = replica.owes.keys();
                 keys.try_for_each(|it| {
                     replica.judge_copy(scene, it, copies.get(it).unwrap_or(&nothing))

@@ -1,7 +1,6 @@
 //! `hints-handed-over`: a stand-in keeps a copy for an owner until that owner's disk has it.
 
-use bytes::Bytes;
-use caplab_kv::leaderless::reports::{Answer, Question, Report, State};
+use caplab_kv::leaderless::reports::{Answer, Key, Question, Report, State};
 
 use super::{
     Scene, Verdict,
@@ -17,7 +16,10 @@ pub(super) fn judge(scene: &Scene) -> Verdict {
 fn judge_answer(scene: &Scene) -> Verdict {
     let (change, host) = (scene.change, scene.change.host);
     let (key, state, owner) = match (change.now, &scene.question) {
-        (Report::Answered(.., Answer::Stored), Some(Question::Store(key, state, Some(owner))))
+        (
+            Report::Answered(.., Answer::Stored),
+            Some(Question::Store(key, state, _, Some(owner))),
+        )
         | (
             Report::Answered(.., Answer::State(state)),
             Some(Question::Mint(key, .., Some(owner))),
@@ -35,7 +37,7 @@ fn judge_answer(scene: &Scene) -> Verdict {
     ))
 }
 
-fn lacks(scene: &Scene, owner: usize, key: &Bytes, state: &State) -> bool {
+fn lacks(scene: &Scene, owner: usize, key: &Key, state: &State) -> bool {
     let disk = scene.disks.if_unharmed(scene.change, owner);
     disk.is_some_and(|it| !it.holds(key, state)) && !scene.may_be_forgotten(key)
 }

@@ -1,13 +1,11 @@
 //! `copies-kept`: a replica says that it has a copy only once its disk has, and keeps that. A write
 //! is on `w` disks when its client hears of it, under a stamp that no other write has.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use caplab_kv::leaderless::reports::{
-    Answer, Clock, Content, Purpose, Question, Report, Stamp, State,
+    Answer, Clock, Content, Key, Purpose, Question, Report, Stamp, State,
 };
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     Scene, Verdict,
@@ -20,13 +18,13 @@ use super::{
 #[derive(Clone)]
 pub(super) struct Keeping {
     /// What each node has said that it has.
-    promised: Vec<FxHashMap<Bytes, Arc<State>>>,
+    promised: Vec<FxHashMap<Key, State>>,
     /// With version vectors, all that the writes of each key have replaced.
-    replaced: FxHashMap<Bytes, Clock>,
+    replaced: FxHashMap<Key, Clock>,
     /// For each key and actor of a version vector, the node that counts, and its last counter.
-    actors: FxHashMap<(Bytes, u64), (usize, u64)>,
-    /// When the write under each stamp was made.
-    stamps: FxHashMap<(Bytes, Stamp), u64>,
+    actors: FxHashMap<(Key, u64), (usize, u64)>,
+    /// When the write under each stamp was made, by [`fingerprint`].
+    stamps: FxHashMap<u64, u64>,
 }
 
 impl Keeping {
@@ -66,18 +64,18 @@ impl Keeping {
                 self.judge_mint(scene.change.host, key, state, new)
             }
             (Report::Answered(.., Answer::States(all)), _) => {
-                (all.iter()).try_for_each(|(key, state)| self.promise(scene, key, state))
+                (all.iter()).try_for_each(|(key, state, _)| self.promise(scene, key, state))
             }
-            (Report::Answered(.., Answer::Stored), Some(Question::Store(key, state, _)))
+            (Report::Answered(.., Answer::Stored), Some(Question::Store(key, state, ..)))
             | (Report::Answered(.., Answer::State(state)), Some(Question::Read(key)))
-            | (Report::Asked(_, Purpose::Handoff(_), Question::Store(key, state, _)), _) => {
+            | (Report::Asked(_, Purpose::Handoff(_), Question::Store(key, state, ..)), _) => {
                 self.promise(scene, key, state)
             }
             _ => (scene.write.iter()).try_for_each(|it| self.judge_write(scene, it)),
         }
     }
 
-    fn promise(&mut self, scene: &Scene, key: &Bytes, state: &Arc<State>) -> Verdict {
+    fn promise(&mut self, scene: &Scene, key: &Key, state: &State) -> Verdict {
         let host = scene.change.host;
         let Some(disk) = scene.disks.of(scene.change, host) else {
             return Ok(());
@@ -97,14 +95,14 @@ impl Keeping {
         Ok(())
     }
 
-    fn judge_mint(&mut self, host: usize, key: &Bytes, state: &State, new: &Content) -> Verdict {
+    fn judge_mint(&mut self, host: usize, key: &Key, state: &State, new: &Content) -> Verdict {
         // A write that was sent twice has two versions.
         let mut stamps = state
-            .versions
+            .siblings
             .iter()
             .filter(|it| it.1 == *new)
             .map(|it| it.0);
-        let (Some((counter, actor)), None) = (stamps.next(), stamps.next()) else {
+        let (Some(Stamp { counter, actor }), None) = (stamps.next(), stamps.next()) else {
             return Ok(());
         };
         match self.actors.insert((key.clone(), actor), (host, counter)) {
@@ -127,7 +125,7 @@ impl Keeping {
         let nothing = State::default();
         let after = after.as_ref().map_or(&nothing, |it| &it.state);
         let is_kept = |stamp| {
-            after.clock.is_empty()
+            after.clock.0.is_empty()
                 || has_version(after, stamp)
                 || self.replaced.get(key).is_some_and(|it| has_seen(it, stamp))
         };
@@ -144,8 +142,8 @@ impl Keeping {
 
     fn judge_write(&mut self, scene: &Scene, write: &Acknowledged) -> Verdict {
         let (rules, Acknowledged { key, state, .. }) = (scene.rules, write);
-        let is_reused = state.versions.iter().any(|(stamp, content)| {
-            let earlier = (self.stamps).insert((key.clone(), *stamp), content.written_at);
+        let is_reused = state.siblings.iter().any(|(stamp, content)| {
+            let earlier = (self.stamps).insert(fingerprint(key, *stamp), content.written_at);
             earlier.is_some_and(|it| it != content.written_at)
         });
         let holds = |host: &usize| {
@@ -167,4 +165,10 @@ impl Keeping {
         let (host, state, key) = (scene.change.host, describe(state), quoted(key));
         Err(format!("kv-{host} acknowledged {state} of {key}, {flaw}."))
     }
+}
+
+/// Stands for a key's stamp, of which a run has as many as it has writes.
+fn fingerprint(key: &Key, stamp: Stamp) -> u64 {
+    let both = u128::from(stamp.counter) << 64 | u128::from(stamp.actor);
+    xxh3_64_with_seed(&both.to_le_bytes(), xxh3_64(key))
 }

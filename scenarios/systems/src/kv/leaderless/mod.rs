@@ -14,11 +14,10 @@ mod tombstones;
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use caplab_core::Invariant;
 use caplab_kv::leaderless::{
     Config, ReadRepair, Versions,
-    reports::{Question, Report},
+    reports::{Key, Purpose, Question, Report},
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -78,7 +77,7 @@ struct Rules {
 impl Rules {
     fn owns(self, host: usize, key: &[u8]) -> bool {
         let partition = (xxh3_64(key) % 4096 / 64) as usize;
-        (partition..partition + self.n).any(|it| it % self.hosts + 1 == host)
+        (host - 1 + self.hosts - partition % self.hosts) % self.hosts < self.n
     }
 
     fn owners(self, key: &[u8]) -> impl Iterator<Item = usize> {
@@ -106,7 +105,7 @@ impl Scene<'_> {
         (self.disks.of(self.change, self.change.host)).is_some_and(Disk::is_damaged)
     }
 
-    fn may_be_forgotten(&self, key: &Bytes) -> bool {
+    fn may_be_forgotten(&self, key: &Key) -> bool {
         self.deletes.may_be_forgotten(self.change, key)
     }
 }
@@ -125,6 +124,22 @@ struct Judge {
 impl Judge {
     /// Answers for each of [`CHECKS`].
     fn see(&mut self, change: &Change) -> [Verdict; 5] {
+        // Most reports are steps on the way, which only one judge has to follow.
+        let mut verdicts = [const { Ok(()) }; 5];
+        match change.now {
+            Report::Received(..) => _ = self.questions.see(change),
+            Report::Commanded(..)
+            | Report::Began(..)
+            | Report::Asked(_, Purpose::Round(_), Question::Read(_))
+            | Report::Heard(_, Purpose::Round(_), _) => {
+                verdicts[0] = self.commands.see(change).map(drop);
+            }
+            _ => return self.consult_all(change),
+        }
+        verdicts
+    }
+
+    fn consult_all(&mut self, change: &Change) -> [Verdict; 5] {
         self.deletes.see(change);
         if self.disks.is_reopened(change) {
             self.keeping.excuse(change.host);

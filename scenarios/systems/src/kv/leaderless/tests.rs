@@ -1,13 +1,13 @@
 //! Each check fails when a node does less than the rules say.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use caplab_env::{Address, Env};
 use caplab_kv::{
     Client,
     leaderless::{
         self, Config,
-        reports::{Answer, Content, Purpose, Question, Report, State},
+        reports::{Answer, Content, Purpose, Question, Report, Stamp, State},
     },
 };
 
@@ -59,13 +59,11 @@ fn one_answer_is_no_quorum_of_two() {
 fn an_answer_needs_the_disk() {
     let answers = async |env: Env| {
         let (value, written_at) = (Some("v".into()), 0);
-        let state = State {
-            versions: vec![((1, 1), Content { value, written_at })],
-            ..State::default()
-        };
+        let (counter, actor) = (1, 1);
+        let state = State::single(Stamp { counter, actor }, Content { value, written_at });
         let (purpose, question) = (
             Purpose::Round(1),
-            Question::Store("k".into(), Arc::new(state), None),
+            Question::Store("k".into(), state, Duration::ZERO, None),
         );
         (env.instruments()).state(|| Report::Received(None, purpose, question));
         (env.instruments()).state(|| Report::Answered(None, purpose, Answer::Stored));

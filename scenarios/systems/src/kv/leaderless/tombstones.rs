@@ -3,9 +3,8 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use caplab_faults::Effect;
-use caplab_kv::leaderless::reports::{Answer, Content, Question, Report, State};
+use caplab_kv::leaderless::reports::{Answer, Content, Key, Question, Report, State};
 use rustc_hash::FxHashMap;
 
 use super::{Change, Rules, Scene, Verdict, disks::Step, quoted, states::is_tombstone};
@@ -18,8 +17,8 @@ const SLACK: Duration = Duration::from_millis(1);
 pub(super) struct Deletes {
     grace: Duration,
     /// By key and by the coordinator's own time for it.
-    times: FxHashMap<(Bytes, u64), Duration>,
-    earliest: FxHashMap<Bytes, Duration>,
+    times: FxHashMap<(Key, u64), Duration>,
+    earliest: FxHashMap<Key, Duration>,
 }
 
 impl Deletes {
@@ -32,7 +31,7 @@ impl Deletes {
     }
 
     pub(super) fn see(&mut self, change: &Change) {
-        let mut note = |key: &Bytes, content: &Content| {
+        let mut note = |key: &Key, content: &Content| {
             if content.value.is_none() {
                 let time = self.times.entry((key.clone(), content.written_at));
                 time.or_insert(change.time());
@@ -41,21 +40,21 @@ impl Deletes {
         };
         match change.now {
             Report::Asked(.., Question::Mint(key, _, content, _)) => note(key, content),
-            Report::Asked(.., Question::Store(key, state, _)) => {
-                state.versions.iter().for_each(|it| note(key, &it.1));
+            Report::Asked(.., Question::Store(key, state, ..)) => {
+                state.siblings.iter().for_each(|it| note(key, &it.1));
             }
             _ => {}
         }
     }
 
     /// Whether a node may have purged `key`. Its copies may then go back to any earlier state.
-    pub(super) fn may_be_forgotten(&self, change: &Change, key: &Bytes) -> bool {
+    pub(super) fn may_be_forgotten(&self, change: &Change, key: &Key) -> bool {
         (self.earliest.get(key)).is_some_and(|it| longest_since(change, *it) > self.grace)
     }
 
     /// The most that any clock can make of a tombstone's age.
-    fn age(&self, change: &Change, key: &Bytes, state: &State) -> Option<Duration> {
-        let deletes = Some(state).filter(|it| is_tombstone(it))?.versions.iter();
+    fn age(&self, change: &Change, key: &Key, state: &State) -> Option<Duration> {
+        let deletes = Some(state).filter(|it| is_tombstone(it))?.siblings.iter();
         let times = deletes.filter_map(|it| self.times.get(&(key.clone(), it.1.written_at)));
         Some(longest_since(change, *times.max()?))
     }
@@ -82,19 +81,18 @@ pub(super) fn judge(scene: &Scene) -> Verdict {
             ));
         }
     }
-    let judge = |key: &Bytes, state: &State| match scene.deletes.age(change, key, state) {
-        Some(age) if state.age > age => Err(format!(
-            "kv-{host} says that {} was deleted {:.3?} ago, but it is at most {age:.3?}.",
-            quoted(key),
-            state.age
+    let judge = |key: &Key, state: &State, claimed| match scene.deletes.age(change, key, state) {
+        Some(age) if claimed > age => Err(format!(
+            "kv-{host} says that {} was deleted {claimed:.3?} ago, but it is at most {age:.3?}.",
+            quoted(key)
         )),
         _ => Ok(()),
     };
     match change.now {
-        Report::Asked(.., Question::Store(key, state, _)) => judge(key, state),
-        Report::Answered(.., Answer::States(all)) => {
-            all.iter().try_for_each(|(key, state)| judge(key, state))
-        }
+        Report::Asked(.., Question::Store(key, state, age, _)) => judge(key, state, *age),
+        Report::Answered(.., Answer::States(all)) => all
+            .iter()
+            .try_for_each(|(key, state, age)| judge(key, state, *age)),
         _ => Ok(()),
     }
 }
