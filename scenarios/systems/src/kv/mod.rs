@@ -61,7 +61,7 @@ type Peeked = Result<Option<Siblings>, ClientError>;
 /// How a workload reads a key's siblings.
 #[derive(Clone, Copy)]
 struct Reading {
-    decode: fn(&[Bytes]) -> Value,
+    decode: fn(&str, &[Bytes]) -> Value,
     /// Whether the siblings of several replicas, in any order, decode to the key's value too.
     merges: bool,
 }
@@ -118,15 +118,15 @@ impl Session {
         }
     }
 
-    /// Reads each replica's own copy of this client's keys, without repairing any.
+    /// Reads each replica's own copy of `keys`, without repairing any.
     ///
     /// It waits for the copies to agree, until the settling time is up. What they hold then stands,
     /// for `converges` to judge. It takes two looks in a row: a copy that is being handed over can
     /// slip past one, by leaving the stand-in before that is asked and reaching the owner after.
-    async fn read_final_state(&self, reading: Reading) {
+    async fn read_final_state(&self, keys: &[Text], reading: Reading) {
         let env = &self.seat.env;
         let end = env.now() + self.settling_time;
-        for key in &self.own_keys {
+        for key in keys {
             loop {
                 let is_last = env.now() >= end;
                 let is_promising = is_last || agree(&self.look(key).await);
@@ -155,7 +155,7 @@ impl Session {
         for ((call, copy), name) in calls.into_iter().zip(&copies).zip(&self.server_names) {
             let completion = match copy {
                 Ok(Some(copy)) if are_reads => {
-                    Completion::ok().value((reading.decode)(&copy.values))
+                    Completion::ok().value((reading.decode)(key, &copy.values))
                 }
                 Ok(Some(_)) => Completion::fail("the replicas have not settled"),
                 Ok(None) => Completion::fail("it is no replica of this key"),
@@ -167,7 +167,7 @@ impl Session {
             let held = copies.iter().flatten().flatten();
             let values = Vec::from_iter(held.flat_map(|it| it.values.clone()));
             let call = self.seat.recorder.invoke("read", key.clone(), ());
-            call.complete(Completion::ok().value((reading.decode)(&values)));
+            call.complete(Completion::ok().value((reading.decode)(key, &values)));
         }
         // Copies with different siblings can decode to one value.
         if stands && !agree(&copies) {

@@ -249,10 +249,13 @@ impl Client for RegisterClient {
     }
 
     fn finish(&self) -> LocalBoxFuture<'_, ()> {
-        let decode = |siblings: &[Bytes]| siblings.last().map(decode).into();
-        Box::pin(self.session.read_final_state(Reading {
-            decode,
-            merges: false,
-        }))
+        let decode = |_: &str, siblings: &[Bytes]| siblings.last().map(decode).into();
+        Box::pin(self.session.read_final_state(
+            &self.session.own_keys,
+            Reading {
+                decode,
+                merges: false,
+            },
+        ))
     }
 }

@@ -3,8 +3,17 @@
 //! Each client does the best that its mode allows. With a primary it compares and sets, and tries
 //! again if it lost the race. Without one it merges the siblings that it read, and hands their
 //! context back if there are version vectors to use it. The value is a bitmap of the elements.
+//!
+//! Each add carries the whole bitmap, so one that grew for ever would make a run's cost quadratic.
+//! After each [`SPAN`] operations the adds move on to fresh keys: from `k1` to `k1+16384`, and so on.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use caplab_core::{
@@ -12,7 +21,7 @@ use caplab_core::{
 };
 use caplab_env::{Backoff, Instant};
 use caplab_faults::Kind;
-use caplab_history::{Check, Completion, Value, set};
+use caplab_history::{Check, Completion, Text, Value, set};
 use caplab_kv::{Answer, ClientError};
 use futures::future::LocalBoxFuture;
 
@@ -21,6 +30,8 @@ use crate::kv::service::Kv;
 
 /// Only invariants look at this key.
 const SCRATCH: &[u8] = b"scratch";
+/// How many elements one bitmap has room for.
+const SPAN: u64 = 1 << 14;
 const FIRST_BACKOFF: Duration = Duration::from_millis(4);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 
@@ -51,10 +62,12 @@ impl Workload for Set {
             self.kv.has_compare_and_set(),
             !self.kv.keeps_concurrent_updates(),
         );
+        let later_keys = Rc::default();
         let client = |session| -> Rc<dyn Client> {
             Rc::new(SetClient {
                 session: Rc::new(session),
                 scratch: self.scratch,
+                later_keys: Rc::clone(&later_keys),
                 swaps,
                 is_blind,
             })
@@ -93,7 +106,7 @@ fn union(bitmaps: &[Bytes]) -> Vec<u8> {
     let mut all = vec![0; bitmaps.iter().map(Bytes::len).max().unwrap_or(0)];
     for bitmap in bitmaps {
         all.iter_mut()
-            .zip(bitmap)
+            .zip(&bitmap[..])
             .for_each(|(byte, more)| *byte |= more);
     }
     all
@@ -106,21 +119,44 @@ fn with_element(bitmaps: &[Bytes], element: u64) -> Vec<u8> {
     bitmap
 }
 
-fn elements(bitmaps: &[Bytes]) -> Value {
+fn elements(key: &str, bitmaps: &[Bytes]) -> Value {
+    let first = key.split_once('+').and_then(|it| it.1.parse().ok());
     let bitmap = union(bitmaps);
     let is_set = |element: &usize| bitmap[element / 8] >> (element % 8) & 1 == 1;
-    (0..8 * bitmap.len()).filter(is_set).collect()
+    (0..8 * bitmap.len())
+        .filter(is_set)
+        .map(|it| first.unwrap_or(0) + it)
+        .collect()
 }
 
 struct SetClient {
     session: Rc<Session>,
     scratch: f64,
+    /// The keys that any client has used in place of each of the first ones.
+    later_keys: Rc<RefCell<BTreeMap<Text, BTreeSet<Text>>>>,
     swaps: bool,
     /// The mode has no write that takes account of what the client read.
     is_blind: bool,
 }
 
 impl SetClient {
+    fn draw_key(&self, element: u64) -> Text {
+        let key = self.session.keys[self.session.draw_key()].clone();
+        if element < SPAN {
+            return key;
+        }
+        let later = Text::from(format!("{key}+{}", element - element % SPAN));
+        let used = &mut self.later_keys.borrow_mut();
+        used.entry(key).or_default().insert(later.clone());
+        later
+    }
+
+    fn own_keys(&self) -> Vec<Text> {
+        let (first, later) = (&self.session.own_keys, self.later_keys.borrow());
+        let later = first.iter().filter_map(|it| later.get(it)).flatten();
+        first.iter().chain(later).cloned().collect()
+    }
+
     fn write_scratch(&self, operation: Operation) {
         let session = self.session.clone();
         self.session.seat.env.spawn(async move {
@@ -144,7 +180,7 @@ impl SetClient {
         let mut backoff = Backoff::new(FIRST_BACKOFF, LONGEST_BACKOFF);
         loop {
             let read = client.get_siblings(key, deadline).await?.value;
-            let value = with_element(&read.values, element);
+            let value = with_element(&read.values, element % SPAN);
             if self.is_blind {
                 return client.set(key, &value, deadline).await;
             }
@@ -174,7 +210,7 @@ impl SetClient {
 impl Client for SetClient {
     fn operation(&self, operation: Operation) -> LocalBoxFuture<'_, Outcome> {
         let session = &self.session;
-        let key = &session.keys[session.draw_key()];
+        let key = self.draw_key(operation.number);
         if self.scratch > 0.0 && (session.seat.env.random() as f64) < self.scratch * u64::MAX as f64
         {
             self.write_scratch(operation);
@@ -192,9 +228,10 @@ impl Client for SetClient {
     }
 
     fn finish(&self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(self.session.read_final_state(Reading {
+        let reading = Reading {
             decode: elements,
             merges: true,
-        }))
+        };
+        Box::pin(async move { (self.session.read_final_state(&self.own_keys(), reading)).await })
     }
 }
