@@ -3,6 +3,8 @@
 //! Reports come from the places where something enters or leaves the server. They say what it did,
 //! not why, so that the judges can hold each step against the protocol and the disks.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use caplab_env::{ConnectionId, Env, Instant, Instruments};
 
@@ -63,7 +65,7 @@ pub enum Event {
     /// A client's connection has its session.
     Welcomed(ConnectionId, SessionId),
     /// A request with its number. `None` is of an unknown kind.
-    Asked(ConnectionId, i32, Option<Request>),
+    Asked(ConnectionId, i32, Option<Arc<Request>>),
     /// The answer to the request of that number, as of the zxid.
     Answered(ConnectionId, i32, Zxid, Result<Response, ErrorCode>),
     Notified(ConnectionId, Change, String),

@@ -64,16 +64,31 @@ impl Options {
 
 /// Why a request gave no response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", self.description())]
 pub enum Failure {
     /// It never left the client, so it had no effect.
-    #[error("no server could be reached")]
     NotSent,
     /// The connection was lost after it left. It may have taken effect.
-    #[error("the connection was lost before the answer came")]
     Unknown,
     /// The server refused it, so it had no effect.
-    #[error(transparent)]
-    Refused(#[from] ErrorCode),
+    Refused(ErrorCode),
+}
+
+impl Failure {
+    /// What it means, as it is displayed.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::NotSent => "no server could be reached",
+            Self::Unknown => "the connection was lost before the answer came",
+            Self::Refused(code) => code.description(),
+        }
+    }
+}
+
+impl From<ErrorCode> for Failure {
+    fn from(code: ErrorCode) -> Self {
+        Self::Refused(code)
+    }
 }
 
 /// Names a submitted request. Tickets count up from 0.
@@ -226,10 +241,6 @@ impl Client {
         if self.session.fail_overdue(now) {
             return Poll::Ready(());
         }
-        let mut patience = self.session.timeout() / self.servers.len().min(5) as u32;
-        if self.session.id().is_none() {
-            patience = patience.max(SHORTEST_START);
-        }
         let deadline = match &mut self.link {
             _ if self.session.is_over() => {
                 self.link = Link::Waiting { until: now };
@@ -237,6 +248,10 @@ impl Client {
             }
             Link::Waiting { until } if now < *until => *until,
             Link::Waiting { .. } => {
+                let mut patience = self.session.timeout() / self.servers.len().min(5) as u32;
+                if self.session.id().is_none() {
+                    patience = patience.max(SHORTEST_START);
+                }
                 let attempt = self.env.connect(&self.servers[self.server]);
                 self.link = Link::Dialling {
                     attempt,

@@ -96,7 +96,7 @@ impl Caller {
         let mut resolved = Vec::new();
         for entry in requested {
             let Identity { scheme, id } = &entry.identity;
-            let identities = match scheme.as_str() {
+            let identities = match &**scheme {
                 "world" if is_anyone(&entry.identity) => std::slice::from_ref(&entry.identity),
                 "digest" if id.split(':').count() == 2 && !id.ends_with(':') => {
                     std::slice::from_ref(&entry.identity)
@@ -129,7 +129,7 @@ impl Caller {
                 .iter_mut()
                 .filter(|entry| entry.identity.scheme == "digest")
             {
-                identity.id = format!("{}:x", user(identity));
+                identity.id = format!("{}:x", user(identity)).into();
             }
         }
         shown
@@ -137,7 +137,7 @@ impl Caller {
 
     /// The identities without their password hashes.
     pub(crate) fn names(&self) -> Vec<Identity> {
-        let named = |identity: &Identity| Identity::new(&identity.scheme, user(identity));
+        let named = |identity: &Identity| Identity::new(&*identity.scheme, user(identity));
         self.identities().iter().map(named).collect()
     }
 }

@@ -57,7 +57,7 @@ record!(Session {
 });
 
 /// What a transaction came to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     /// The session was started or resumed.
     Attached(SessionId),

@@ -25,7 +25,8 @@ pub(crate) fn validate(path: &str) -> Result<(), ErrorCode> {
         Some("") => true,
         Some(rest) => {
             !rest.contains(forbidden)
-                && rest.split('/').all(|name| !matches!(name, "" | "." | ".."))
+                && (rest.as_bytes().split(|it| *it == b'/'))
+                    .all(|name| !matches!(name, b"" | b"." | b".."))
         }
         None => false,
     };
@@ -34,7 +35,7 @@ pub(crate) fn validate(path: &str) -> Result<(), ErrorCode> {
 
 /// The path above, which the root lacks.
 pub(crate) fn parent(path: &str) -> Option<&str> {
-    match path.rfind('/')? {
+    match path.bytes().rposition(|it| it == b'/')? {
         0 if path.len() == 1 => None,
         0 => Some("/"),
         slash => Some(&path[..slash]),
@@ -43,5 +44,6 @@ pub(crate) fn parent(path: &str) -> Option<&str> {
 
 /// The last part of a path.
 pub(super) fn name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
+    let slash = path.bytes().rposition(|it| it == b'/');
+    slash.map_or(path, |it| &path[it + 1..])
 }

@@ -8,6 +8,8 @@ use crate::wire::{Jute, Request, SessionId, WireError, Zxid, put, record, take};
 /// Lets the server that asked for a transaction recognise it once it is committed. 0 is nobody's.
 pub(crate) type Ticket = u64;
 
+const EXPIRE: u8 = 3;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Starts a session, whose id is this transaction's zxid.
@@ -36,6 +38,18 @@ pub enum Action {
     },
 }
 
+impl Action {
+    /// Appends an [`Action::Write`], without taking its parts.
+    pub(crate) fn put_write(
+        (session, attachment): (SessionId, Zxid),
+        caller: &Caller,
+        request: &Request,
+        output: &mut BytesMut,
+    ) {
+        put!(output; 5u8, session, attachment, caller, request);
+    }
+}
+
 impl Jute for Action {
     fn put(&self, output: &mut BytesMut) {
         match self {
@@ -48,14 +62,14 @@ impl Jute for Action {
                 password,
                 timeout_ms,
             } => put!(output; 2u8, session, password, timeout_ms),
-            Self::Expire { session } => put!(output; 3u8, session),
+            Self::Expire { session } => put!(output; EXPIRE, session),
             Self::Reap { path } => put!(output; 4u8, path),
             Self::Write {
                 session,
                 attachment,
                 caller,
                 request,
-            } => put!(output; 5u8, session, attachment, caller, request),
+            } => Self::put_write((*session, *attachment), caller, request, output),
             Self::Barrier => 6u8.put(output),
             Self::Configure { text } => put!(output; 7u8, text),
         }
@@ -72,7 +86,7 @@ impl Jute for Action {
                 password: take(input)?,
                 timeout_ms: take(input)?,
             },
-            3 => Self::Expire {
+            EXPIRE => Self::Expire {
                 session: take(input)?,
             },
             4 => Self::Reap { path: take(input)? },
@@ -106,8 +120,26 @@ record!(Transaction {
 
 impl Transaction {
     pub(crate) fn encode(&self) -> Bytes {
+        Self::encode_with(self.time_ms, self.ticket, |output| self.action.put(output))
+    }
+
+    /// The transaction whose action is what `put_action` appends.
+    pub(crate) fn encode_with(
+        time_ms: i64,
+        ticket: Ticket,
+        put_action: impl FnOnce(&mut BytesMut),
+    ) -> Bytes {
         let mut output = BytesMut::with_capacity(192);
-        self.put(&mut output);
+        put!(&mut output; time_ms, ticket);
+        put_action(&mut output);
         output.freeze()
+    }
+
+    /// The session that the transaction in `body` expires. Other kinds are not decoded.
+    pub fn expired_session(body: &[u8]) -> Option<SessionId> {
+        match body.get(size_of::<i64>() + size_of::<Ticket>()..)? {
+            [EXPIRE, rest @ ..] => rest.first_chunk().copied().map(SessionId::from_be_bytes),
+            _ => None,
+        }
     }
 }

@@ -150,7 +150,7 @@ impl<'a> Writer<'a> {
     ) -> Vec<Result<Response, ErrorCode>> {
         let (count, notices) = (parts.len(), self.notices.len());
         let mut outcomes = Vec::with_capacity(count);
-        self.undo = Some(Vec::new());
+        self.undo = Some(Vec::with_capacity(4));
         for part in parts {
             match self.execute(part, session, caller) {
                 Ok(response) => outcomes.push(Ok(response)),
@@ -296,7 +296,7 @@ impl<'a> Writer<'a> {
 
 /// Lets anyone read, and nobody do more.
 pub(super) fn read_only() -> [Acl; 1] {
-    [Acl::new(Acl::READ, Identity::new("world", "anyone"))]
+    [Acl::new(Acl::READ, Identity::ANYONE)]
 }
 
 /// Whether this is a container whose children have come and gone.

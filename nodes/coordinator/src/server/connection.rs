@@ -3,7 +3,7 @@
 //! Writes leave for the leader as they arrive. A read behind a write waits for it, and is answered
 //! before the next write is applied, so a session sees its requests take effect in its own order.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use caplab_env::{Address, ConnectionId, Connections, Instant, Instruments};
 
@@ -37,7 +37,7 @@ pub(super) enum State {
 pub(super) enum Work {
     /// On its way through the log.
     Write,
-    Read(Request, Caller),
+    Read(Arc<Request>, Caller),
     Decided(Result<Response, ErrorCode>),
 }
 
@@ -132,10 +132,10 @@ impl Connection {
     }
 
     /// Answers a read at once if nothing is ahead of it.
-    pub(super) fn read(&mut self, xid: i32, request: Request, size: usize, desk: &mut Desk) {
+    pub(super) fn read(&mut self, xid: i32, request: Arc<Request>, size: usize, desk: &mut Desk) {
         if self.queue.is_empty() {
             let outcome = self.execute(&request, &self.caller, desk);
-            self.reply(xid, &outcome, Duration::ZERO, desk);
+            self.reply(xid, outcome, Duration::ZERO, desk);
         } else {
             // With a write behind it, it must be answered whether or not the client reads. So
             // room for the answer is claimed now, while further requests can still be held back.
@@ -150,7 +150,7 @@ impl Connection {
     }
 
     /// Answers the oldest write, which has just been applied, and the reads behind it.
-    pub(super) fn finish_write(&mut self, outcome: &Result<Response, ErrorCode>, desk: &mut Desk) {
+    pub(super) fn finish_write(&mut self, outcome: Result<Response, ErrorCode>, desk: &mut Desk) {
         let Some(write) = self.queue.pop_front_if(|it| matches!(it.work, Work::Write)) else {
             unreachable!("reads are answered before the write behind them is applied");
         };
@@ -178,7 +178,7 @@ impl Connection {
                 Work::Decided(outcome) => outcome,
                 Work::Write => unreachable!("a write ends the loop"),
             };
-            self.reply(pending.xid, &outcome, desk.now - pending.taken, desk);
+            self.reply(pending.xid, outcome, desk.now - pending.taken, desk);
         }
     }
 
@@ -191,7 +191,7 @@ impl Connection {
     fn reply(
         &self,
         xid: i32,
-        outcome: &Result<Response, ErrorCode>,
+        outcome: Result<Response, ErrorCode>,
         wait: Duration,
         desk: &mut Desk,
     ) {
@@ -202,10 +202,10 @@ impl Connection {
             wire::xid::AUTH => 0,
             _ => desk.database.zxid(),
         };
-        desk.tell(|| Event::Answered(self.id, xid, zxid, outcome.clone()));
         desk.hub.send(self.id, "reply", |output| {
-            wire::put_reply(output, xid, zxid, outcome)
+            wire::put_reply(output, xid, zxid, &outcome)
         });
+        desk.tell(|| Event::Answered(self.id, xid, zxid, outcome));
     }
 
     fn execute(

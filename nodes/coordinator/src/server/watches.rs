@@ -104,6 +104,11 @@ impl Watches {
         }
     }
 
+    /// False for most paths, and then a change has nothing to [`trigger`](Self::trigger).
+    pub(super) fn may_cover(&self, path: &str) -> bool {
+        self.recursive > 0 || self.by_path.contains_key(path)
+    }
+
     /// Who is to hear of a change, each once, and whether by a one-shot watch, which is now spent.
     pub(super) fn trigger(&mut self, change: Change, path: &str) -> BTreeMap<ConnectionId, bool> {
         let (one_shot, lasting) = match change {

@@ -1,7 +1,9 @@
 //! Jute, ZooKeeper's serialisation: big-endian integers, and buffers, strings and vectors behind a
 //! 32-bit length, where -1 stands for null.
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use std::borrow::Cow;
+
+use bytes::{Buf, Bytes, BytesMut};
 
 /// Why bytes are not a message. The connection that carried them is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,11 +36,11 @@ pub(crate) fn take<T: Jute>(input: &mut Bytes) -> Result<T, WireError> {
 }
 
 macro_rules! integer {
-    ($($name:ty: $put:ident, $get:ident;)*) => {$(
+    ($($name:ty: $get:ident;)*) => {$(
         impl Jute for $name {
             #[inline]
             fn put(&self, output: &mut BytesMut) {
-                output.$put(*self);
+                output.extend_from_slice(&self.to_be_bytes());
             }
 
             #[inline]
@@ -50,15 +52,15 @@ macro_rules! integer {
 }
 
 integer! {
-    u8: put_u8, try_get_u8;
-    i32: put_i32, try_get_i32;
-    i64: put_i64, try_get_i64;
-    u64: put_u64, try_get_u64;
+    u8: try_get_u8;
+    i32: try_get_i32;
+    i64: try_get_i64;
+    u64: try_get_u64;
 }
 
 impl Jute for bool {
     fn put(&self, output: &mut BytesMut) {
-        output.put_u8(u8::from(*self));
+        u8::from(*self).put(output);
     }
 
     fn take(input: &mut Bytes) -> Result<Self, WireError> {
@@ -77,12 +79,12 @@ fn take_length(input: &mut Bytes) -> Result<Option<usize>, WireError> {
 }
 
 pub(crate) fn put_items<T: Jute>(items: &[T], output: &mut BytesMut) {
-    output.put_i32(items.len() as i32);
+    (items.len() as i32).put(output);
     items.iter().for_each(|item| item.put(output));
 }
 
 pub(crate) fn put_slice(bytes: &[u8], output: &mut BytesMut) {
-    output.put_i32(bytes.len() as i32);
+    (bytes.len() as i32).put(output);
     output.extend_from_slice(bytes);
 }
 
@@ -90,7 +92,7 @@ impl Jute for Option<Bytes> {
     fn put(&self, output: &mut BytesMut) {
         match self {
             Some(bytes) => put_slice(bytes, output),
-            None => output.put_i32(-1),
+            None => (-1i32).put(output),
         }
     }
 
@@ -123,6 +125,23 @@ impl Jute for String {
     }
 }
 
+/// A part of an identity. Nearly every access list names `world:anyone`, which needs no copy.
+impl Jute for Cow<'static, str> {
+    fn put(&self, output: &mut BytesMut) {
+        put_slice(self.as_bytes(), output);
+    }
+
+    fn take(input: &mut Bytes) -> Result<Self, WireError> {
+        let word = match &input[..] {
+            [0, 0, 0, 5, b'w', b'o', b'r', b'l', b'd', ..] => "world",
+            [0, 0, 0, 6, b'a', b'n', b'y', b'o', b'n', b'e', ..] => "anyone",
+            _ => return String::take(input).map(Cow::Owned),
+        };
+        input.advance(4 + word.len());
+        Ok(word.into())
+    }
+}
+
 impl<T: Jute> Jute for Vec<T> {
     fn put(&self, output: &mut BytesMut) {
         put_items(self, output);
@@ -130,7 +149,11 @@ impl<T: Jute> Jute for Vec<T> {
 
     fn take(input: &mut Bytes) -> Result<Self, WireError> {
         let count = take_length(input)?.unwrap_or(0);
-        (0..count).map(|_| T::take(input)).collect()
+        let mut items = Vec::with_capacity(count.min(64));
+        for _ in 0..count {
+            items.push(T::take(input)?);
+        }
+        Ok(items)
     }
 }
 
@@ -161,7 +184,7 @@ pub(crate) use put;
 /// Appends one frame: the length of what `write` appends, then that.
 pub(crate) fn put_frame(output: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
     let start = output.len();
-    output.put_i32(0);
+    0i32.put(output);
     write(output);
     let length = (output.len() - start - 4) as i32;
     output[start..start + 4].copy_from_slice(&length.to_be_bytes());

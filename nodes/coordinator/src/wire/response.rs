@@ -7,7 +7,7 @@ use super::request::PartHeader;
 use super::{Acl, ErrorCode, Identity, Stat, operation as op};
 
 /// The answer to a request that was not refused.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Response {
     /// Success, with nothing to tell.
     Done,

@@ -1,5 +1,7 @@
 //! The values that requests and responses are made of.
 
+use std::borrow::Cow;
+
 use bytes::{Bytes, BytesMut};
 
 use super::jute::{Jute, WireError, record};
@@ -14,7 +16,7 @@ pub type SessionId = u64;
 pub const ANY_VERSION: i32 = -1;
 
 /// What the ensemble keeps about a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stat {
     /// The transaction that created the node (`czxid`).
     pub created_zxid: Zxid,
@@ -55,28 +57,34 @@ record!(Stat {
 });
 
 /// Someone, as an access scheme names them: `world:anyone`, `ip:10.0.0.0/8`, `digest:user:hash`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
     /// `world`, `auth`, `digest` or `ip`.
-    pub scheme: String,
+    pub scheme: Cow<'static, str>,
     /// The name within the scheme.
-    pub id: String,
+    pub id: Cow<'static, str>,
 }
 
 record!(Identity { scheme, id });
 
 impl Identity {
+    /// `world:anyone`.
+    pub const ANYONE: Self = Self {
+        scheme: Cow::Borrowed("world"),
+        id: Cow::Borrowed("anyone"),
+    };
+
     /// The identity `scheme:id`.
     pub fn new(scheme: impl Into<String>, id: impl Into<String>) -> Self {
         Self {
-            scheme: scheme.into(),
-            id: id.into(),
+            scheme: Cow::Owned(scheme.into()),
+            id: Cow::Owned(id.into()),
         }
     }
 }
 
 /// One entry of a node's access list.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Acl {
     /// The permission bits granted.
     pub permissions: i32,
@@ -113,7 +121,7 @@ impl Acl {
 
     /// The list that lets anyone do anything.
     pub fn open() -> Vec<Self> {
-        vec![Self::new(Self::ALL, Identity::new("world", "anyone"))]
+        vec![Self::new(Self::ALL, Identity::ANYONE)]
     }
 }
 
@@ -121,12 +129,19 @@ impl Acl {
 macro_rules! coded {
     ($(#[$meta:meta])* $name:ident { $($variant:ident = $code:literal: $text:literal,)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name {
             $(#[doc = $text] $variant = $code,)*
         }
 
         impl $name {
+            /// What it means, as it is displayed.
+            pub fn description(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+
             pub(crate) fn from_code(code: i32) -> Result<Self, WireError> {
                 match code {
                     $($code => Ok(Self::$variant),)*
@@ -137,9 +152,7 @@ macro_rules! coded {
 
         impl std::fmt::Display for $name {
             fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                formatter.write_str(match self {
-                    $(Self::$variant => $text,)*
-                })
+                formatter.write_str(self.description())
             }
         }
 

@@ -2,7 +2,6 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     future::poll_fn,
     rc::Rc,
     task::Poll,
@@ -17,6 +16,7 @@ use caplab_core::{ScenarioError, Seat, Table, Timeout};
 use caplab_env::Instant;
 use caplab_history::{Completion, Text};
 use futures::{FutureExt, channel::oneshot, task::AtomicWaker};
+use rustc_hash::FxHashMap;
 
 use crate::coordinator::service::CLIENT_PORT;
 
@@ -54,12 +54,14 @@ impl Reply {
         let completion = match (self.refusal(), &self.outcome) {
             // The client says so by itself, also when it has no server.
             (Some(code @ ErrorCode::SessionExpired), _) => {
-                return Completion::fail(code.to_string());
+                return Completion::fail(Text::new_static(code.description()));
             }
-            (Some(code), _) => Completion::fail(code.to_string()),
+            (Some(code), _) => Completion::fail(Text::new_static(code.description())),
             (_, Ok(_)) => Completion::ok(),
-            (_, Err(failure @ Failure::NotSent)) => return Completion::fail(failure.to_string()),
-            (_, Err(failure)) => return Completion::info(failure.to_string()),
+            (_, Err(failure @ Failure::NotSent)) => {
+                return Completion::fail(Text::new_static(failure.description()));
+            }
+            (_, Err(failure)) => return Completion::info(Text::new_static(failure.description())),
         };
         self.server
             .iter()
@@ -84,7 +86,7 @@ type OnReply = Box<dyn FnOnce(Reply)>;
 pub(super) struct Session {
     seat: Seat,
     client: RefCell<Client>,
-    waiting: RefCell<BTreeMap<Ticket, OnReply>>,
+    waiting: RefCell<FxHashMap<Ticket, OnReply>>,
     pump: AtomicWaker,
     frozen_until: Cell<Instant>,
     connected_at: Cell<Instant>,

@@ -6,6 +6,7 @@ mod outstanding;
 use std::{
     collections::{BTreeMap, VecDeque},
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -250,7 +251,7 @@ impl Clients {
             }
             (Outcome::Ended(session), _) => {
                 if let Some(id) = asker {
-                    self.answer(id, &Ok(Response::Done), hub, database, now);
+                    self.answer(id, Ok(Response::Done), hub, database, now);
                 }
                 if let Some(&id) = self.by_session.get(&session) {
                     self.dismiss(id, hub);
@@ -259,7 +260,7 @@ impl Clients {
             (Outcome::Answered(_), Some(id)) if self.connections[&id].state == State::Attaching => {
                 self.turn_away(id, hub);
             }
-            (Outcome::Answered(outcome), Some(id)) => self.answer(id, &outcome, hub, database, now),
+            (Outcome::Answered(outcome), Some(id)) => self.answer(id, outcome, hub, database, now),
             (Outcome::Answered(_), None) => {}
         }
     }
@@ -316,8 +317,12 @@ impl Clients {
                 return Ok(());
             };
             desk.traffic.received += 1;
-            if let Some(action) = take_request(connection, frame, desk)? {
-                self.outstanding.submit(id, action, &self.env);
+            if let Some(request) = take_request(connection, frame, desk)? {
+                let writer = (connection.session, connection.attachment);
+                let put = |output: &mut _| {
+                    Action::put_write(writer, &connection.caller, &request, output)
+                };
+                self.outstanding.submit_with(id, put, &self.env);
             }
         }
         turn.hub.set_reading(id, false);
@@ -327,7 +332,7 @@ impl Clients {
     fn answer(
         &mut self,
         id: ConnectionId,
-        outcome: &Result<Response, ErrorCode>,
+        outcome: Result<Response, ErrorCode>,
         hub: &mut Connections,
         database: &Database,
         now: Instant,
@@ -358,6 +363,9 @@ impl Clients {
     }
 
     fn notify(&mut self, notice: &Notice, hub: &mut Connections) {
+        if !self.watches.may_cover(&notice.path) {
+            return;
+        }
         for (id, one_shot) in self.watches.trigger(notice.change, &notice.path) {
             // A lasting watch was set without a look at the access lists of what it covers.
             let connection = &self.connections[&id];
@@ -404,14 +412,14 @@ impl Clients {
     }
 }
 
-/// Answers or queues one request. For a write, gives the action to submit.
+/// Answers or queues one request. Gives it back if it is a write, to be submitted.
 fn take_request(
     connection: &mut Connection,
     mut frame: Bytes,
     desk: &mut Desk,
-) -> Result<Option<Action>, WireError> {
+) -> Result<Option<Arc<Request>>, WireError> {
     let (size, xid) = (frame.len(), i32::take(&mut frame)?);
-    let request = Request::take(&mut frame);
+    let request = Request::take(&mut frame).map(Arc::new);
     desk.tell(|| Event::Asked(connection.id, xid, request.as_ref().ok().cloned()));
     connection.touched = true;
     connection.received += 1;
@@ -423,11 +431,13 @@ fn take_request(
             desk.now,
         ),
         Err(error) => return Err(error),
-        Ok(Request::Auth {
-            scheme,
-            credentials,
-        }) => {
-            let outcome = connection.caller.authenticate(&scheme, &credentials);
+        Ok(ref request)
+            if let Request::Auth {
+                scheme,
+                credentials,
+            } = &**request =>
+        {
+            let outcome = connection.caller.authenticate(scheme, credentials);
             if outcome.is_err() {
                 connection.state = State::Closing;
             }
@@ -439,17 +449,11 @@ fn take_request(
             );
         }
         Ok(request) if request.is_ordered() => {
-            if request == Request::Close {
+            if *request == Request::Close {
                 connection.state = State::Closing;
             }
             connection.enqueue(xid, Work::Write, size, desk.now);
-            let (session, attachment) = (connection.session, connection.attachment);
-            return Ok(Some(Action::Write {
-                session,
-                attachment,
-                caller: connection.caller.clone(),
-                request,
-            }));
+            return Ok(Some(request));
         }
         Ok(request) => connection.read(xid, request, size, desk),
     }

@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use caplab_env::{ConnectionId, Env};
 
-use crate::database::{Action, Ticket, Transaction};
+use crate::{
+    database::{Action, Ticket, Transaction},
+    wire::Jute,
+};
 
 pub(super) struct Outstanding {
     /// Starts at random, so that no other server or run of this one has the same tickets.
@@ -44,14 +47,19 @@ impl Outstanding {
     }
 
     pub(super) fn submit(&mut self, id: ConnectionId, action: Action, env: &Env) {
+        self.submit_with(id, |output| action.put(output), env);
+    }
+
+    /// Submits the action that `put_action` appends.
+    pub(super) fn submit_with(
+        &mut self,
+        id: ConnectionId,
+        put_action: impl FnOnce(&mut BytesMut),
+        env: &Env,
+    ) {
         self.last_ticket += 1;
         let time_ms = env.wall_clock().as_millis() as i64;
-        let body = Transaction {
-            time_ms,
-            ticket: self.last_ticket,
-            action,
-        }
-        .encode();
+        let body = Transaction::encode_with(time_ms, self.last_ticket, put_action);
         self.bytes += body.len();
         self.waiting.push_back((self.last_ticket, id, body.len()));
         self.unsubmitted.push(body);

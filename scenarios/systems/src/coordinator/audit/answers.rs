@@ -5,7 +5,10 @@
 //! snapshots. A connection's answers come in the order asked, each behind the notifications that it
 //! has earned, and they end when its session or its server's leader does.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use caplab_coordinator::{
@@ -14,7 +17,12 @@ use caplab_coordinator::{
 };
 use caplab_env::{ConnectionId, Instant};
 
-use super::{Scene, Verdict, demand, model::Answer, watches::Watches};
+use super::{
+    Scene, Verdict, demand,
+    lineage::Lineage,
+    model::{Answer, Model},
+    watches::Watches,
+};
 
 /// One server's part.
 #[derive(Clone, Default)]
@@ -27,7 +35,7 @@ pub(super) struct Judge {
 struct Connection {
     session: SessionId,
     attachment: Zxid,
-    unanswered: VecDeque<(i32, Option<Request>)>,
+    unanswered: VecDeque<(i32, Option<Arc<Request>>)>,
     watches: Watches,
     /// Whether a write of its own has been applied, and not yet answered.
     is_owed_answer: bool,
@@ -36,6 +44,34 @@ struct Connection {
 }
 
 impl Judge {
+    /// Has `model` recall what [`see`](Self::see) will ask it about `event`.
+    pub(super) fn recall(
+        &self,
+        event: &Event,
+        applied: Zxid,
+        model: &mut Model,
+        lineage: &Lineage,
+    ) {
+        let end = |snapshot: &Bytes| report::snapshot_end(snapshot.clone()).unwrap_or_default().1;
+        model.recall(match event {
+            // A server that replays its log has no clients, so the outcome is all that it shows.
+            Event::Applied(zxid, outcome)
+                if !self.connections.is_empty() || !model.remembers(*zxid, outcome, lineage) =>
+            {
+                *zxid
+            }
+            Event::Welcomed(..) | Event::Answered(..) | Event::Notified(..) => applied,
+            Event::SavedSnapshot(snapshot) if self.reads_next_snapshot() => end(snapshot),
+            Event::InstalledSnapshot(snapshot) => end(snapshot),
+            _ => return,
+        });
+    }
+
+    /// To read them all would cost more than the rest of the check.
+    fn reads_next_snapshot(&self) -> bool {
+        (self.snapshots + 1).is_power_of_two()
+    }
+
     pub(super) fn see(&mut self, scene: &Scene) -> Verdict {
         let at = scene.report.at;
         match scene.report.event {
@@ -47,9 +83,9 @@ impl Judge {
             Event::Welcomed(link, session) => return self.welcomed(link, session, scene),
             Event::Applied(zxid, ref outcome) => return self.applied(zxid, outcome, scene),
             Event::SavedSnapshot(ref snapshot) => {
-                // To read them all would cost more than the rest of the check.
+                let is_read = self.reads_next_snapshot();
                 self.snapshots += 1;
-                if self.snapshots.is_power_of_two() {
+                if is_read {
                     return is_faithful(snapshot, scene);
                 }
             }
@@ -102,7 +138,7 @@ impl Judge {
     }
 
     fn applied(&mut self, zxid: Zxid, outcome: &Outcome, scene: &Scene) -> Verdict {
-        // If it is not committed, that is for `zab-commits` to say.
+        // If it is not committed, that is for `zab-commits` to say. If it is archived, it was right.
         let Some(entry) = scene.model.entry(zxid) else {
             return Ok(());
         };
@@ -163,11 +199,11 @@ impl Connection {
     /// Restored watches fire before the answer to the request that restores them.
     fn restore_watches(&mut self, scene: &Scene) {
         if let Some((_, request)) = self.unanswered.front_mut()
-            && let Some(Request::SetWatches(list)) = request
+            && let Some(Request::SetWatches(list)) = request.as_deref()
         {
             self.watches
                 .restore(list, &scene.model.tree_at(scene.server.applied));
-            *request = Some(Request::Ping);
+            *request = Some(Arc::new(Request::Ping));
         }
     }
 
@@ -196,35 +232,37 @@ impl Connection {
                 "answered request {xid} of session {session:#x} out of turn"
             ));
         };
-        let (Some(request), Some(entry)) = (request, scene.model.entry(applied)) else {
+        let (Some(request), Some(entry)) = (request.as_deref(), scene.model.entry(applied)) else {
             return Ok(());
         };
+        let computed;
         let due = match request {
             Request::Auth { .. } | Request::WhoAmI => return Ok(()),
-            Request::Ping => Ok(Response::Done),
-            _ if was_owed && self.request_in(&entry.action) == Some(&request) => {
+            Request::Ping => &Ok(Response::Done),
+            _ if was_owed && self.request_in(&entry.action) == Some(request) => {
                 match &entry.outcome {
-                    Outcome::Answered(answer) => answer.clone(),
-                    Outcome::Attached(_) | Outcome::Ended(_) => Ok(Response::Done),
+                    Outcome::Answered(answer) => answer,
+                    Outcome::Attached(_) | Outcome::Ended(_) => &Ok(Response::Done),
                 }
             }
             _ => {
-                let read = scene.model.tree_at(applied).read(&request, session);
-                let Some(due) = read.or_else(|| self.watches.manage(&request)) else {
+                let read = scene.model.tree_at(applied).read(request, session);
+                let Some(due) = read.or_else(|| self.watches.manage(request)) else {
                     return Err(format!(
                         "answered {request:?} of session {session:#x} at {applied:#x}, which is not that request"
                     ));
                 };
-                self.watches.leave(&request, &due);
+                self.watches.leave(request, &due);
                 demand!(
                     !was_owed,
                     "answered {request:?} of session {session:#x} after applying its later write {applied:#x}"
                 );
-                due
+                computed = due;
+                &computed
             }
         };
         demand!(
-            (zxid, answer) == (applied, &due),
+            (zxid, answer) == (applied, due),
             "answered {request:?} of session {session:#x} with {answer:?} as of {zxid:#x}, and not with {due:?} as of {applied:#x}"
         );
         Ok(())

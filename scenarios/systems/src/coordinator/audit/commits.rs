@@ -398,7 +398,7 @@ fn snapshot_end(snapshot: &Bytes, scene: &Scene) -> Result<Zxid, String> {
 /// Logs that share an entry share all before it.
 fn appended(zxid: Zxid, body: &Bytes, scene: &Scene) -> Verdict {
     let (server, lineage) = (scene.server, scene.lineage);
-    let proposed = lineage.body(zxid);
+    let proposed = lineage.is_proposal(zxid, body);
     if server.reign.is_some() {
         demand!(
             server.leads() && epoch_of(zxid) == server.epochs.current && proposed.is_none(),
@@ -406,7 +406,7 @@ fn appended(zxid: Zxid, body: &Bytes, scene: &Scene) -> Verdict {
         );
     } else {
         demand!(
-            proposed == Some(body),
+            proposed == Some(true),
             "logged as {zxid:#x} what no leader has proposed as that"
         );
     }

@@ -3,16 +3,14 @@
 //! A follower passes on each sign of life with its next heartbeat, and invents none. A leader counts
 //! from the last sign that reached it, or from the start of its leadership.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use caplab_coordinator::{
-    report::{self, Action, Event, Message, Outcome},
+    report::{Event, Message, Outcome, Transaction},
     wire::{SessionId, Zxid},
 };
 use caplab_env::{ConnectionId, Instant};
+use rustc_hash::FxHashSet;
 
 use super::{Scene, Verdict, demand};
 
@@ -21,9 +19,9 @@ use super::{Scene, Verdict, demand};
 pub(super) struct Judge {
     connections: BTreeMap<ConnectionId, SessionId>,
     /// The sessions that have asked it something since its last heartbeat.
-    heard: BTreeSet<SessionId>,
+    heard: FxHashSet<SessionId>,
     /// Those that this heartbeat must name.
-    to_pass_on: BTreeSet<SessionId>,
+    to_pass_on: FxHashSet<SessionId>,
     /// While it leads: the sessions of its tree.
     lives: BTreeMap<SessionId, Life>,
 }
@@ -69,8 +67,7 @@ impl Judge {
                 return self.passed_on(ids);
             }
             Event::Appended(_, ref body) if server.leads() => {
-                let action = report::decode_transaction(body.clone()).map(|it| it.action);
-                if let Some(Action::Expire { session }) = action {
+                if let Some(session) = Transaction::expired_session(body) {
                     return self.expired(session, at);
                 }
             }
@@ -126,7 +123,8 @@ impl Judge {
 
     fn beat(&mut self, scene: &Scene) -> Verdict {
         let (server, at) = (scene.server, scene.report.at);
-        self.to_pass_on = std::mem::take(&mut self.heard);
+        std::mem::swap(&mut self.to_pass_on, &mut self.heard);
+        self.heard.clear();
         // A new leader may have to wait for its disk before it begins to count.
         if !server.served_at_last_beat {
             return Ok(());

@@ -3,10 +3,11 @@
 //! An epoch's entries continue the log with which its leader began. So a log's last zxid tells all
 //! of it, and zxid 0 stands for the empty log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use caplab_coordinator::{report::Epoch, wire::Zxid};
+use xxhash_rust::xxh3::xxh3_64;
 
 #[derive(Clone, Default)]
 pub(super) struct Lineage {
@@ -18,7 +19,10 @@ struct Branch {
     /// The end of the leader's log when the epoch began, and its index.
     root: Zxid,
     root_index: u64,
-    bodies: Vec<Bytes>,
+    /// Of the body of each entry.
+    digests: Vec<u64>,
+    /// The last of those bodies, which the model has yet to run.
+    bodies: VecDeque<Bytes>,
 }
 
 pub(super) fn epoch_of(zxid: Zxid) -> Epoch {
@@ -36,7 +40,8 @@ impl Lineage {
             let branch = Branch {
                 root,
                 root_index: self.index(root),
-                bodies: Vec::new(),
+                digests: Vec::new(),
+                bodies: VecDeque::new(),
             };
             self.branches.entry(epoch).or_insert(branch);
         }
@@ -45,15 +50,25 @@ impl Lineage {
     /// Does nothing unless it is the next entry of its epoch.
     pub(super) fn extend(&mut self, zxid: Zxid, body: &Bytes) {
         if let Some(branch) = self.branches.get_mut(&epoch_of(zxid))
-            && counter(zxid) == branch.bodies.len() as u64 + 1
+            && counter(zxid) == branch.digests.len() as u64 + 1
         {
-            branch.bodies.push(body.clone());
+            branch.digests.push(xxh3_64(body));
+            branch.bodies.push_back(body.clone());
         }
     }
 
-    pub(super) fn body(&self, zxid: Zxid) -> Option<&Bytes> {
+    /// Whether `body` is what was proposed as `zxid`; `None` if nothing was.
+    pub(super) fn is_proposal(&self, zxid: Zxid, body: &[u8]) -> Option<bool> {
         let branch = self.branches.get(&epoch_of(zxid))?;
-        branch.bodies.get(counter(zxid).checked_sub(1)? as usize)
+        let digest = branch.digests.get(counter(zxid).checked_sub(1)? as usize)?;
+        Some(*digest == xxh3_64(body))
+    }
+
+    /// Gives each body once, and those of an epoch only in their order.
+    pub(super) fn take_body(&mut self, zxid: Zxid) -> Option<Bytes> {
+        let branch = self.branches.get_mut(&epoch_of(zxid))?;
+        let taken = (branch.digests.len() - branch.bodies.len()) as u64;
+        branch.bodies.pop_front_if(|_| counter(zxid) == taken + 1)
     }
 
     /// The log with which the leader of `epoch` began.
@@ -63,7 +78,7 @@ impl Lineage {
 
     /// The log of that leader, as far as it has come.
     pub(super) fn tip(&self, epoch: Epoch) -> Zxid {
-        match self.branches.get(&epoch).map_or(0, |it| it.bodies.len()) {
+        match self.branches.get(&epoch).map_or(0, |it| it.digests.len()) {
             0 => self.root(epoch),
             count => Zxid::from(epoch) << 32 | count as u64,
         }

@@ -5,6 +5,7 @@
 //! Each judge sees a report before the ensemble has taken it in. None calls the server's logic.
 
 mod answers;
+mod archive;
 mod commits;
 mod disks;
 mod elections;
@@ -12,6 +13,7 @@ mod ensemble;
 mod expiry;
 mod lineage;
 mod model;
+mod nodes;
 mod promises;
 mod watches;
 
@@ -146,12 +148,14 @@ impl Audit {
         let (report, number) = (change.now, change.host - 1);
         match report.event {
             Event::Started => self.is_excused |= half_are_lost(change),
-            Event::Applied(zxid, _) => self.model.apply(zxid, &self.lineage),
+            Event::Applied(zxid, _) => self.model.apply(zxid, &mut self.lineage),
             _ => {}
         }
         if self.is_excused {
             return [const { Ok(()) }; 5];
         }
+        let (answers, applied) = (&self.answers[number], self.servers[number].applied);
+        answers.recall(&report.event, applied, &mut self.model, &self.lineage);
         self.disks.see(change);
         let scene = &Scene {
             change,

@@ -2,8 +2,15 @@
 //!
 //! Each entry keeps what it overwrote, so the tree can be read as a server that lags has it. Access
 //! lists are modelled for `world:anyone`, which is all that the bundled clients are.
+//!
+//! Only the latest entries are kept so. Of the older ones there is a digest of each outcome, for a
+//! server that replays its log, and an archive, from which the model is run again if more is asked.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use caplab_coordinator::{
@@ -14,18 +21,25 @@ use caplab_coordinator::{
     },
 };
 
-use super::lineage::Lineage;
+use super::{archive::Archive, lineage::Lineage, nodes::Nodes};
 
+/// How many entries are kept whole, until an older one is needed.
+const FIRST_WINDOW: usize = 2_048;
 const CONFIG: &str = "/zookeeper/config";
 
 pub(super) type Answer = Result<Response, ErrorCode>;
 
 #[derive(Clone)]
 pub(super) struct Model {
-    nodes: BTreeMap<Arc<str>, Node>,
+    nodes: Nodes,
     /// Each state of each session, with the entry that brought it about. `None` is its end.
     sessions: BTreeMap<SessionId, Vec<(Zxid, Option<Session>)>>,
-    entries: Vec<Entry>,
+    /// The latest entries, up to `window` of them.
+    entries: VecDeque<Entry>,
+    window: usize,
+    archive: Archive,
+    /// The [`digest`] of each archived entry's outcome.
+    outcomes: Vec<u64>,
 }
 
 #[derive(Clone)]
@@ -49,6 +63,7 @@ pub(super) struct Session {
 #[derive(Clone)]
 pub(super) struct Entry {
     zxid: Zxid,
+    body: Bytes,
     pub(super) action: Action,
     pub(super) outcome: Outcome,
     pub(super) effects: Vec<Effect>,
@@ -64,15 +79,21 @@ pub(super) struct Effect {
 }
 
 pub(super) fn parent(path: &str) -> Option<&str> {
-    let (above, name) = path.rsplit_once('/')?;
-    (!name.is_empty()).then_some(if above.is_empty() { "/" } else { above })
+    let slash = path.bytes().rposition(|it| it == b'/')?;
+    (slash + 1 < path.len()).then(|| &path[..slash.max(1)])
+}
+
+fn digest(outcome: &Outcome) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    outcome.hash(&mut hasher);
+    hasher.finish()
 }
 
 impl Node {
-    fn new(data: Option<Bytes>, acl: &[Acl], stat: Stat) -> Self {
+    fn new(data: Option<Bytes>, acl: Arc<[Acl]>, stat: Stat) -> Self {
         let mut node = Self {
             data: None,
-            acl: acl.into(),
+            acl,
             stat,
             births: 0,
             is_container: false,
@@ -108,44 +129,78 @@ fn expect(version: i32, actual: i32) -> Result<(), ErrorCode> {
 
 impl Model {
     pub(super) fn new() -> Self {
+        Self::with_window(FIRST_WINDOW)
+    }
+
+    fn with_window(window: usize) -> Self {
         let built_in = [
             ("/", 1),
             ("/zookeeper", 2),
             (CONFIG, 0),
             ("/zookeeper/quota", 0),
         ];
-        let nodes = built_in.map(|(path, children)| {
+        let mut nodes = Nodes::default();
+        for (path, children) in built_in {
             // As in ZooKeeper, whose counter of children's changes leaves out the built-in ones.
             let stat = Stat {
                 children,
                 children_version: -children,
                 ..Stat::default()
             };
-            (
+            nodes.insert(
                 path.into(),
-                Node::new(Some(Bytes::new()), &Acl::open(), stat),
-            )
-        });
+                Node::new(Some(Bytes::new()), Acl::open().into(), stat),
+            );
+        }
         Self {
-            nodes: nodes.into(),
+            nodes,
             sessions: BTreeMap::new(),
-            entries: Vec::new(),
+            entries: VecDeque::new(),
+            window,
+            archive: Archive::default(),
+            outcomes: Vec::new(),
         }
     }
 
-    /// The entries after `zxid`, which is seldom far from the end.
-    fn after(&self, zxid: Zxid) -> &[Entry] {
-        match self.entries.last() {
-            Some(last) if last.zxid > zxid => {
-                &self.entries[self.entries.partition_point(|it| it.zxid <= zxid)..]
-            }
-            _ => &[],
+    /// How many of `entries` are not after `zxid`, which is seldom far from the end.
+    fn count_through(&self, zxid: Zxid) -> usize {
+        let near = self
+            .entries
+            .iter()
+            .rev()
+            .take(4)
+            .position(|it| it.zxid <= zxid);
+        match near {
+            Some(later) => self.entries.len() - later,
+            None => self.entries.partition_point(|it| it.zxid <= zxid),
         }
     }
 
+    /// An old entry is there only after [`recall`](Self::recall).
     pub(super) fn entry(&self, zxid: Zxid) -> Option<&Entry> {
-        let through = self.entries.len() - self.after(zxid).len();
-        self.entries[..through].last().filter(|it| it.zxid == zxid)
+        let position = self.count_through(zxid).checked_sub(1)?;
+        Some(&self.entries[position]).filter(|it| it.zxid == zxid)
+    }
+
+    fn is_archived(&self, zxid: Zxid) -> bool {
+        !self.outcomes.is_empty() && zxid < self.entries[0].zxid
+    }
+
+    /// Whether the entry is archived, and came to `outcome`.
+    pub(super) fn remembers(&self, zxid: Zxid, outcome: &Outcome, lineage: &Lineage) -> bool {
+        let position = || (lineage.index(zxid) as usize).wrapping_sub(1);
+        self.is_archived(zxid) && self.outcomes.get(position()) == Some(&digest(outcome))
+    }
+
+    /// Brings back the entries from `zxid` on. The window at least doubles, so this is rare.
+    pub(super) fn recall(&mut self, zxid: Zxid) {
+        if !self.is_archived(zxid) {
+            return;
+        }
+        let needed = self.archive.entries().filter(|it| it.0 >= zxid).count();
+        let old = std::mem::replace(self, Self::with_window(2 * (self.window + needed)));
+        let latest = old.entries.into_iter().map(|it| (it.zxid, it.body));
+        (old.archive.entries().chain(latest)).for_each(|(zxid, body)| self.run(zxid, body));
     }
 
     pub(super) fn session_at(&self, id: SessionId, zxid: Zxid) -> Option<&Session> {
@@ -157,9 +212,14 @@ impl Model {
         (self.sessions.keys()).filter_map(move |id| Some((*id, self.session_at(*id, zxid)?)))
     }
 
+    /// An old `zxid` needs a [`recall`](Self::recall) first.
     pub(super) fn tree_at(&self, zxid: Zxid) -> Tree<'_> {
         let mut overwritten = BTreeMap::new();
-        for effect in self.after(zxid).iter().flat_map(|it| &it.effects) {
+        for effect in self
+            .entries
+            .range(self.count_through(zxid)..)
+            .flat_map(|it| &it.effects)
+        {
             overwritten
                 .entry(&*effect.path)
                 .or_insert(effect.before.as_ref());
@@ -171,16 +231,18 @@ impl Model {
     }
 
     /// Runs the entry, if it is the next one.
-    pub(super) fn apply(&mut self, zxid: Zxid, lineage: &Lineage) {
-        let last = self.entries.last().map_or(0, |it| it.zxid);
-        if zxid <= last || lineage.parent(zxid) != last {
-            return;
+    pub(super) fn apply(&mut self, zxid: Zxid, lineage: &mut Lineage) {
+        let last = self.entries.back().map_or(0, |it| it.zxid);
+        if zxid > last
+            && lineage.parent(zxid) == last
+            && let Some(body) = lineage.take_body(zxid)
+        {
+            self.run(zxid, body);
         }
-        let Some(transaction) = lineage
-            .body(zxid)
-            .cloned()
-            .and_then(report::decode_transaction)
-        else {
+    }
+
+    fn run(&mut self, zxid: Zxid, body: Bytes) {
+        let Some(transaction) = report::decode_transaction(body.clone()) else {
             return;
         };
         let mut run = Run {
@@ -192,17 +254,24 @@ impl Model {
         let outcome = run.act(&transaction.action);
         let entry = Entry {
             zxid,
+            body,
             action: transaction.action,
             outcome,
             effects: run.effects,
         };
-        self.entries.push(entry);
+        if self.entries.len() == self.window
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.archive.push(oldest.zxid, &oldest.body);
+            self.outcomes.push(digest(&oldest.outcome));
+        }
+        self.entries.push_back(entry);
     }
 }
 
 /// The nodes as they were after some entry.
 pub(super) struct Tree<'a> {
-    latest: &'a BTreeMap<Arc<str>, Node>,
+    latest: &'a Nodes,
     overwritten: BTreeMap<&'a str, Option<&'a Node>>,
 }
 
@@ -211,27 +280,25 @@ impl<'a> Tree<'a> {
         (self.overwritten.get(path).copied()).unwrap_or_else(|| self.latest.get(path))
     }
 
-    /// The nodes whose paths begin with `prefix`, in order.
-    pub(super) fn under(&self, prefix: &str) -> Vec<(&'a str, &'a Node)> {
-        let latest = (self.latest).range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        let latest = latest.map(|(path, node)| (&**path, node));
-        let unchanged = (latest.take_while(|it| it.0.starts_with(prefix)))
-            .filter(|it| !self.overwritten.contains_key(it.0));
-        let earlier = (self.overwritten.iter()).filter_map(|(path, node)| Some((*path, (*node)?)));
-        let mut nodes =
-            Vec::from_iter(unchanged.chain(earlier.filter(|it| it.0.starts_with(prefix))));
-        nodes.sort_by_key(|it| it.0);
-        nodes
+    /// The paths that begin with `prefix`, in order.
+    fn under(&self, prefix: &str) -> Vec<&'a str> {
+        let unchanged = (self.latest.under(prefix)).filter(|it| !self.overwritten.contains_key(it));
+        let mut paths = Vec::from_iter(unchanged);
+        for (path, node) in &self.overwritten {
+            if node.is_some() && path.starts_with(prefix) {
+                paths.insert(paths.partition_point(|it| it < path), path);
+            }
+        }
+        paths
     }
 
     /// The paths below `path`, from there.
     fn descendants(&self, path: &str) -> impl Iterator<Item = &'a str> + use<'a> {
-        let prefix = format!("{}/", path.trim_end_matches('/'));
-        let paths = self
-            .under(&prefix)
-            .into_iter()
-            .map(move |it| &it.0[prefix.len()..]);
-        paths.filter(|it| !it.is_empty())
+        let prefix = [path.trim_end_matches('/'), "/"].concat();
+        let paths = self.under(&prefix).into_iter();
+        paths
+            .map(move |it| &it[prefix.len()..])
+            .filter(|it| !it.is_empty())
     }
 
     /// `None` for a request that does not read the tree.
@@ -260,13 +327,11 @@ impl<'a> Tree<'a> {
                 readable(path).map(|_| Response::Descendants(self.descendants(path).count() as i32))
             }
             Request::GetEphemerals { prefix } => {
-                let own = self
-                    .under(prefix)
-                    .into_iter()
-                    .filter(|it| it.1.stat.ephemeral_owner == session);
-                Ok(Response::Ephemerals(
-                    own.map(|it| it.0.to_owned()).collect(),
-                ))
+                let own = self.under(prefix).into_iter().filter(|it| {
+                    self.get(it)
+                        .is_some_and(|it| it.stat.ephemeral_owner == session)
+                });
+                Ok(Response::Ephemerals(own.map(str::to_owned).collect()))
             }
             Request::MultiRead(parts) => {
                 let answers = parts.iter().map(|it| self.read(it, session));
@@ -323,7 +388,7 @@ impl Run<'_> {
                 Ok(Response::Done)
             }
             Action::Configure { text } => {
-                let read_only = Acl::new(Acl::READ, Identity::new("world", "anyone"));
+                let read_only = Acl::new(Acl::READ, Identity::ANYONE);
                 self.set_data(CONFIG, Some(text.clone().into())).acl = [read_only].into();
                 Ok(Response::Done)
             }
@@ -336,7 +401,7 @@ impl Run<'_> {
         let session = Session {
             timeout_ms,
             attachment: self.zxid,
-            password: password.clone(),
+            password: Bytes::copy_from_slice(password),
         };
         let states = self.model.sessions.entry(id).or_default();
         states.push((self.zxid, Some(session)));
@@ -346,8 +411,7 @@ impl Run<'_> {
     fn end(&mut self, id: SessionId) -> Outcome {
         let states = self.model.sessions.entry(id).or_default();
         states.push((self.zxid, None));
-        let owned = (self.model.nodes.iter()).filter(|it| it.1.stat.ephemeral_owner == id);
-        for path in Vec::from_iter(owned.map(|it| it.0.clone())) {
+        for path in Vec::from_iter(self.model.nodes.owned_by(id).cloned()) {
             self.delete(&path);
         }
         Outcome::Ended(id)
@@ -416,7 +480,7 @@ impl Run<'_> {
                     match before {
                         Some(node) => self.model.nodes.insert(path, node),
                         None => self.model.nodes.remove(&path),
-                    };
+                    }
                 }
                 answers.fill(Err(ErrorCode::RolledBack));
                 answers.push(answer);
@@ -438,7 +502,7 @@ impl Run<'_> {
     ) -> Result<(String, Stat), ErrorCode> {
         use CreateMode::{Container, Ephemeral, EphemeralSequential, PersistentSequential};
         let is_numbered = matches!(mode, PersistentSequential | EphemeralSequential);
-        let mut path = format!("{path}{}", if is_numbered { "0" } else { "" });
+        let mut path = [path, if is_numbered { "0" } else { "" }].concat();
         let above = open(
             self.get(parent(&path).ok_or(ErrorCode::NodeExists)?),
             Acl::CREATE,
@@ -460,6 +524,10 @@ impl Run<'_> {
             modified_ms: self.time_ms,
             ephemeral_owner: session * u64::from(matches!(mode, Ephemeral | EphemeralSequential)),
             ..Stat::default()
+        };
+        let acl = match *above.acl == *acl {
+            true => above.acl.clone(),
+            false => acl.into(),
         };
         let mut node = Node::new(data.clone(), acl, stat);
         node.is_container = mode == Container;
@@ -504,13 +572,50 @@ impl Run<'_> {
 
     /// Keeps a node as it is, and gives it to be changed.
     fn change(&mut self, path: &str, change: Option<Change>) -> &mut Node {
-        let node = self.model.nodes.get_mut(path).expect("the caller looked");
+        let (path, node) = self.model.nodes.get_mut(path).expect("the caller looked");
         self.effects.push(Effect {
-            path: path.into(),
+            path,
             change,
             is_readable: node.allows(Acl::READ),
             before: Some(node.clone()),
         });
         node
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::BufMut;
+
+    use super::*;
+
+    /// An `Action::Configure`, as the log holds it.
+    fn configure(text: &str) -> Bytes {
+        let mut body = vec![0; 16];
+        body.put_u8(7);
+        body.put_u32(text.len() as u32);
+        body.put_slice(text.as_bytes());
+        body.into()
+    }
+
+    #[test]
+    fn an_archived_entry_keeps_its_outcome_and_can_be_recalled() {
+        let (mut model, mut lineage) = (Model::with_window(2), Lineage::default());
+        let zxid = |counter: u64| 1 << 32 | counter;
+        lineage.begin(1, 0);
+        for counter in 1..=20 {
+            lineage.extend(zxid(counter), &configure(&counter.to_string()));
+            model.apply(zxid(counter), &mut lineage);
+        }
+        let (old, done) = (zxid(15), Outcome::Answered(Ok(Response::Done)));
+        assert!(model.entry(old).is_none());
+        assert!(model.remembers(old, &done, &lineage));
+        assert!(!model.remembers(old, &Outcome::Ended(1), &lineage));
+
+        model.recall(old);
+        assert_eq!(model.entry(old).unwrap().outcome, done);
+        let data = |zxid| model.tree_at(zxid).get(CONFIG).unwrap().data.clone();
+        assert_eq!(data(old).unwrap(), "15");
+        assert_eq!(data(zxid(20)).unwrap(), "20");
     }
 }

@@ -34,6 +34,9 @@ impl Watches {
     }
 
     pub(super) fn fire(&mut self, effect: &Effect) {
+        if self.paths.iter().all(BTreeSet::is_empty) {
+            return;
+        }
         let ([data, children, persistent, recursive], path) = (&mut self.paths, &*effect.path);
         let Some(change) = effect.change else {
             return;

@@ -56,7 +56,7 @@ pub(super) struct ZnodeClient {
 }
 
 fn path(register: usize) -> String {
-    format!("{REGISTER_PREFIX}{register}")
+    [REGISTER_PREFIX, &register.to_string()].concat()
 }
 
 /// Values and names are operations' numbers. A register starts empty, which reads as nil.
@@ -122,9 +122,8 @@ impl ZnodeClient {
             self.seat.recorder.invoke(f, register, ()),
             self.knowledge.clone(),
         );
-        let synced = Rc::new(Cell::new(f != "read"));
-        if !synced.get() {
-            let synced = synced.clone();
+        let synced = (f == "read").then(|| Rc::new(Cell::new(false)));
+        if let Some(synced) = synced.clone() {
             drop(self.session.send(
                 Request::Sync {
                     path: path(register),
@@ -137,7 +136,7 @@ impl ZnodeClient {
             watch: f == "watch",
         };
         let finish = move |reply: Reply| match &reply.outcome {
-            Ok(Response::Data(data, stat)) if synced.get() => {
+            Ok(Response::Data(data, stat)) if synced.is_none_or(|it| it.get()) => {
                 let value = number(&String::from_utf8_lossy(
                     data.as_deref().unwrap_or_default(),
                 ));
