@@ -168,17 +168,16 @@ impl Link {
 
     /// Writes replies while the client keeps up. Gives whether all are written, with room for more.
     fn send(&mut self, hub: &mut Connections) -> bool {
-        let limit = if self.is_full(hub) {
-            PIPELINE_BACKLOG_BYTES
-        } else {
-            BACKLOG_BYTES
-        };
         loop {
             if hub.backlog(self.id) > BACKLOG_BYTES {
+                let limit = match self.is_full(hub) {
+                    true => PIPELINE_BACKLOG_BYTES,
+                    false => BACKLOG_BYTES,
+                };
                 hub.flush();
-            }
-            if hub.backlog(self.id) > limit {
-                return false;
+                if hub.backlog(self.id) > limit {
+                    return false;
+                }
             }
             match self.unsent.pop_front() {
                 // An element at a time, since a short request can name a large value many times.

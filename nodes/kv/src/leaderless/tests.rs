@@ -326,7 +326,7 @@ fn a_stand_in_hands_over_only_what_is_durable() {
         value: Some("v".into()),
         written_at: 0,
     };
-    let (key, context) = (cluster.key.clone(), Default::default());
+    let (key, context) = (Key::new(&cluster.key), Default::default());
     let mint = Request::Mint {
         key,
         context,

@@ -54,14 +54,14 @@ impl Reply {
         let completion = match (self.refusal(), &self.outcome) {
             // The client says so by itself, also when it has no server.
             (Some(code @ ErrorCode::SessionExpired), _) => {
-                return Completion::fail(Text::new_static(code.description()));
+                return Completion::fail(code.description());
             }
-            (Some(code), _) => Completion::fail(Text::new_static(code.description())),
+            (Some(code), _) => Completion::fail(code.description()),
             (_, Ok(_)) => Completion::ok(),
             (_, Err(failure @ Failure::NotSent)) => {
-                return Completion::fail(Text::new_static(failure.description()));
+                return Completion::fail(failure.description());
             }
-            (_, Err(failure)) => return Completion::info(Text::new_static(failure.description())),
+            (_, Err(failure)) => return Completion::info(failure.description()),
         };
         self.server
             .iter()

@@ -82,8 +82,11 @@ impl Disks {
 
 impl Disk {
     fn read(&mut self, view: &DiskView) -> Kept {
-        let generation = Some(view.generation(DIRECTORY));
-        if std::mem::replace(&mut self.generation, generation) != generation {
+        let revision = self.log.revision();
+        self.log.refresh(view);
+        // A new generation always brings a new revision, which is cheaper to ask for.
+        let generation = (self.log.revision() != revision).then(|| view.generation(DIRECTORY));
+        if generation.is_some_and(|it| self.generation.replace(it) != Some(it)) {
             let content = |name| match files::kept(view, Path::new(DIRECTORY).join(name)) {
                 Stored::Intact(content) => Some(content),
                 Stored::Missing | Stored::Damaged => None,
@@ -92,7 +95,6 @@ impl Disk {
             let snapshot = content(SNAPSHOT_FILE).and_then(report::snapshot_end);
             (self.epochs, self.snapshot) = (epochs.unwrap_or_default(), snapshot.unwrap_or((0, 0)));
         }
-        self.log.refresh(view);
         let (log, (index, zxid)) = (&self.log, self.snapshot);
         let continues = match log.tag(index) {
             Some(tag) => tag == zxid,

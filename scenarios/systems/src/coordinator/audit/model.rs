@@ -35,7 +35,7 @@ pub(super) struct Model {
     /// Each state of each session, with the entry that brought it about. `None` is its end.
     sessions: BTreeMap<SessionId, Vec<(Zxid, Option<Session>)>>,
     /// The latest entries, up to `window` of them.
-    entries: VecDeque<Entry>,
+    entries: VecDeque<Box<Entry>>,
     window: usize,
     archive: Archive,
     /// The [`digest`] of each archived entry's outcome.
@@ -162,24 +162,24 @@ impl Model {
         }
     }
 
-    /// How many of `entries` are not after `zxid`, which is seldom far from the end.
+    /// How many of `entries` are not after `zxid`.
     fn count_through(&self, zxid: Zxid) -> usize {
-        let near = self
-            .entries
-            .iter()
-            .rev()
-            .take(4)
-            .position(|it| it.zxid <= zxid);
-        match near {
-            Some(later) => self.entries.len() - later,
-            None => self.entries.partition_point(|it| it.zxid <= zxid),
+        let count = self.entries.len();
+        // Within an epoch, zxids count up without a gap.
+        let later = self.entries.back().and_then(|it| it.zxid.checked_sub(zxid));
+        match later
+            .filter(|it| *it < count as u64)
+            .map(|it| count - it as usize)
+        {
+            Some(through) if self.entries[through - 1].zxid == zxid => through,
+            _ => self.entries.partition_point(|it| it.zxid <= zxid),
         }
     }
 
     /// An old entry is there only after [`recall`](Self::recall).
     pub(super) fn entry(&self, zxid: Zxid) -> Option<&Entry> {
         let position = self.count_through(zxid).checked_sub(1)?;
-        Some(&self.entries[position]).filter(|it| it.zxid == zxid)
+        Some(&*self.entries[position]).filter(|it| it.zxid == zxid)
     }
 
     fn is_archived(&self, zxid: Zxid) -> bool {
@@ -265,7 +265,7 @@ impl Model {
             self.archive.push(oldest.zxid, &oldest.body);
             self.outcomes.push(digest(&oldest.outcome));
         }
-        self.entries.push_back(entry);
+        self.entries.push_back(Box::new(entry));
     }
 }
 

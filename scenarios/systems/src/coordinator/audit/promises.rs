@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use caplab_coordinator::report::{Credentials, Epoch, Epochs, Event, Memory, Message, Promise};
-use caplab_env::ConnectionId;
+use caplab_env::{ConnectionId, Generation};
 
 use super::{
     Scene, Verdict, demand,
@@ -22,6 +22,8 @@ pub(super) struct Judge {
     given: Vec<Option<Promise>>,
     /// The host that has gathered a quorum for each epoch.
     winners: BTreeMap<Epoch, usize>,
+    /// When each directory was last searched for its mark.
+    marked: Vec<Option<Generation>>,
 }
 
 /// Whether a server that has promised `earlier` may promise `later`.
@@ -38,6 +40,7 @@ impl Judge {
         Self {
             given: vec![None; hosts],
             winners: BTreeMap::new(),
+            marked: vec![None; hosts],
         }
     }
 
@@ -49,7 +52,7 @@ impl Judge {
             Event::Claims(credentials) => claims(credentials, scene),
             Event::Established => established(scene, disks),
             Event::Beat => votes_return(scene),
-            Event::Welcomed(..) => is_marked(scene),
+            Event::Welcomed(..) => is_marked(scene, &mut self.marked[scene.change.host - 1]),
             _ => Ok(()),
         }
     }
@@ -322,12 +325,13 @@ fn adopted(deed: &str, scene: &Scene, disks: &mut Disks) -> Verdict {
 }
 
 /// Without the mark, the directory could pass for another ensemble's.
-fn is_marked(scene: &Scene) -> Verdict {
-    let names = scene
-        .change
-        .disk(scene.change.host)
-        .with_unsynced()
-        .list(DIRECTORY);
+fn is_marked(scene: &Scene, seen: &mut Option<Generation>) -> Verdict {
+    let disk = scene.change.disk(scene.change.host).with_unsynced();
+    let generation = disk.generation(DIRECTORY);
+    if seen.replace(generation) == Some(generation) {
+        return Ok(());
+    }
+    let names = disk.list(DIRECTORY);
     demand!(
         names.iter().any(|it| it.starts_with("cluster-")),
         "served a client before marking its directory with the ensemble's identity"

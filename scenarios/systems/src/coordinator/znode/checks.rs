@@ -1,12 +1,35 @@
 //! ZooKeeper's promises about ephemeral nodes and watches, judged from the history.
 
-use caplab_history::{Finding, History, Operation, Value, Witness};
+use caplab_history::{Event, Finding, History, Kind, Operation, Value, Witness};
 use rustc_hash::FxHashMap;
 
-/// The same history, in which the operations called `names` are reads.
-pub(super) fn as_reads(history: &History, names: &[&str]) -> History {
+/// What `check` finds if the operations called `reads` are taken for reads. Beside them it looks
+/// only at those called `others`, and at none that failed.
+pub(super) fn with_reads(
+    history: &History,
+    reads: &[&str],
+    others: &[&str],
+    check: fn(&History) -> Finding,
+) -> Finding {
+    let mut matters = vec![false; history.events().len()];
+    for operation in history.operations().filter(|it| it.outcome() != Kind::Fail) {
+        if reads.contains(&operation.f()) || others.contains(&operation.f()) {
+            matters[operation.start()] = true;
+            matters[operation.last_event().index] = true;
+        }
+    }
+    let excerpt = history.events().iter().filter(|it| matters[it.index]);
+    let finding = check(&as_reads(excerpt, reads));
+    match finding {
+        Finding::Held => Finding::Held,
+        // A witness names events by their places in the whole history.
+        _ => check(&as_reads(history.events().iter(), reads)),
+    }
+}
+
+fn as_reads<'a>(events: impl Iterator<Item = &'a Event>, names: &[&str]) -> History {
     let mut renamed = History::new();
-    for mut event in history.events().iter().cloned() {
+    for mut event in events.cloned() {
         if names.contains(&&*event.f) {
             event.f = "read".into();
         }
@@ -125,6 +148,18 @@ mod tests {
         assert_eq!(around("notified"), Finding::Held);
         assert_eq!(around("new-session"), Finding::Held);
         assert!(around("local-read").is_violated());
+    }
+
+    #[test]
+    fn a_witness_keeps_its_places_in_the_whole_history() {
+        let history = history(&[
+            ("join", Value::Nil),
+            ("add", 1.into()),
+            ("list", [2].into_iter().collect()),
+        ]);
+        let finding = with_reads(&history, &["list"], &["add"], caplab_history::set::no_loss);
+        let operations = &finding.witness().unwrap().operations;
+        assert_eq!(Vec::from_iter(operations.iter().map(|it| it.index)), [2, 4]);
     }
 
     #[test]

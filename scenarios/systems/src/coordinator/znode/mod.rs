@@ -84,12 +84,18 @@ impl Workload for Znode {
     }
 
     fn invariants(&self, _: &[Kind]) -> Vec<Invariant> {
-        let local_reads =
-            |it: &Evidence<'_>| checks::as_reads(it.history, &["local-read", "watch"]);
-        let listings = |it: &Evidence<'_>| checks::as_reads(it.history, &["list"]);
+        let of_registers = |check| {
+            move |it: &Evidence<'_>| {
+                let reads = ["read", "local-read", "watch"];
+                checks::with_reads(it.history, &reads, &["write", "cas"], check)
+            }
+        };
+        let of_items = |check| {
+            move |it: &Evidence<'_>| checks::with_reads(it.history, &["list"], &["add"], check)
+        };
         vec![
-            Invariant::of_history(Check::NoLoss, move |it| set::no_loss(&listings(it))),
-            Invariant::of_history(Check::NoPhantom, move |it| set::no_phantom(&listings(it))),
+            Invariant::of_history(Check::NoLoss, of_items(set::no_loss)),
+            Invariant::of_history(Check::NoPhantom, of_items(set::no_phantom)),
             Invariant::of_history(Check::Linearizable, |it| {
                 let bounds = Bounds::new(it.history, "new-session");
                 let check = |it| linearizable(it, Model::CasRegister, Limits::steps(SEARCH_STEPS));
@@ -98,12 +104,14 @@ impl Workload for Znode {
                 (check(it.history).and_then(|| bounds.none_resurfaces()))
                     .and_then(|| narrowed.as_ref().map_or(Finding::Held, check))
             }),
-            Invariant::of_history(Check::MonotonicReads, move |it| {
-                register::monotonic_reads(&local_reads(it))
-            }),
-            Invariant::of_history(Check::ReadYourWrites, move |it| {
-                register::read_your_writes(&local_reads(it))
-            }),
+            Invariant::of_history(
+                Check::MonotonicReads,
+                of_registers(register::monotonic_reads),
+            ),
+            Invariant::of_history(
+                Check::ReadYourWrites,
+                of_registers(register::read_your_writes),
+            ),
             Invariant::of_history("watches-fire", |it| checks::watches_fire(it.history))
                 .demands("A session hears of a change that it watches for before it can read it"),
             Invariant::of_history("ephemerals-stay", |it| checks::members_stay(it.history))
