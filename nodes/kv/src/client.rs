@@ -123,8 +123,6 @@ pub struct Client {
     /// For reads and for writes: replicas that answer reads still redirect writes.
     routes: [Cell<Route>; 2],
     idle: RefCell<Vec<Vec<Connection>>>,
-    /// Left by a connection that was refused, for the next attempt.
-    spare_timer: Cell<Option<Timer>>,
 }
 
 impl Client {
@@ -140,7 +138,6 @@ impl Client {
             servers,
             home,
             routes: Default::default(),
-            spare_timer: Cell::new(None),
         }
     }
 
@@ -372,11 +369,7 @@ impl Client {
     }
 
     async fn connect(&self, server: usize, deadline: Instant) -> Result<Connection, Setback<'_>> {
-        let spare = self.spare_timer.take();
-        let (mut timer, address) = (
-            spare.unwrap_or_else(|| self.env.timer()),
-            &self.servers[server],
-        );
+        let (mut timer, address) = (self.env.timer(), &self.servers[server]);
         let deadline = deadline.min(self.env.now() + CONNECT_TIMEOUT);
         match within(&mut timer, deadline, self.env.connect(address).as_mut()).await {
             Ok(stream) => Ok(Connection {
@@ -384,10 +377,7 @@ impl Client {
                 timer,
                 buffer: BytesMut::new(),
             }),
-            Err(error) => {
-                self.spare_timer.set(Some(timer));
-                Err(Setback::Unreachable(address, error))
-            }
+            Err(error) => Err(Setback::Unreachable(address, error)),
         }
     }
 }
