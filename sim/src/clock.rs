@@ -88,8 +88,8 @@ impl Clock {
 
     #[inline]
     fn wake_due(&self) {
-        let mut events = self.events.borrow_mut();
-        while events.wake_next(self.now.get()).is_some() {}
+        let (mut events, now) = (self.events.borrow_mut(), self.now.get());
+        while events.has_any_by(now) && events.wake_next(now).is_some() {}
     }
 
     pub(crate) fn begin_turn(&self) {

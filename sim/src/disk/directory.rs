@@ -1,12 +1,10 @@
 //! A directory's names: those that processes see, and those that are on the disk.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    rc::Rc,
-};
+use std::{collections::VecDeque, rc::Rc};
 
 use caplab_faults::Random;
 use rand::Rng;
+use rustc_hash::FxHashMap;
 
 use super::contents::{Fate, Inode};
 use crate::Hardware;
@@ -23,7 +21,13 @@ pub enum Loss {
     },
 }
 
-pub(super) type Names = BTreeMap<Rc<str>, Inode>;
+pub(super) type Names = FxHashMap<Rc<str>, Inode>;
+
+fn in_order(names: &Names) -> impl Iterator<Item = (&Rc<str>, &Inode)> {
+    let mut entries = Vec::from_iter(names);
+    entries.sort_unstable_by_key(|it| it.0);
+    entries.into_iter()
+}
 
 /// A creation, a removal or, with both names, a rename. It is atomic.
 struct Change {
@@ -62,15 +66,15 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.visible.keys().map(|it| &**it)
+        self.entries().map(|it| &**it.0)
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &Inode> {
-        self.visible.values()
+        self.entries().map(|it| it.1)
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = (&Rc<str>, &Inode)> {
-        self.visible.iter()
+        in_order(&self.visible)
     }
 
     pub(super) fn get(&self, name: &str) -> Option<Inode> {
@@ -123,7 +127,7 @@ impl Directory {
     pub(super) fn lose_unsynced(&mut self, random: &mut Random) {
         self.unsynced.clear();
         self.visible = self.durable.clone();
-        for file in self.visible.values() {
+        for file in self.files() {
             file.borrow_mut().lose_power(Fate::AllLost, random);
         }
     }
@@ -149,12 +153,13 @@ impl Directory {
                 change.apply(&mut self.durable);
             }
         }
-        for (name, file) in std::mem::replace(&mut self.visible, self.durable.clone()) {
-            if !self.get(&name).is_some_and(|it| Rc::ptr_eq(&it, &file)) {
-                note(&name, Loss::Name);
+        let before = std::mem::replace(&mut self.visible, self.durable.clone());
+        for (name, file) in in_order(&before) {
+            if !self.get(name).is_some_and(|it| Rc::ptr_eq(&it, file)) {
+                note(name, Loss::Name);
             }
         }
-        for (name, file) in &self.visible {
+        for (name, file) in self.entries() {
             // Mostly one fate for the disk; but a file's data is written apart from its name.
             let fate = if random.random_bool(0.25) {
                 Fate::draw(hardware, random)
