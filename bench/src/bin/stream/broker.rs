@@ -16,7 +16,7 @@ use crate::Outcome;
 
 pub(crate) const TOPIC: &str = "bench";
 const PATIENCE: Duration = Duration::from_secs(300);
-/// The plain copy does not sync either.
+/// Kafka's default. caplab's is to sync each batch.
 const NO_SYNCS: &str = "log.flush.interval.messages=9223372036854775807\n";
 
 pub(crate) struct Broker {
@@ -36,12 +36,14 @@ pub(crate) struct Read {
 
 impl Broker {
     /// Starts both, and waits until the topic has a leader.
-    pub(crate) fn start(directory: &Path, caplabd: &Path) -> Outcome<Self> {
+    pub(crate) fn start(directory: &Path, caplabd: &Path, syncs: bool) -> Outcome<Self> {
         let cluster = Cluster::open(directory, 1, Some(free_ports(10)?))?;
         let coordinator = cluster.prepare(Role::Coordinator, 1, caplabd)?.start()?;
         let launch = cluster.prepare(Role::Stream, 1, caplabd)?;
         let config = launch.command.last().ok_or("the command names no file")?;
-        fs::write(config, fs::read_to_string(config)? + NO_SYNCS)?;
+        if !syncs {
+            fs::write(config, fs::read_to_string(config)? + NO_SYNCS)?;
+        }
         let broker = Self {
             process: Some(launch.start()?),
             launch,

@@ -81,8 +81,9 @@ impl Load {
         Ok(start.elapsed().as_secs_f64())
     }
 
-    /// The seconds until a thread that only reads and writes has put it all in a file.
-    pub(crate) fn copy(&self, path: &Path) -> Outcome<f64> {
+    /// The seconds until a thread that only reads and writes has put it all in a file. If it
+    /// `syncs`, it does so after each write.
+    pub(crate) fn copy(&self, path: &Path, syncs: bool) -> Outcome<f64> {
         let (listener, mut file) = (TcpListener::bind("127.0.0.1:0")?, File::create(path)?);
         let mut socket = TcpStream::connect(listener.local_addr()?)?;
         socket.set_nodelay(true)?;
@@ -93,6 +94,9 @@ impl Load {
                 match accepted.read(&mut buffer)? {
                     0 => return Ok(()),
                     length => file.write_all(&buffer[..length])?,
+                }
+                if syncs {
+                    file.sync_data()?;
                 }
             }
         });
