@@ -26,11 +26,12 @@ pub(crate) fn read(writer: &mut Writer, from: u64, written: u64, max_bytes: usiz
     let successor = writer.segments.get(after);
     let last = successor.map_or(written, |it| written.min(it.entry.first - 1));
 
-    let later = segment.groups.partition_point(|group| group.0 <= from);
-    let (mut index, start) = segment.groups[later - 1];
-    let beyond = |&&(first, sector): &&(u64, u32)| {
-        first > last || (sector - start) as usize * SECTOR >= max_bytes
-    };
+    let first = |group: &(u32, u32)| segment.entry.first + u64::from(group.0);
+    let later = segment.groups.partition_point(|it| first(it) <= from);
+    let group = &segment.groups[later - 1];
+    let (mut index, start) = (first(group), group.1);
+    let beyond =
+        |it: &&(u32, u32)| first(it) > last || (it.1 - start) as usize * SECTOR >= max_bytes;
     let stop = segment.groups[later..].iter().find(beyond);
     let end = stop.map_or(segment.end, |group| group.1);
 

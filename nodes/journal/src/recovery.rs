@@ -258,7 +258,7 @@ async fn adopt(
         let Some(group) = scanner.group(segment.end).await?.filter(|it| !it.mended) else {
             break;
         };
-        segment.groups.push((writer.next, segment.end));
+        segment.note_group(writer.next);
         segment.end = group.end;
         for (record, index) in group.records.iter().zip(writer.next..stop_index) {
             visit(index, record);

@@ -25,6 +25,9 @@ use crate::{
     padding::Padding,
 };
 
+/// A segment with so many records is full, however small they are.
+const MOST_RECORDS: u64 = 1 << 31;
+
 /// The number and the file of the segment that was read last, once it is open.
 pub(crate) type OpenSegment = Rc<(u64, OnceCell<File>)>;
 
@@ -32,8 +35,8 @@ pub(crate) type OpenSegment = Rc<(u64, OnceCell<File>)>;
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(crate) entry: Entry,
-    /// Each group's first index and first sector.
-    pub(crate) groups: Vec<(u64, u32)>,
+    /// For each group, how many records come before it in this segment, and its first sector.
+    pub(crate) groups: Vec<(u32, u32)>,
     /// The sector after the last group.
     pub(crate) end: u32,
     /// Whether it may have been left behind without a sync.
@@ -48,6 +51,12 @@ impl Segment {
             end: 0,
             unsynced: false,
         }
+    }
+
+    /// Notes that the group which begins at index `first` comes next.
+    pub(crate) fn note_group(&mut self, first: u64) {
+        let before = u32::try_from(first - self.entry.first).expect("it was full long before");
+        self.groups.push((before, self.end));
     }
 
     fn bytes(&self) -> u64 {
@@ -70,7 +79,7 @@ impl Segment {
                 sector: self.end,
             };
             group::encode(&mut bytes, place, synced, group);
-            self.groups.push((first, self.end));
+            self.note_group(first);
             self.end = begin + (bytes.len() / SECTOR) as u32;
             first += group.len() as u64;
         }
@@ -142,8 +151,11 @@ impl Writer {
     /// Whether [`begin_segment`](Self::begin_segment) must come before an append.
     pub(crate) fn needs_segment(&self) -> bool {
         let limit = self.options.segment_bytes.max(1);
-        let is_full = self.segments.last().is_none_or(|it| it.bytes() >= limit);
-        self.file.is_none() || is_full || self.began_lazy != self.options.is_lazy()
+        let is_full =
+            |it: &Segment| it.bytes() >= limit || self.next >= it.entry.first + MOST_RECORDS;
+        self.file.is_none()
+            || self.segments.last().is_none_or(is_full)
+            || self.began_lazy != self.options.is_lazy()
     }
 
     pub(crate) fn append(&mut self, records: &[Record]) -> Io<()> {
@@ -227,6 +239,7 @@ impl Writer {
         let synced = self.sync_unless_lazy();
         if let (Some(_), Some(last)) = (&self.file, self.segments.last_mut()) {
             last.unsynced |= self.synced < last.end;
+            last.groups.shrink_to_fit();
         }
         let checked = self.file.take().map(|file| self.padding.check(file));
         (self.last_read, self.began_lazy) = (None, self.options.is_lazy());

@@ -221,9 +221,9 @@ impl History {
         (0..self.pairs.len() as u32).map(|number| self.operation(number))
     }
 
-    /// The operation at this position among [`operations`](Self::operations).
+    /// The one at this position among the [`operations`](Self::operations). Panics beyond the last.
     #[inline]
-    pub(crate) fn operation(&self, number: u32) -> Operation<'_> {
+    pub fn operation(&self, number: u32) -> Operation<'_> {
         let Pair { invoked, completed } = self.pairs[number as usize];
         let invocation = &self.events[invoked as usize];
         Operation {

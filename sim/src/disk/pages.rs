@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-const PAGE: usize = 32 << 10;
+const PAGE: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Pages {

@@ -38,8 +38,9 @@ pub(super) fn window_of(when: i64, config: &Config) -> i64 {
 
 /// What the history says was sent, and what reached the workers.
 struct Flow<'a> {
-    /// By rising number.
-    sent: Vec<(i64, Operation<'a>)>,
+    history: &'a History,
+    /// The sends' positions among its operations, by their events' rising numbers.
+    sent: Vec<u32>,
     /// The numbers of the sends that may or may not have been taken.
     in_doubt: Vec<i64>,
     /// The host of each probe.
@@ -49,6 +50,12 @@ struct Flow<'a> {
     repeats: usize,
     arrived: NumberSet,
     dead_letters: BTreeSet<(&'a Value, &'a str)>,
+}
+
+/// The send at `position`, and its event's number.
+fn numbered(history: &History, position: u32) -> (i64, Operation<'_>) {
+    let send = history.operation(position);
+    (send.argument().as_int().expect("others are left out"), send)
 }
 
 fn torn_bytes(record: &Value) -> Vec<u8> {
@@ -64,10 +71,10 @@ impl<'a> Flow<'a> {
         let (mut sent, mut partitions, mut dead_letters) =
             (Vec::new(), Vec::new(), BTreeSet::new());
         let (mut arrived, mut torn, mut repeats) = (NumberSet::default(), FxHashSet::default(), 0);
-        for operation in history.operations() {
+        for (position, operation) in (0..).zip(history.operations()) {
             let items = operation.value().as_list().unwrap_or_default();
             match operation.f() {
-                "enqueue" => sent.extend(operation.argument().as_int().map(|it| (it, operation))),
+                "enqueue" => sent.extend(operation.argument().as_int().map(|_| position)),
                 "poll" if operation.key().as_text() == Some(DEAD_LETTERS) => {
                     let pairs = items.iter().filter_map(Value::as_pair);
                     dead_letters
@@ -84,14 +91,14 @@ impl<'a> Flow<'a> {
                 _ => {}
             }
         }
-        sent.sort_unstable_by_key(|it| it.0);
-        let in_doubt = sent.iter().filter(|it| it.1.outcome() == Kind::Info);
-        let probes = sent
-            .iter()
-            .filter_map(|it| Some((it.0, it.1.key().as_int()?)));
+        sent.sort_unstable_by_key(|it| numbered(history, *it).0);
+        let sends = sent.iter().map(|it| numbered(history, *it));
+        let in_doubt = sends.clone().filter(|it| it.1.outcome() == Kind::Info);
+        let probes = sends.filter_map(|it| Some((it.0, it.1.key().as_int()?)));
         Self {
             in_doubt: in_doubt.map(|it| it.0).collect(),
             probes: probes.collect(),
+            history,
             sent,
             partitions,
             repeats,
@@ -101,8 +108,8 @@ impl<'a> Flow<'a> {
     }
 
     fn send(&self, number: i64) -> Option<Operation<'a>> {
-        let place = self.sent.binary_search_by_key(&number, |it| it.0);
-        Some(self.sent[place.ok()?].1)
+        let place = (self.sent).binary_search_by_key(&number, |it| numbered(self.history, *it).0);
+        Some(self.history.operation(self.sent[place.ok()?]))
     }
 
     /// Each record that reached the workers, once.
@@ -141,10 +148,8 @@ impl<'a> Flow<'a> {
 
     /// The successful sends whose events never reached the workers.
     fn missing(&self) -> impl Iterator<Item = Operation<'a>> {
-        let absent = self
-            .sent
-            .iter()
-            .filter(|it| !self.arrived.contains(it.0 as u64));
+        let sends = self.sent.iter().map(|it| numbered(self.history, *it));
+        let absent = sends.filter(|it| !self.arrived.contains(it.0 as u64));
         absent.map(|it| it.1).filter(|it| it.is_ok())
     }
 

@@ -55,7 +55,7 @@ fn a_worker_that_is_cut_off_from_storage_hands_its_partition_on() {
     let is_noticed = |seed| {
         let run = scenario.run(seed);
         run.assert_passed();
-        run.result().probes["analytics.cut-off"] > 0
+        run.result().probes.contains_key("analytics.cut-off")
     };
     assert!((0..8).any(is_noticed));
 }
