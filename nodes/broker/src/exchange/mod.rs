@@ -2,23 +2,25 @@
 //! message, and what awaits the store.
 //!
 //! Sessions call it with requests, in no particular wire protocol. It answers with units of work for the
-//! store, and with [`Output`]s for clients. A persistent message goes this way:
+//! store, and with [`Output`]s for clients. A *unit of work* is a list of records that commit together. A
+//! *feed* is a queue, or one subscription to a topic. A persistent message goes this way:
 //!
 //! | Step | In | What happens |
 //! |---|---|---|
 //! | Send | [`send`] | It is logged. Nobody can see it yet, and its producer has no receipt |
-//! | Commit | [`send`] | The store applies the record. The message waits in a *feed*, and the receipt leaves |
+//! | Commit | [`send`] | The store applies the record. The message waits in a feed, and the receipt leaves |
 //! | Dispatch | [`dispatch`] | A consumer with room in its *prefetch* gets it, and *holds* it |
 //! | Acknowledge | [`settle`] | Its removal is logged, and confirmed once that has committed too |
 //!
-//! At any time a message either waits or has one holder. If the holder leaves, the message returns to its
-//! old place and is *redelivered*. That is at-least-once delivery: only a committed removal is final.
+//! Until it is acknowledged, a message in a feed either waits or has one holder. If the holder leaves, the
+//! message returns to its old place and is *redelivered*. That is at-least-once delivery: only a committed
+//! removal is final. Automatic acknowledgement instead removes a message as it is sent, so it can be lost.
 //!
 //! An exchange lives for one term as master. It is built from the ledger and dropped at demotion, so
 //! whatever was delivered and not acknowledged is simply waiting again in the next one.
 //!
-//! [`state`] has its parts, and each other module one kind of request. The main stories are transcripts
-//! in `tests/snapshots`.
+//! [`state`] holds the exchange's data. Each other module does one job, such as sending or dispatch. The
+//! main stories are transcripts in the crate's `src/tests/snapshots`.
 
 mod choose;
 mod connect;

@@ -3,10 +3,10 @@
 //! Each request builds one unit of work. Its records go to the store together; its non-persistent
 //! messages and its receipt wait until those records, and the client's earlier ones, have committed.
 //!
-//! A producer that meets a shortage has its message accepted and its receipt withheld, which blocks a
-//! synchronous sender while acknowledgements on the same connection still get through. One that sends on
-//! regardless is no longer read after a window's worth. New connections could go on so for ever, and
-//! therefore messages are refused at twice the limit.
+//! When memory or the store is over its limit, the broker accepts a message but withholds the receipt. That
+//! blocks a synchronous sender, while acknowledgements on the same connection still get through. If a
+//! producer keeps sending, the broker stops reading from it after one window of bytes. Each new connection
+//! gets a new window, so at twice the limit messages are refused.
 
 use std::mem::take;
 use std::rc::Rc;

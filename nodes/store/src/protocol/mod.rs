@@ -2,7 +2,7 @@
 //!
 //! One replica, the *master*, puts records in order, and the *slaves* copy its log. The protocol is
 //! close to Raft. The difference is that a coordinator hands out the *epochs*, which are Raft's
-//! terms, so there is only ever one candidate.
+//! terms, so each epoch has only one candidate.
 //!
 //! 1. *Claim.* A replica creates an ephemeral node in the coordinator, and with it takes the next epoch.
 //! 2. *Promise.* The others see the claim. Each saves a promise to refuse older masters, and then sends
@@ -12,12 +12,15 @@
 //! 4. *Catch-up.* Each slave cuts the tail that it does not share with the master, and is sent the
 //!    rest. One that is too far behind takes a whole new copy.
 //! 5. *Commit.* A record is committed once enough replicas have stored it, as the
-//!    [`SyncMode`](crate::SyncMode) defines. The master serves once a record of its own epoch is.
-//! 6. *Step-down.* It stops when its claim is gone, or when it loses the slaves that it needs.
+//!    [`SyncMode`](crate::SyncMode) defines. A new master first appends an empty record, and serves
+//!    once that is committed and applied.
+//! 6. *Step-down.* The master stops when its claim is gone, when it loses the slaves that it needs,
+//!    or when its disk hangs.
 //!
-//! Why is a committed record never lost? A majority has stored it, and a majority votes, so some
-//! voter has it. That voter promised before it voted, so the old master gained nothing after the
-//! ballot. And a log that is as good as that voter's has the record too.
+//! With the default `quorum_disk`, a failover loses no committed record. A majority has stored the
+//! record and a majority votes, so some voter has it. That voter promised before it voted, so it
+//! acknowledges nothing more to the old master. The winner's log is at least as good as that
+//! voter's, so it has the record too. The other modes can lose committed records.
 //!
 //! So safety rests on the promises alone. The coordinator keeps candidates from duelling, and
 //! remembers who has had a vote, so that a wiped replica does not pass for a new one.

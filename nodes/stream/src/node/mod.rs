@@ -1,7 +1,8 @@
 //! One broker, as a state machine without I/O: its replicas, its groups, and its part in the cluster.
 //!
-//! An input changes some state and notes whom that concerns: a replica is *touched*, or a client's
-//! connection *woken*. [`Node::advance`] then looks at the first, and the driver at the second.
+//! An input changes some state. It marks the replicas that it affects as *touched*, and the clients'
+//! connections as *woken*. [`Node::advance`] then lets each touched replica act. The driver checks
+//! the requests that wait on each woken connection.
 
 mod calendar;
 mod orders;

@@ -94,13 +94,17 @@ impl Table {
 
     /// How many operations it schedules.
     pub fn operations(&self) -> Read<u64> {
+        self.operations_up_to(MOST_OPERATIONS)
+    }
+
+    /// The same with a lower limit, for a workload whose operations take much memory.
+    pub fn operations_up_to(&self, limit: u64) -> Read<u64> {
         let load = self.top.table("workload")?;
         let rate = load.number("rate", 50.0, 0.001..=1e6)?;
         let operations = (rate * self.load_time()?.as_secs_f64()).round().max(1.0);
-        if operations > MOST_OPERATIONS as f64 {
-            let excess = format!(
-                "`rate` times `duration` is {operations} operations; the limit is {MOST_OPERATIONS}"
-            );
+        if operations > limit as f64 {
+            let excess =
+                format!("`rate` times `duration` is {operations} operations; the limit is {limit}");
             return Err(if load.has("rate") {
                 load.error("rate", excess)
             } else {

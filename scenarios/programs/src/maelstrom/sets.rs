@@ -19,6 +19,9 @@ use super::{
     topology::Topology,
 };
 
+/// Each read returns the whole set, so the history grows with the square of this: to 5 GB.
+const MOST_OPERATIONS: u64 = 50_000;
+
 /// The two workloads differ in their words.
 #[derive(Clone, Copy)]
 struct Words {
@@ -48,7 +51,7 @@ impl Set {
             },
             finals: Finals::read(top, audience)?,
             topology: None,
-            operations: top.operations()?,
+            operations: top.operations_up_to(MOST_OPERATIONS)?,
         })
     }
 

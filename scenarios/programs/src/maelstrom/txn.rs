@@ -19,6 +19,9 @@ use super::{
     keys::Keys,
 };
 
+/// Each takes about 2 KB, in the history and in the checker's graph.
+const MOST_OPERATIONS: u64 = 3_000_000;
+
 /// What a key holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Datum {
@@ -42,6 +45,7 @@ impl Transactions {
         audience: Audience,
         datum: Datum,
     ) -> Result<Self, ScenarioError> {
+        top.operations_up_to(MOST_OPERATIONS)?;
         let (table, key) = (top.table("workload")?, "consistency_models");
         let models = table.list(key, str::parse)?;
         if models.as_ref().is_some_and(Vec::is_empty) {

@@ -6,8 +6,9 @@
 //! | Elected | That record to be committed and applied | Tells its owner to serve |
 //! | Serving | Acknowledgements | Commits each whole unit that enough replicas have stored |
 //!
-//! It steps down when too few slaves have answered for a timeout. That is for progress, and safety
-//! does not need it: a master whose slaves have promised a later epoch can commit nothing.
+//! It steps down when too few slaves have answered for a timeout. If commits wait for slaves, that
+//! is only for progress: a master whose slaves have promised a later epoch can commit nothing. In
+//! the `local_*` modes it commits alone, and steps down once it has lost the coordinator too.
 
 mod bodies;
 mod door;

@@ -302,3 +302,18 @@ fn a_workload_takes_only_the_keys_that_mean_something_to_it() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_workload_that_takes_much_memory_has_a_lower_limit() {
+    for (kind, limit) in [
+        ("broadcast", 50_000),
+        ("g-set", 50_000),
+        ("txn-list-append", 3_000_000),
+        ("echo", 5_000_000),
+    ] {
+        let scenario = scenario(Audience::Nodes, kind, || always(json!({}))).unwrap();
+        assert!(scenario.set("workload.rate", limit / 10).is_ok());
+        let error = scenario.set("workload.rate", limit / 10 + 1).unwrap_err();
+        assert!(error.to_string().contains(&format!("the limit is {limit}")));
+    }
+}
