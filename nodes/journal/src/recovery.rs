@@ -32,6 +32,9 @@ pub struct Recovery {
     /// [`mark_repaired`](crate::Journal::mark_repaired) or
     /// [`mark_unrepairable`](crate::Journal::mark_unrepairable).
     pub damage: Option<Damage>,
+    /// An unreadable last write was cut off. Most likely it was never synced, but two bad sectors in
+    /// a synced one look the same.
+    pub has_cut_tail: bool,
 }
 
 /// How the scan of a journal ended.
@@ -57,13 +60,14 @@ pub(crate) async fn recover(
     writer.spared = (manifest.as_ref().unwrap_or(&Manifest::default())).spared(&listing);
     let mut recovery = Recovery {
         fresh: manifest.as_ref().is_some_and(|it| it.segments.is_empty()),
-        damage: None,
+        ..Recovery::default()
     };
     let ending = match &manifest {
         Some(manifest) => scan(writer, manifest, visit).await?,
         None => Ending::Damaged(directory.join(manifest::NAME)),
     };
 
+    recovery.has_cut_tail = writer.has_cut_tail;
     let tail = match ending {
         Ending::Tail(tail) => tail,
         Ending::Damaged(_) if env.instruments().planted(&DAMAGE_AS_TORN_TAIL) => Vec::new(),
@@ -120,6 +124,7 @@ pub async fn inspect(
     Ok(Recovery {
         fresh: manifest.is_some_and(|it| it.segments.is_empty()),
         damage: damaged.map(|path| Damage { path, index }),
+        has_cut_tail: writer.has_cut_tail,
     })
 }
 
@@ -237,6 +242,7 @@ async fn scan_segment(
     }
     if sector < end.used {
         instruments.probe(&TORN_TAIL);
+        writer.has_cut_tail = true;
         let directory = writer.directory.display();
         tracing::info!("{directory}: cut a write that was never synced");
     }

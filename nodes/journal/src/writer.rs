@@ -114,6 +114,8 @@ pub(crate) struct Writer {
     pub(crate) next: u64,
     pub(crate) last_number: u64,
     pub(crate) damaged: bool,
+    /// Whether recovery has left out an unreadable last write.
+    pub(crate) has_cut_tail: bool,
     pub(crate) spared: Spared,
     /// Whether the stored manifest is still the one under which files were spared.
     has_old_manifest: bool,
@@ -139,6 +141,7 @@ impl Writer {
             next: 1,
             last_number: 0,
             damaged: false,
+            has_cut_tail: false,
             spared: Spared::default(),
             has_old_manifest: false,
             began_lazy: false,

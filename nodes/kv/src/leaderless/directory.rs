@@ -134,6 +134,13 @@ pub(super) async fn open(env: &Env, config: &Config) -> Result<Opened, Error> {
     table.last_index = journal.last_index();
     claim_table(&mut table, config)?;
 
+    // If that write was synced after all, other nodes have its stamps, and none may be used again.
+    if recovery.has_cut_tail && recovery.damage.is_none() {
+        table.change(Change::RetireActors);
+        save(&mut table, &mut journal);
+        journal.flush().await?;
+    }
+
     let accepts_loss = names.contains(&ACCEPT_LOSS.into());
     let consent = directory.join(ACCEPT_LOSS);
     let has_other_owners = config.n > 1;

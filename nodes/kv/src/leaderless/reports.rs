@@ -126,7 +126,9 @@ impl Stored {
                 Some((key, Some(Self { state, hints })))
             }
             Change::Remove(key) => Some((key, None)),
-            Change::Header(_) | Change::Damage | Change::Progress { .. } => None,
+            Change::Header(_) | Change::Damage | Change::RetireActors | Change::Progress { .. } => {
+                None
+            }
         }
     }
 }

@@ -82,6 +82,8 @@ pub(super) enum Change {
         uptime: Uptime,
         floor: u64,
     },
+    /// The last counters may be lost, so each copy takes a new actor for its next write.
+    RetireActors,
 }
 
 pub(super) struct Table {
@@ -194,11 +196,14 @@ impl Table {
             Change::Damage => {
                 self.has_lost = true;
                 self.header.iter_mut().for_each(|it| it.is_whole = false);
-                self.entries
-                    .values_mut()
-                    .for_each(|it| it.copy.actor = None);
+                self.retire_actors();
             }
+            Change::RetireActors => self.retire_actors(),
         }
+    }
+
+    fn retire_actors(&mut self) {
+        (self.entries.values_mut()).for_each(|it| it.copy.actor = None);
     }
 
     fn replace(&mut self, key: Key, copy: Option<Holding>, deleted_at: Option<Uptime>) {

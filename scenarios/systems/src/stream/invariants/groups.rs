@@ -28,6 +28,7 @@ struct Coordinator {
     groups: BTreeMap<String, Group>,
     /// The request that it is carrying out.
     request: Option<Message>,
+    asked_at: Instant,
 }
 
 #[derive(Clone, Default)]
@@ -134,7 +135,7 @@ impl Judge for Groups {
             return Ok(());
         };
         match event.now {
-            Report::Takes { request, .. } => {
+            Report::Takes { request, now } => {
                 if let Some(join) = request.get::<JoinGroupRequest>() {
                     let millis = |it: i32| Duration::from_millis(it.max(0) as u64);
                     let timeouts = (
@@ -143,7 +144,7 @@ impl Judge for Groups {
                     );
                     self.timeouts.insert(join.member_id.to_string(), timeouts);
                 }
-                coordinator.request = Some(request.clone());
+                (coordinator.request, coordinator.asked_at) = (Some(request.clone()), *now);
             }
             Report::Steps {
                 group: name,
@@ -152,6 +153,8 @@ impl Judge for Groups {
                 members,
                 now,
             } => {
+                // A later step is a timer's, though nothing may have been reported in between.
+                let request = request.filter(|_| coordinator.asked_at == *now);
                 let began = coordinator.began;
                 let group = coordinator.groups.entry(name.clone());
                 let group = group.or_insert_with(|| Group::restore(led, name, began));

@@ -254,6 +254,8 @@ fn a_member_expires_only_after_its_session() {
                     now: second(0),
                 },
                 step(1, "CompletingRebalance", vec!["a".into()], 0),
+                // A timer's step, which is no sign of life.
+                step(1, "CompletingRebalance", vec!["a".into()], 2),
                 step(2, "Empty", Vec::new(), at),
             ]
         })
