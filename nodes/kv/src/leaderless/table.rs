@@ -437,6 +437,17 @@ mod tests {
     }
 
     #[test]
+    fn a_retired_actor_stays_retired_after_a_restart() {
+        let (mut table, mut copy) = (Table::new(), version(1, Some("v")));
+        copy.actor = Some(7);
+        table.put("k".into(), copy.clone(), Duration::ZERO);
+        assert_eq!(contents(&restarted(&table, 1))[0].1, &copy);
+        table.change(Change::RetireActors);
+        copy.actor = None;
+        assert_eq!(contents(&restarted(&table, 1))[0].1, &copy);
+    }
+
+    #[test]
     fn records_of_format_1_keep_their_meaning() {
         let put = |key| [1, 1, key, 1, 7, 1, 1, 1, 7, 1, 1, b'v', 9, 1, 2, 1, 7];
         let mut table = Table::new();
