@@ -1,4 +1,4 @@
-//! The shares of operations that were served, as `docs/figures.md` defines them.
+//! The shares of operations that were served, as `docs/reference/commands.md` defines them.
 
 use crate::cluster::{Place, changes, reach};
 use crate::history::{Fault, NEVER, Operation, Type};

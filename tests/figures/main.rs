@@ -1,7 +1,7 @@
 //! Works out each figure of a run again from its history, and compares it with the story, the
 //! tiles, the terminal text and the JSON.
 //!
-//! The code follows `docs/figures.md` and uses no crate of caplab, so that a mistake there is not
+//! The code follows `docs/reference/commands.md` and uses no crate of caplab, so that a mistake there is not
 //! repeated here. Each chaos scenario gets two more seeds, or as many as `CAPLAB_FIGURES_SEEDS`
 //! says. `--nocapture` shows how many figures of each kind were compared.
 

@@ -52,7 +52,7 @@ pub(crate) struct Side {
     pub(crate) bars: Vec<[Value; 6]>,
 }
 
-/// What `scenario.toml` asked for, with the defaults of `docs/scenarios.md`.
+/// What `scenario.toml` asked for, with the defaults of `docs/reference/scenarios.md`.
 pub(crate) struct Settings {
     pub(crate) workload: String,
     pub(crate) hosts: usize,

@@ -1,4 +1,4 @@
-//! Reads of registers that gave an old value, as `docs/checks.md` defines them. One value is older
+//! Reads of registers that gave an old value, as `docs/reference/checks.md` defines them. One value is older
 //! than another if its write was acknowledged before the other's began.
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! The bars of requests and latency on the report's timeline, as `docs/reports.md` defines them.
+//! The bars of requests and latency on the report's timeline, as `docs/guides/finding-bugs.md` defines them.
 
 use crate::audit::Audit;
 use crate::availability::Condition;

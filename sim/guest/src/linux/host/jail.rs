@@ -166,9 +166,9 @@ fn spawn(plan: &Plan, pipes: &[OwnedFd; 3]) -> Outcome<Tracee> {
 }
 
 const NAMESPACES: &str = "set up a user namespace, which guests need. Containers and AppArmor \
-    often forbid that; see \"What the machine must allow\" in docs/guests.md";
+    often forbid that; see \"What the machine must allow\" in docs/reference/programs.md";
 const TRACING: &str = "trace a child with ptrace, which guests need. Yama, a container or a \
-    debugger can forbid that; see \"What the machine must allow\" in docs/guests.md";
+    debugger can forbid that; see \"What the machine must allow\" in docs/reference/programs.md";
 
 fn step<T>(what: &str, outcome: Result<T, impl Into<io::Error>>) -> Outcome<T> {
     let explain =
