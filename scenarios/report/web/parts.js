@@ -110,5 +110,6 @@ export function patterns() {
     texture("dotted", "M2 3h2"),
     texture("level", "M0 3h6"),
     texture("upright", "M3 0v6"),
+    texture("pleated", "M1 0l4 3l-4 3"),
   );
 }

@@ -17,16 +17,19 @@ export function runVerdict(run) {
 }
 
 /**
- * Each sentence moves the pictures to its moment.
+ * What led to a violation, if the run has one, and then the whole run. Each sentence moves the pictures to its moment.
  * @param {Moment} moment
  */
 export function story(moment) {
-  const sentences = moment.run.story.map(({ time, tone, text }) => {
+  const sentence = (/** @type {Sentence} */ { time, tone, text }) => {
     const [, lead = "", rest = text] = /^((?:At|By) [\d.]+ s)(.*)$/s.exec(text) ?? [];
     const jump = lead && html("button", { type: "button", class: "jump", click: () => moment.moveTo(time) }, lead);
     return html("li", { class: tone }, jump, rest);
-  });
-  return html("ol", { class: "story" }, sentences);
+  };
+  const list = (/** @type {Sentence[]} */ sentences) => html("ol", { class: "story" }, sentences.map(sentence));
+  const [cause, others] = [true, false].map((isCause) => moment.run.story.filter((it) => (it.part === "cause") === isCause));
+  if (cause.length === 0) return list(others);
+  return [html("h3", {}, "What led to it"), list(cause), others.length > 0 && [html("h3", {}, "The whole run"), list(others)]];
 }
 
 /** @param {RunData} run */
@@ -70,7 +73,11 @@ export function runReport(run) {
     run.description && html("p", { class: "lead" }, run.description),
     runVerdict(run),
     section("What happened", story(moment), tiles(run.figures)),
-    section("Timeline", hint("Click the picture, or a time in the story, to see that moment below."), timeline(moment)),
+    section(
+      "Timeline",
+      hint("Click the picture, or a time in the story, to see that moment below. To zoom, drag along the row of times, pinch, or scroll with Ctrl."),
+      timeline(moment),
+    ),
     html(
       "div",
       {},

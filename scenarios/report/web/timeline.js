@@ -5,9 +5,11 @@ import { caption, firstThatFits, fitted, html, svg, textWidth } from "./dom.js";
 import { clamp, count, lapse } from "./format.js";
 import { processesOf } from "./moment.js";
 import { legend, stroke, swatch } from "./parts.js";
+import { Viewport } from "./viewport.js";
+import { AXIS_HEIGHT, takeGestures, zoomControls } from "./zoom.js";
 
-/** @import { Scale } from "./axes.js" */
 /** @import { Moment } from "./moment.js" */
+/** @import { TimeScale } from "./viewport.js" */
 
 const LANE = 22;
 const PLOT = 66;
@@ -17,14 +19,17 @@ const OUTCOME_NAMES = ["served", "late", "failed", "unknown"];
 class Sheet {
   /**
    * @param {RunData} run
+   * @param {Viewport} viewport
    * @param {number} width
    */
-  constructor(run, width) {
+  constructor(run, viewport, width) {
     this.run = run;
     this.width = width;
-    this.x = timeScale(run, width);
+    this.x = timeScale(run, viewport, width);
     this.y = 0;
     /** @type {Child[]} */
+    this.grids = [];
+    /** What is drawn along the time axis, and cut off at its ends. @type {Child[]} */
     this.marks = [];
     /** Headings and labels, which the cursor passes behind. @type {Child[]} */
     this.labels = [];
@@ -50,7 +55,19 @@ class Sheet {
   }
 
   axis() {
-    this.labels.push(labelsAcross(this.x, this.take(20) + 10, this.width, (it) => `${count(it)} s`));
+    const label = (/** @type {number} */ time) => `${count(time)} s`;
+    // A label that was moved in from the edge would touch its neighbour.
+    const ticks = this.x.ticks.filter((it) => this.x.at(it) + textWidth(label(it)) / 2 - 8 <= this.width);
+    this.labels.push(labelsAcross({ ...this.x, ticks }, this.take(AXIS_HEIGHT) + AXIS_HEIGHT / 2, this.width, label));
+  }
+
+  /**
+   * The pixels of a period that are in view, if any are.
+   * @param {[start: number, end: number]} times
+   */
+  span([start, end]) {
+    const [left, right] = [Math.max(this.x.from, this.x.at(start)), Math.min(this.x.to, this.x.at(end))];
+    return left <= right ? { x: left, width: right - left } : null;
   }
 
   /**
@@ -62,7 +79,9 @@ class Sheet {
    * @param {string[]} texts
    */
   stretch(top, [start, end], classes, name, texts) {
-    const [x, width] = [this.x.at(start), Math.max(1.5, this.x.at(end) - this.x.at(start))];
+    const span = this.span([start, end]);
+    if (!span) return;
+    const [x, width] = [span.x, Math.max(1.5, span.width)];
     const title = svg("title", {}, `${name}: ${count(start)} to ${count(end)} s`);
     this.marks.push(svg("rect", { x, y: top + 2, width, height: LANE - 4, class: classes }, title));
     const text = firstThatFits(width - 8, ...texts);
@@ -73,13 +92,16 @@ class Sheet {
 /**
  * The time axis of a timeline that is `width` pixels wide.
  * @param {RunData} run
+ * @param {Viewport} viewport
  * @param {number} width
  */
-function timeScale(run, width) {
+function timeScale(run, viewport, width) {
   const names = run.places.filter((it) => it.service !== null).map((it) => it.name);
   const labels = [...names, ...run.faults.map((it) => it.kind)];
   const gutter = clamp(Math.max(...labels.map((it) => textWidth(it))) + 10, 64, width / 2);
-  return linearScale([0, run.end], [gutter, width - 4], textWidth(`${count(Math.round(run.end))}.0 s`) + 12);
+  const [start, end] = viewport.period;
+  const decimals = end - start < 2 ? "000" : "0";
+  return viewport.scale([gutter, width - 4], textWidth(`${count(Math.round(end))}.${decimals} s`) + 12);
 }
 
 /**
@@ -153,10 +175,12 @@ function outcomePlot(sheet, bars) {
   const highest = Math.max(1, ...fullBars.map(([ok, late, failed, unknown]) => ok + late + failed + unknown)) / load.width;
   const top = sheet.take(PLOT) + 6;
   const y = linearScale([0, highest], [top + PLOT - 12, top], 18);
-  sheet.marks.push(gridUp(y, sheet.x, (it) => `${count(it)} /s`));
+  sheet.grids.push(gridUp(y, sheet.x, (it) => `${count(it)} /s`));
   bars.forEach(([ok, late, failed, unknown], number) => {
     const start = number * load.width;
-    const [x, room] = [sheet.x.at(start), sheet.x.at(start + length(number)) - sheet.x.at(start)];
+    const span = sheet.span([start, start + length(number)]);
+    if (!span) return;
+    const { x, width: room } = span;
     const title = `From ${count(start)} s: ${ok} served, ${late} served late, ${failed} failed, ${unknown} unknown`;
     let below = 0;
     [ok, late, failed, unknown].forEach((operations, outcome) => {
@@ -185,7 +209,8 @@ function latencyPlot(sheet, bars) {
     const title = svg("title", {}, `Median ${lapse(median)}, slowest ${lapse(slowest)}`);
     return slowest !== null && svg("circle", { cx: x, cy: y.at(slowest), r: 1.8, class: "slowest" }, title);
   });
-  sheet.marks.push(gridUp(y, sheet.x, lapse), dots, svg("path", { d: path, class: "median" }));
+  sheet.grids.push(gridUp(y, sheet.x, lapse));
+  sheet.marks.push(dots, svg("path", { d: path, class: "median" }));
 }
 
 /** @param {Sheet} sheet */
@@ -193,6 +218,13 @@ function violationLanes(sheet) {
   for (const { name, witness } of sheet.run.checks) {
     if (!witness) continue;
     const [x, y] = [sheet.x.at(Math.min(witness.time, sheet.run.end)), sheet.take(LANE) + LANE / 2];
+    if (x < sheet.x.from - 1 || x > sheet.x.to + 1) {
+      const isLater = x > sheet.x.to;
+      const pointer = (/** @type {string} */ words) => (isLater ? `${words} →` : `← ${words}`);
+      const shown = firstThatFits(sheet.width, pointer(`${name} violated at ${count(witness.time)} s`), pointer(name));
+      sheet.labels.push(caption(isLater ? sheet.width : 0, y, shown, `bad halo ${isLater ? "end" : ""}`));
+      continue;
+    }
     const text = firstThatFits(Math.max(x, sheet.width - x) - 12, `${name} violated`, name);
     const hasRoom = x + 12 + textWidth(text, true) <= sheet.width;
     sheet.labels.push(
@@ -203,13 +235,14 @@ function violationLanes(sheet) {
 }
 
 /**
- * @param {Moment} moment
+ * @param {RunData} run
+ * @param {Viewport} viewport
  * @param {number} width
  * @param {SVGLineElement} cursor
  */
-function drawTimeline(moment, width, cursor) {
-  const sheet = new Sheet(moment.run, width);
-  const { run, x } = sheet;
+function drawTimeline(run, viewport, width, cursor) {
+  const sheet = new Sheet(run, viewport, width);
+  const { x } = sheet;
   sheet.axis();
   const top = sheet.y;
   const faults = faultLanes(sheet);
@@ -222,40 +255,51 @@ function drawTimeline(moment, width, cursor) {
   }
   const bottom = sheet.y;
   sheet.axis();
-  const bands = faults.map((it) => `M${x.at(it.start ?? 0)} ${top}H${x.at(it.end ?? run.end)}V${bottom}H${x.at(it.start ?? 0)}z`);
+  const spans = faults.flatMap((it) => sheet.span([it.start ?? 0, it.end ?? run.end]) ?? []);
+  const bands = spans.map((it) => `M${it.x} ${top}h${it.width}V${bottom}H${it.x}z`);
+  const folds = viewport.folds.map(([start, end]) => {
+    const [span, title] = [sheet.span([start, end]), `Idle, and folded: ${start.toFixed(1)} to ${end.toFixed(1)} s`];
+    return span && svg("rect", { ...span, y: top, height: bottom - top, class: "fold" }, svg("title", {}, title));
+  });
   cursor.setAttribute("y1", String(top));
   cursor.setAttribute("y2", String(bottom));
-  /** @param {PointerEvent} event */
-  const point = (event) => {
-    const share = (event.clientX - picture.getBoundingClientRect().left - x.from) / (x.to - x.from);
-    if (event.buttons === 1) moment.moveTo(share * run.end);
-  };
-  const label = "Faults, roles, operations and latency over time";
+  const frame = { x: x.from - 2, width: x.to - x.from + 4, height: sheet.y };
   const picture = svg(
     "svg",
-    { width, height: sheet.y, class: "timeline", role: "img", "aria-label": label, pointerdown: point, pointermove: point },
+    { width, height: sheet.y, class: "timeline", role: "img", "aria-label": "Faults, roles, operations and latency over time" },
     svg("path", { d: bands.join(""), class: "band" }),
-    sheet.marks,
-    cursor,
+    sheet.grids,
+    svg("svg", { ...frame, viewBox: `${frame.x} 0 ${frame.width} ${frame.height}` }, sheet.marks, folds, cursor),
     sheet.labels,
   );
   return { picture, x };
 }
 
-/** @param {Moment} moment */
-export function timeline(moment) {
+/**
+ * @param {Moment} moment
+ * @param {Viewport} viewport Timelines that stand side by side share one.
+ */
+export function timeline(moment, viewport = new Viewport([moment.run])) {
   const { run } = moment;
   const cursor = svg("line", { class: "cursor" });
-  /** @type {Scale | undefined} */
-  let scale;
-  const moveCursor = () => cursor.setAttribute("transform", `translate(${scale?.at(moment.time) ?? 0})`);
-  moment.follow(moveCursor);
-  const { element } = fitted((width) => {
-    const { picture, x } = drawTimeline(moment, width, cursor);
-    scale = x;
+  /** @type {TimeScale} */
+  let scale = viewport.scale([0, 1], 1);
+  const moveCursor = () => cursor.setAttribute("transform", `translate(${scale.at(moment.time)})`);
+  const { element, redraw } = fitted(
+    (width) => {
+      const { picture, x } = drawTimeline(run, viewport, width, cursor);
+      scale = x;
+      moveCursor();
+      return picture;
+    },
+    { class: "picture zoomable", tabindex: 0, role: "group", "aria-label": "Time axis: + and - zoom, the arrow keys pan, 0 shows all" },
+  );
+  viewport.listeners.push(redraw);
+  moment.listeners.push(() => {
+    viewport.reveal(moment.time);
     moveCursor();
-    return picture;
   });
+  takeGestures(element, viewport, moment, () => scale);
   const roles = new Set(processesOf(run).flat().flatMap((place) => terms(run, place).map((it) => it.role)));
   /** @type {[SVGElement, string][]} */
   const entries = [...roles].sort().map((role) => [swatch(`role ${role}`), role]);
@@ -267,5 +311,6 @@ export function timeline(moment) {
     [stroke("median"), "median latency"],
     [svg("circle", { cx: 12, cy: 7, r: 2.5, class: "slowest" }), "slowest served"],
   );
-  return html("figure", {}, element, legend(entries));
+  if (viewport.idle.length > 0) entries.push([swatch("fold"), "idle time, folded"]);
+  return html("figure", {}, zoomControls(viewport, moment), element, legend(entries));
 }

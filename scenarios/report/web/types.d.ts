@@ -37,6 +37,14 @@ interface Fault {
   oneWay: boolean;
 }
 
+interface Sentence {
+  time: number;
+  tone: "plain" | "fault" | "alarm";
+  text: string;
+  /** Whether it tells what led to a violation, or of the whole run, as it does by default. */
+  part?: "cause" | "run";
+}
+
 /** Latencies are milliseconds. */
 type Bar = [ok: number, late: number, failed: number, unknown: number, median: number | null, slowest: number | null];
 
@@ -60,7 +68,7 @@ interface RunData {
   services: string[];
   /** Elsewhere a place is its position in this list. Clients have no service. */
   places: { name: string; host: number; service: number | null }[];
-  story: { time: number; tone: "plain" | "fault" | "alarm"; text: string }[];
+  story: Sentence[];
   checks: CheckResult[];
   faults: Fault[];
   /** The key, the value and the usual value of each unusual speed and size. */

@@ -11,6 +11,8 @@ const SHARED_SCRIPTS: &[&str] = &[
     include_str!("../../web/axes.js"),
     include_str!("../../web/parts.js"),
     include_str!("../../web/moment.js"),
+    include_str!("../../web/viewport.js"),
+    include_str!("../../web/zoom.js"),
     include_str!("../../web/timeline.js"),
     include_str!("../../web/cluster.js"),
     include_str!("../../web/messages.js"),
