@@ -415,6 +415,10 @@ impl Monitor {
         self.digest.set(xxh3_64_with_seed(bytes, seed));
     }
 
+    pub(crate) fn keeps_summaries(&self) -> bool {
+        self.detail
+    }
+
     /// Formats the summary of the next message, if that will be kept. This runs a node's code, so
     /// call it with nothing borrowed.
     #[inline]

@@ -118,6 +118,10 @@ impl Observer for Process {
         }
     }
 
+    fn keeps_summaries(&self) -> bool {
+        self.monitor.keeps_summaries()
+    }
+
     fn wants_state(&self) -> bool {
         self.tasks.is_alive() && self.monitor.wants_state()
     }

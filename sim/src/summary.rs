@@ -5,7 +5,13 @@ use std::{
     fmt::{self, Write},
 };
 
+use caplab_env::summary::NAME_MARKS;
+
 use crate::{Message, Trace};
+
+/// The most characters in a summary that names payloads. A batch needs room for all of its names,
+/// or a report would lose track of the later ones.
+const LONGEST_NAMING: usize = 16_000;
 
 /// The bytes that are left for a trace's summaries.
 pub(crate) struct Summaries(Cell<usize>);
@@ -36,14 +42,20 @@ impl Summaries {
 struct Line {
     text: String,
     characters: usize,
+    has_names: bool,
 }
 
 impl Write for Line {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for character in text.chars() {
-            if self.characters == Message::LONGEST_SUMMARY {
+            let longest = match self.has_names {
+                true => LONGEST_NAMING,
+                false => Message::LONGEST_SUMMARY,
+            };
+            if self.characters == longest {
                 return Err(fmt::Error);
             }
+            self.has_names |= character == NAME_MARKS[0];
             self.characters += 1;
             self.text.push(if character.is_control() {
                 ' '
@@ -58,6 +70,13 @@ impl Write for Line {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_batch_keeps_its_names_up_to_a_limit() {
+        let clipped = |names| Summaries::new().clip(&"«12» ".repeat(names)).unwrap();
+        assert_eq!(clipped(1_000).matches('»').count(), 1_000);
+        assert_eq!(clipped(9_000).chars().count(), LONGEST_NAMING);
+    }
 
     #[test]
     fn summaries_end_when_their_room_is_used_up() {

@@ -171,7 +171,7 @@ pub struct Message {
 }
 
 impl Message {
-    /// The most characters in a summary. One that was longer ends in `…`.
+    /// The most characters in a summary that names no payload. One that was longer ends in `…`.
     pub const LONGEST_SUMMARY: usize = 400;
 }
 

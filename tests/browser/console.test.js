@@ -30,6 +30,7 @@ const brokers = JSON.parse(line).processes.filter((it) => it.role === "broker");
 const home = (broker) => `http://${broker.listen.console}/`;
 const statuses = () => Promise.all(brokers.map(async (it) => (await fetch(`${home(it)}api/status`)).json()));
 const master = brokers[(await statuses()).findIndex((it) => it.role === "master")];
+const slave = brokers.find((it) => it !== master);
 
 /** Sends STOMP frames, and waits until they are stored. */
 async function stomp(frames) {
@@ -61,11 +62,69 @@ test("it shows the master, its slaves, queues and topics", async (t) => {
   assert.deepEqual(await page.locator("#topics td").allInnerTexts(), ["prices.eur", "1", "1"]);
   assert.match(await page.locator("#subscriptions").innerText(), /shop:prices on \/topic\/prices.>\s+1\s/);
   await assertLegible(page, "console");
-  const slave = await open(t, home(brokers.find((it) => it !== master)));
-  assert.equal(await slave.locator("#role").innerText(), "slave");
-  assert.equal(await slave.locator("#master").innerText(), await page.locator("#master").innerText());
   const metrics = await (await fetch(`${home(master)}metrics`)).text();
   assert.ok(metrics.includes('\ncaplab_broker_pending_messages{destination="/queue/a\\"b"} 1\n'), metrics);
+});
+
+test("a slave names the master by its console, and links to it", async (t) => {
+  await send("linked", ["x"]);
+  const page = await open(t, home(slave), { others: [home(master)], statuses: [421] });
+  assert.equal(await page.locator("#role").innerText(), "slave");
+  assert.equal(await page.locator("#master").innerText(), master.listen.console);
+  await assertLegible(page, "console-slave");
+  await page.locator("#master a").click();
+  assert.equal(await page.locator("#role").innerText(), "master");
+  await page.goto(`${home(slave)}messages?name=/queue/linked`);
+  await assertLegible(page, "console-not-master");
+  await page.getByRole("link", { name: "Open linked on the master" }).click();
+  assert.deepEqual(await page.locator("td.body").allInnerTexts(), ["x"]);
+  for (const status of await statuses()) assert.equal(`${status.master_console}/`, home(master));
+});
+
+test("an unknown queue is not shown as an empty one", async (t) => {
+  const query = new URLSearchParams({ name: `/queue/${MARKUP}` });
+  const page = await open(t, `${home(master)}messages?${query}`, { statuses: [404] });
+  assert.equal(await page.locator("main p").first().textContent(), `there is no queue or subscription "/queue/${MARKUP}".`);
+  assert.equal(await page.locator("img, script").count(), 0);
+  await assertLegible(page, "console-unknown");
+  const response = await fetch(`${home(master)}api/messages?${query}`, { headers: { accept: "text/html" } });
+  assert.deepEqual([response.status, response.headers.get("content-type")], [404, "text/plain; charset=utf-8"]);
+});
+
+test("a delete stays on its page", async (t) => {
+  await send("pages", Array.from({ length: 53 }, (_, number) => `item ${number}`));
+  const page = await open(t, `${home(master)}messages?name=/queue/pages`);
+  const [bodies, click] = [() => page.locator("td.body").allInnerTexts(), async (it) => (await it.first().click(), page.waitForLoadState())];
+  const remove = () => click(page.getByRole("button", { name: "Delete" }));
+  await click(page.getByRole("link", { name: "Later messages" }));
+  await remove();
+  assert.deepEqual(await bodies(), ["item 51", "item 52"]);
+  await click(page.locator("#messages a"));
+  await remove();
+  assert.deepEqual(await bodies(), ["item 52"]);
+  await remove();
+  await page.getByText("No later message is pending").waitFor();
+  await click(page.getByRole("link", { name: "First messages" }));
+  assert.equal((await bodies()).length, 50);
+});
+
+test("every error page has a way back", async (t) => {
+  await send("errors", ["gone", "kept"]);
+  const page = await open(t, home(master), { statuses: [400, 404, 405, 409] });
+  for (const path of ["nowhere", "messages", "purge", "message?name=/queue/errors&from=999999"]) {
+    await page.goto(home(master) + path);
+    await page.getByRole("link", { name: "Back to the overview" }).click({ timeout: 5000 });
+    assert.equal(await page.locator("#role").innerText(), "master");
+  }
+  await page.getByRole("link", { name: "errors" }).click();
+  const { epoch, messages } = await (await fetch(`${home(master)}api/messages?name=/queue/errors`)).json();
+  await fetch(`${home(master)}delete`, { method: "POST", body: new URLSearchParams({ name: "/queue/errors", epoch, order: messages[0].order }) });
+  await page.getByRole("button", { name: "Delete" }).first().click();
+  await page.getByRole("heading", { name: "Conflict" }).waitFor();
+  await assertLegible(page, "console-error");
+  await page.getByRole("link", { name: "Back to errors" }).click();
+  await page.locator("#messages").waitFor();
+  assert.deepEqual(await page.locator("td.body").allInnerTexts(), ["kept"]);
 });
 
 test("names, headers and bodies are text", async (t) => {

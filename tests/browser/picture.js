@@ -9,5 +9,5 @@ const browser = await launch();
 const page = await browser.newPage({ viewport: { width: 940, height: 1200 } });
 await page.goto(pathToFileURL(report).href);
 const timeline = page.getByRole("region", { name: "Timeline" }).getByRole("figure");
-await timeline.screenshot({ path, style: "figure { padding: 12px; margin: -12px } .hint { visibility: hidden }" });
+await timeline.screenshot({ path, style: "figure { padding: 12px; margin: -12px } .hint { visibility: hidden } .zoom { display: none }" });
 await browser.close();

@@ -31,16 +31,20 @@ export function caplab(...words) {
   return { folder, url, report: url("report.html"), result: JSON.parse(readFileSync(join(folder, "result.json"), "utf8")) };
 }
 
-/** Opens `url`. The test fails on a console error, a dialog, or a request outside the folder or the server of `url`. */
-export async function open(test, url) {
-  const page = await browser.newPage({ viewport: { width: WIDTHS.laptop, height: 800 } });
-  const [home, problems] = [new URL(".", url).href, []];
+/**
+ * Opens `url`. The test fails on a console error, a dialog, or a request outside the folder or the server of `url`.
+ * The page may also go to `others`, and get the error `statuses`. A phone has a touch screen.
+ */
+export async function open(test, url, { device = "laptop", others = [], statuses = [] } = {}) {
+  const page = await browser.newPage({ viewport: { width: WIDTHS[device], height: 800 }, hasTouch: device === "phone" });
+  const [homes, problems] = [[new URL(".", url).href, ...others], []];
+  const isExpected = (text) => statuses.some((it) => text.includes(`responded with a status of ${it}`));
   page.setDefaultTimeout(40_000);
-  page.on("console", (it) => ["error", "warning"].includes(it.type()) && problems.push(it.text()));
+  page.on("console", (it) => ["error", "warning"].includes(it.type()) && !isExpected(it.text()) && problems.push(it.text()));
   page.on("pageerror", (error) => problems.push(error.stack));
   page.on("dialog", (dialog) => problems.push("a dialog") && dialog.dismiss());
   await page.route(
-    (it) => !it.href.startsWith(home),
+    (it) => !homes.some((home) => it.href.startsWith(home)),
     (route) => problems.push(`a request for ${route.request().url()}`) && route.abort(),
   );
   test.after(async () => {

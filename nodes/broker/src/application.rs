@@ -21,6 +21,10 @@ impl Application for State {
         "broker"
     }
 
+    fn summarizer(&self) -> fn(&Bytes) -> String {
+        crate::message::summary
+    }
+
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
         (self.instruments).state(|| Report::Applied(index, Stored::new(record)));
         Ok(match &mut self.exchange {

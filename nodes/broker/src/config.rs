@@ -79,12 +79,18 @@ pub struct Console {
     pub address: Address,
     /// Who may use it. Where there are users, it admits no anonymous visitor.
     pub access: Access,
+    /// Whether the broker, as master, tells the others of it, so that their consoles link to it.
+    pub is_advertised: bool,
 }
 
 impl Console {
-    /// A console with these fields.
+    /// A console with these fields, which is not advertised.
     pub fn new(address: Address, access: Access) -> Self {
-        Console { address, access }
+        Console {
+            address,
+            access,
+            is_advertised: false,
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub(crate) struct ConsumerId(pub(crate) u64);
 pub(crate) struct Answer {
     /// What reports call it.
     pub(crate) name: &'static str,
+    /// The names of the messages that it confirms, in a run that keeps summaries.
+    pub(crate) summary: String,
     pub(crate) bytes: Bytes,
     /// The connection closes after it.
     pub(crate) last: bool,

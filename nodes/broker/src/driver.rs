@@ -55,12 +55,13 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
     state.instruments = env.instruments().clone();
     let mut reactor = Reactor::new(&env);
     let opening = StorePart::open(&env, &mut reactor, config.store.clone(), &mut state);
-    let store = match select(pin!(opening), &mut stop).await {
+    let mut store = match select(pin!(opening), &mut stop).await {
         Either::Left((store, _)) => store?,
         Either::Right(_) => return Ok(()),
     };
+    let hub = reactor.sockets(Source::Console);
     let mut driver = Driver {
-        console: Console::open(reactor.sockets(Source::Console), config.console.as_ref()),
+        console: Console::open(hub, config.console.as_ref(), &mut store),
         stop: (stop, reactor.waker(Source::Stop)),
         space_waker: reactor.waker(Source::Exchange),
         reactor,

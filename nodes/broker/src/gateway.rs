@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Buf;
+use caplab_env::summary::TO_PREFETCH;
 use caplab_env::{
     ConnectionId, Connections, Event, Instant, Instruments, ListenerId, NetworkEvent,
 };
@@ -12,6 +13,7 @@ use caplab_env::{
 use crate::config::{Config, Connector, Protocol};
 use crate::delivery::Output;
 use crate::exchange::Exchange;
+use crate::message;
 use crate::openwire::OpenWireSession;
 use crate::probes;
 use crate::record::RecordError;
@@ -302,9 +304,12 @@ impl Gateway {
             match output {
                 Output::Delivery(delivery) => {
                     self.instruments.state(|| Report::delivered(&delivery));
-                    round.hub.send(id, session.delivery_name(), |out| {
-                        outcome = session.deliver(&delivery, out)
-                    });
+                    round.hub.send_with(
+                        id,
+                        session.delivery_name(),
+                        |out| outcome = session.deliver(&delivery, out),
+                        || message::summary(&delivery.message) + TO_PREFETCH,
+                    );
                 }
                 Output::Exhausted(consumer) => {
                     round.hub.send(id, session.delivery_name(), |out| {
@@ -314,9 +319,12 @@ impl Gateway {
                 Output::Answer(answer) => {
                     link.unread += answer.bytes.len();
                     if !answer.bytes.is_empty() {
-                        round
-                            .hub
-                            .send(id, answer.name, |out| out.extend_from_slice(&answer.bytes));
+                        round.hub.send_with(
+                            id,
+                            answer.name,
+                            |out| out.extend_from_slice(&answer.bytes),
+                            || &answer.summary,
+                        );
                     }
                     if answer.last {
                         round.hub.close_after_flush(id);

@@ -4,6 +4,7 @@
 //! decoded without copying on its way out. Fields and variants may only be added at the end.
 
 use bytes::Bytes;
+use caplab_env::summary::carried;
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::Envelope;
@@ -53,6 +54,13 @@ pub(crate) struct Message<'a> {
     pub(crate) envelope: Envelope<'a>,
     pub(crate) details: Details<'a>,
     pub(crate) body: &'a [u8],
+}
+
+/// What reports call the message in `record`, if it holds one.
+pub(crate) fn summary(record: &Bytes) -> String {
+    let name = |message: Bytes| Ok(carried(Message::decode(&message)?.body));
+    let message = crate::record::message_in(record);
+    message.and_then(name).unwrap_or_default()
 }
 
 impl<'a> Message<'a> {

@@ -14,6 +14,7 @@ mod instruments;
 pub mod report;
 mod server;
 mod storage;
+mod summary;
 pub mod wire;
 #[allow(missing_docs, reason = "only `report` exports its types")]
 mod zab;

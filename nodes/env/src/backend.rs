@@ -175,6 +175,9 @@ pub trait Observer {
     fn applied(&self, _index: u64, _digest: u64, _settled: bool) {}
     fn promised(&self, _epoch: u64) {}
     fn remembers(&self, _promise: Option<u64>) {}
+    fn keeps_summaries(&self) -> bool {
+        false
+    }
     fn wants_state(&self) -> bool {
         false
     }

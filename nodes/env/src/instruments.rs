@@ -154,6 +154,13 @@ impl Instruments {
         }
     }
 
+    /// Whether this run keeps the [summaries](crate::summary) of messages. A sweep and a real
+    /// server do not. Ask before gathering anything that only a later summary needs.
+    #[inline]
+    pub fn keeps_summaries(&self) -> bool {
+        self.0.as_ref().is_some_and(|it| it.keeps_summaries())
+    }
+
     /// Reports that a rare path ran.
     pub fn probe(&self, probe: &'static Probe) {
         if let Some(observer) = &self.0 {

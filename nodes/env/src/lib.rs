@@ -24,7 +24,7 @@ mod reactor;
 mod ready;
 pub mod real;
 pub mod rpc;
-mod summary;
+pub mod summary;
 mod task;
 mod time;
 

@@ -140,7 +140,7 @@ impl Stream {
     }
 
     /// Like [`label`](Self::label), with a summary of the content, such as `|| format!("term {term}")`.
-    /// Reports show its first 400 characters.
+    /// Reports show its first 400 characters, and can follow what it [names](crate::summary).
     ///
     /// `summary` is called only in a run that keeps detail, so never in a sweep or a real server.
     /// It must therefore have no effects, such as drawing a random number.

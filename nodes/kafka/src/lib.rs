@@ -5,6 +5,7 @@
 
 pub mod batch;
 pub mod client;
+pub mod summary;
 pub mod wire;
 
 pub use kafka_protocol::{ResponseError, messages, protocol};

@@ -334,7 +334,7 @@ impl Client {
         } = &mut connection;
         let exchange = async {
             resp::encode_strings(buffer, words);
-            stream.label(name);
+            stream.label_with(name, || crate::summary::command(words));
             stream.write_all(buffer).await?;
             buffer.clear();
             loop {

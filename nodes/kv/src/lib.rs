@@ -18,6 +18,7 @@ mod request;
 mod resp;
 mod session;
 mod settings;
+mod summary;
 mod transaction;
 
 use std::{io, path::PathBuf};

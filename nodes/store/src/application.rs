@@ -12,6 +12,12 @@ pub trait Application {
         "store"
     }
 
+    /// What gives a record's [summary](caplab_env::summary), so that reports can say what each
+    /// message between replicas carries. It must take any bytes.
+    fn summarizer(&self) -> fn(&Bytes) -> String {
+        |_| String::new()
+    }
+
     /// Takes the next committed record. Indexes rise, with gaps for the store's own records.
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError>;
 

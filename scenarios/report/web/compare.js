@@ -3,7 +3,7 @@
 import { gridUp, labelsAcross, linearScale, logScale } from "./axes.js";
 import { caption, fitted, html, svg, textWidth } from "./dom.js";
 import { count, lapse } from "./format.js";
-import { hint, omissions, section, table } from "./parts.js";
+import { hint, omissions, section, table, verdictLine } from "./parts.js";
 
 /** @import { Scale } from "./axes.js" */
 /** @typedef {{ left: number, top: number, right: number, bottom: number }} Box */
@@ -91,24 +91,86 @@ function scatter(variants, title, cost, scale, label) {
   return element;
 }
 
+/**
+ * A table with a row for each variant.
+ * @param {Variant[]} variants
+ * @param {[heading: string, cell: string | ((variant: Variant) => Child)][]} columns A string is the path of a figure.
+ */
+function variantTable(variants, columns) {
+  const rows = variants.map((variant, number) => [
+    html("div", { class: "whole" }, `#${number + 1}`),
+    variant.settings.map((it) => html("div", { class: "whole" }, it)),
+    ...columns.map(([, cell]) => (typeof cell === "string" ? figureAt(cell, variant.figures[cell]) : cell(variant))),
+  ]);
+  return table(["", "Variant", ...columns.map(([heading]) => heading)], rows);
+}
+
+/**
+ * @param {string} path Where the result's JSON has it.
+ * @param {string} text
+ */
+function figureAt(path, text) {
+  return html("span", { class: "whole", "data-figure": path }, text);
+}
+
+/** @param {Variant} variant */
+function anomalyList({ runs, violations, undecided }) {
+  const lines = (/** @type {string} */ path, /** @type {string} */ verb, /** @type {Record<string, number>} */ counts) =>
+    Object.entries(counts).map(([check, times]) =>
+      html("div", { class: "whole" }, `${check} ${verb} in `, figureAt(`${path}.${check}`, count(times)), ` of ${count(runs)}`),
+    );
+  const all = [...lines("violations", "violated", violations), ...lines("undecided", "undecided", undecided)];
+  return all.length > 0 ? all : "none";
+}
+
+/** @param {Variant} variant */
+function promiseList({ promises }) {
+  const names = promises.map((check, number) => [number > 0 && ", ", figureAt(`promises.${number}`, check)]);
+  return html("div", { class: "promises" }, names.length > 0 ? names : "nothing");
+}
+
 /** @param {CompareData} comparison */
-export function compareReport({ title, variants, omitted }) {
-  const anomalous = (/** @type {Variant} */ it) => (100 * it.anomalous) / it.runs;
+export function compareReport({ title, refusal, variants, omitted }) {
+  const heading = [html("h1", {}, title), refusal && verdictLine("unknown", `the comparison ended early: ${refusal.replace(/\.$/, "")}`)];
+  if (variants.length === 0) return heading;
+  const anomalous = (/** @type {Variant} */ it) => (100 * it.anomalous) / Math.max(1, it.runs);
   const medians = variants.flatMap((it) => it.latency.p50 ?? []);
   const byAnomalies = scatter(variants, "runs with an anomaly", anomalous, (pixels) => linearScale([0, 100], pixels, 48), (it) => `${count(it)}%`);
   const byLatency = scatter(variants, "median latency", (it) => it.latency.p50, (pixels) => logScale(medians, pixels, 56), lapse);
-  const whole = (/** @type {string} */ text) => html("div", { class: "whole" }, text);
-  const rows = variants.map(({ settings, runs, figures, violations, undecided }, number) => {
-    const anomalies = Object.entries(violations).map(([check, times]) => whole(`${check} violated in ${count(times)} of ${count(runs)}`));
-    anomalies.push(...Object.entries(undecided).map(([check, times]) => whole(`${check} undecided in ${count(times)}`)));
-    return [whole(`#${number + 1}`), settings.map(whole), ...figures.map(whole), anomalies.length > 0 ? anomalies : "none"];
-  });
-  const headings = ["", "Variant", "Served", "During faults", "Majority side", "Minority side", "Median", "99th percentile", "Faults struck", "Anomalies"];
   return [
-    html("h1", {}, title),
+    heading,
     hint("Every variant ran the same seeds with the same fault plans. In both pictures, the top left is best."),
     html("div", { class: "pair" }, section("Availability against anomalies", byAnomalies), section("Availability against latency", byLatency)),
-    section("Variants", table(headings, rows)),
+    section(
+      "Variants",
+      hint("A run has an anomaly if it violated any check, promised or not."),
+      variantTable(variants, [["Runs", "runs"], ["With an anomaly", "anomalous_runs"], ["Anomalies", anomalyList], ["Promises", promiseList]]),
+    ),
+    section(
+      "Operations served",
+      hint("A failed operation had no effect. One with an unknown outcome may have taken effect. The two sides are those of a partition."),
+      variantTable(variants, [
+        ["Overall", "availability.overall"],
+        ["During faults", "availability.during_faults"],
+        ["Majority side", "availability.majority"],
+        ["Minority side", "availability.minority"],
+        ["Served", "ops.ok"],
+        ["Failed", "ops.failed"],
+        ["Unknown", "ops.unknown"],
+      ]),
+    ),
+    section(
+      "Latency and faults",
+      hint("A planned fault takes effect if it comes due and has a target."),
+      variantTable(variants, [
+        ["Median latency", "latency_ms.p50"],
+        ["99th percentile", "latency_ms.p99"],
+        ["Slowest", "latency_ms.max"],
+        ["Median failover", "failover_ms"],
+        ["Faults planned", "faults.planned"],
+        ["Took effect", "faults.struck"],
+      ]),
+    ),
     omissions(omitted),
   ];
 }

@@ -69,6 +69,8 @@ export function variedTable({ varied }) {
 export function runReport(run) {
   const moment = new Moment(run);
   return [
+    // The lesson puts the reader's prediction in the fragment, and gets it back.
+    run.parent && html("nav", {}, html("p", {}, html("a", { href: run.parent.page + (location.hash || "#answer") }, `← Back to lesson ${run.parent.title}`))),
     html("h1", {}, run.scenario, html("span", { class: "quiet" }, `, seed ${run.seed}`)),
     run.description && html("p", { class: "lead" }, run.description),
     runVerdict(run),

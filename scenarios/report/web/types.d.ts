@@ -79,8 +79,20 @@ interface RunData {
   /** What each program wrote. A time before the load is negative. */
   output: { name: string; lines: [time: number, text: string][] }[];
   load: { end: number; width: number; sides: { name: string; bars: Bar[] }[] };
-  /** Five numbers a message: microseconds since the one before, and in flight or -1; name with any summary, sender, receiver. */
-  messages: { names: string[]; stretches: number[][]; complete: boolean };
+  messages: {
+    names: string[];
+    /** Five numbers a message: microseconds since the one before, and in flight or -1; name with any summary, sender, receiver. */
+    stretches: number[][];
+    /** Whether every message is here, and whether every summary is too. */
+    complete: boolean;
+    summarised: boolean;
+    /** The names of the witnesses' values. Their messages are kept first. */
+    witnessed: string[];
+    /** The positions of those that reached a prefetch buffer, and never the application. */
+    stranded: number[];
+  };
+  /** The lesson that this report belongs to. */
+  parent?: { title: string; page: string };
   omitted: string[];
 }
 
@@ -118,19 +130,22 @@ interface SweepData {
 interface Variant {
   settings: string[];
   runs: number;
-  /** The cells of its row, in the terminal's words. */
-  figures: string[];
+  /** In the terminal's words, each under its path in the result's JSON. */
+  figures: Record<string, string>;
   availability: { overall: number; during_faults: number | null; majority: number | null; minority: number | null };
   latency: { p50: number | null; p99: number | null };
   /** How many runs violated any check. */
   anomalous: number;
   violations: Record<string, number>;
   undecided: Record<string, number>;
+  promises: string[];
 }
 
 interface CompareData {
   kind: "compare";
   title: string;
+  /** Why a program could not be run. */
+  refusal: string | null;
   variants: Variant[];
   omitted: string[];
 }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use bytes::BytesMut;
+use caplab_env::summary::carried;
 
 use super::{Incoming, Options, Outgoing, Subscription};
 
@@ -22,6 +23,8 @@ pub(super) struct Run {
     pub(super) first: Handle,
     pub(super) last: Handle,
     pub(super) count: u32,
+    /// The names of their messages, in a run that keeps summaries.
+    pub(super) names: Vec<String>,
 }
 
 pub(super) enum Command<'a> {
@@ -35,6 +38,17 @@ pub(super) enum Command<'a> {
     Subscribe(usize, &'a Subscription),
     Acknowledge(usize, &'a Subscription, &'a Run),
     HeartBeat,
+}
+
+impl Command<'_> {
+    pub(super) fn summary(&self) -> String {
+        match self {
+            Self::Send { message, .. } => carried(&message.body),
+            Self::Acknowledge(_, _, run) => run.names.join(" "),
+            Self::Subscribe(_, subscription) => subscription.destination.to_string(),
+            Self::Begin(_) | Self::Commit(_) | Self::HeartBeat => String::new(),
+        }
+    }
 }
 
 pub(super) enum Notice {

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Buf;
+use caplab_env::summary::carried;
 use caplab_env::{Address, Backoff, ConnectionId, Connections, Env, Instant, NetworkEvent, Timer};
 
 use super::dialect::{Command, Dialect, Handle, Notice, Run};
@@ -281,9 +282,12 @@ impl Link {
             self.last_ticket
         });
         self.spoke = self.env.now();
-        self.hub.send(id, self.dialect.name(command), |output| {
-            self.dialect.write(command, ticket, output)
-        });
+        self.hub.send_with(
+            id,
+            self.dialect.name(command),
+            |output| self.dialect.write(command, ticket, output),
+            || command.summary(),
+        );
     }
 
     fn write_subscription(&mut self, index: usize) {
@@ -447,18 +451,23 @@ impl Link {
     pub(super) fn poll_message(&mut self, index: usize, context: &Context<'_>) -> Poll<Incoming> {
         let receiver = &mut self.receivers[index];
         let message = receiver.prefetched.pop_front().map(|(last, message)| {
-            receiver.unacknowledged = Some(match receiver.unacknowledged.take() {
-                Some(Run { first, count, .. }) => Run {
-                    first,
+            let run = match receiver.unacknowledged.take() {
+                Some(run) => Run {
                     last,
-                    count: count + 1,
+                    count: run.count + 1,
+                    ..run
                 },
                 None => Run {
                     first: last.clone(),
                     last,
                     count: 1,
+                    names: Vec::new(),
                 },
-            });
+            };
+            let run = receiver.unacknowledged.insert(run);
+            if self.env.instruments().keeps_summaries() {
+                run.names.push(carried(&message.body));
+            }
             message
         });
         wait(&mut receiver.waker, context, message)

@@ -95,6 +95,12 @@ impl Request {
         })
     }
 
+    /// Whether a browser asks for a page. A program gets its errors as plain text.
+    pub(super) fn wants_page(&self) -> bool {
+        let accepted = self.header("accept").unwrap_or_default();
+        accepted.contains("text/html") && !self.path.starts_with("/api/") && self.path != "/health"
+    }
+
     pub(super) fn authorize(&self, console: &Console) -> Result<(), Response> {
         let host = self.header("host").unwrap_or_default();
         if console.access.has_users() {
@@ -157,21 +163,22 @@ fn is_own_name(host: &str, own: &str) -> bool {
 #[derive(Debug)]
 pub(super) struct Response {
     status: &'static str,
+    content_type: &'static str,
     headers: String,
     body: String,
 }
 
 impl Response {
-    pub(super) fn new(status: &'static str, content_type: &str, body: String) -> Self {
-        let headers = format!("Content-Type: {content_type}; charset=utf-8\r\n");
+    pub(super) fn new(status: &'static str, content_type: &'static str, body: String) -> Self {
         Response {
             status,
-            headers,
+            content_type,
+            headers: String::new(),
             body,
         }
     }
 
-    pub(super) fn ok(content_type: &str, body: impl Into<String>) -> Self {
+    pub(super) fn ok(content_type: &'static str, body: impl Into<String>) -> Self {
         Response::new("200 OK", content_type, body.into())
     }
 
@@ -186,6 +193,15 @@ impl Response {
         )
     }
 
+    /// If this is an error in plain text, the page that `draw` makes of its status and its text takes the text's place.
+    pub(super) fn or_page(mut self, draw: impl FnOnce(&str, &str) -> String) -> Self {
+        if self.status.starts_with(['4', '5']) && self.content_type == "text/plain" {
+            self.body = draw(self.status, self.body.trim_end());
+            self.content_type = "text/html";
+        }
+        self
+    }
+
     /// `value` is a constant, or has been percent-encoded.
     pub(super) fn with(mut self, name: &str, value: &str) -> Self {
         self.headers += &format!("{name}: {value}\r\n");
@@ -195,12 +211,14 @@ impl Response {
     pub(super) fn encode(&self) -> Bytes {
         let Response {
             status,
+            content_type,
             headers,
             body,
         } = self;
         let length = body.len();
         format!(
-            "HTTP/1.1 {status}\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\
+            "HTTP/1.1 {status}\r\nContent-Type: {content_type}; charset=utf-8\r\n\
+             {headers}Content-Length: {length}\r\nConnection: close\r\n\
              Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
              Content-Security-Policy: default-src 'none'; style-src 'self'; form-action 'self'; \
              frame-ancestors 'none'\r\n\r\n{body}"

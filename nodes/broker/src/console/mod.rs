@@ -4,6 +4,7 @@
 //! to the exchange like a client's, and is answered once it has been replicated.
 
 mod http;
+mod master;
 mod pages;
 mod report;
 
@@ -15,6 +16,8 @@ use caplab_env::{ConnectionId, Connections, Event, Instant, NetworkEvent, Role};
 use caplab_store::StorePart;
 
 use self::http::{Request, Response};
+use self::master::MasterConsole;
+use self::pages::Exits;
 use self::report::{Listing, Overview, Shown};
 use crate::config::{self, Config};
 use crate::delivery::{Answer, Output};
@@ -45,7 +48,7 @@ enum Visit {
     Asking,
     Gathering(Gathering),
     /// Its change is on its way through the store.
-    Changing,
+    Changing(Option<Exits>),
 }
 
 /// A listing being filled, one body at a time, so that a page of large messages takes little memory.
@@ -55,6 +58,7 @@ struct Gathering {
     cursor: u64,
     single: bool,
     json: bool,
+    exits: Option<Exits>,
     awaited: Option<(Location, Standing)>,
 }
 
@@ -66,9 +70,17 @@ pub(crate) struct Console {
 
 impl Console {
     /// A broker serves its clients even if its console's port is taken.
-    pub(crate) fn open(hub: &mut Connections, config: Option<&config::Console>) -> Self {
-        if let Some(Err(error)) = config.map(|it| hub.listen(&it.address, CONNECTION_LIMIT)) {
-            tracing::warn!("no console: {error}");
+    pub(crate) fn open(
+        hub: &mut Connections,
+        config: Option<&config::Console>,
+        store: &mut StorePart,
+    ) -> Self {
+        if let Some(config) = config {
+            match hub.listen(&config.address, CONNECTION_LIMIT) {
+                Ok(_) if config.is_advertised => store.advertise_console(config.address.clone()),
+                Ok(_) => {}
+                Err(error) => tracing::warn!("no console: {error}"),
+            }
         }
         Self::default()
     }
@@ -127,7 +139,11 @@ impl Console {
             return;
         };
         view.hub.set_reading(id, false);
-        match request.and_then(|request| route(&request, id, view)) {
+        let serve = |request: Request| {
+            let exits = Exits::of(&request);
+            route(&request, id, view).map_err(|response| explained(response, exits.as_ref()))
+        };
+        match request.and_then(serve) {
             Ok(next) => *visit = next,
             Err(response) => self.respond(view.hub, id, &response.encode()),
         }
@@ -172,17 +188,34 @@ impl Console {
 
     pub(crate) fn demoted(&mut self, hub: &mut Connections) {
         let cause = "this broker stopped being the master; a change that you asked for may or may not have been made";
-        let waiting = self
-            .visits
-            .iter()
-            .filter(|(_, (_, visit))| !matches!(visit, Visit::Asking));
-        for id in waiting.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.respond(
-                hub,
-                id,
-                &Response::text("503 Service Unavailable", cause).encode(),
-            );
+        let answer = |(id, (_, visit)): (&ConnectionId, &(Instant, Visit))| match visit {
+            Visit::Asking => None,
+            Visit::Gathering(Gathering { exits, .. }) | Visit::Changing(exits) => {
+                let response = Response::text("503 Service Unavailable", cause);
+                Some((*id, explained(response, exits.as_ref())))
+            }
+        };
+        for (id, response) in Vec::from_iter(self.visits.iter().filter_map(answer)) {
+            self.respond(hub, id, &response.encode());
         }
+    }
+}
+
+/// A visitor who has `exits` is in a browser, and gets an error as a page with links onward.
+fn explained(response: Response, exits: Option<&Exits>) -> Response {
+    match exits {
+        Some(exits) => response.or_page(|status, cause| pages::error(status, cause, exits).into()),
+        None => response,
+    }
+}
+
+/// The refusal of a broker that is not the master. A page says where the master is.
+fn not_master(request: &Request, view: &View<'_>) -> Response {
+    let response = Response::text("421 Misdirected Request", "this broker is not the master");
+    match Exits::of(request) {
+        Some(exits) => response
+            .or_page(|_, _| pages::not_master(MasterConsole::new(view).as_ref(), &exits).into()),
+        None => response,
     }
 }
 
@@ -200,7 +233,6 @@ fn route(request: &Request, id: ConnectionId, view: &mut View<'_>) -> Result<Vis
         return Err(Response::text(code, report::role_name(status.role)));
     }
     request.authorize(view.config.console.as_ref().expect("it is listening"))?;
-    let not_master = || Response::text("421 Misdirected Request", "this broker is not the master");
     match route {
         // ActiveMQ's console is under `/admin`.
         (
@@ -223,9 +255,16 @@ fn route(request: &Request, id: ConnectionId, view: &mut View<'_>) -> Result<Vis
         )),
         ("GET", "/style.css") => Err(Response::ok("text/css", include_str!("style.css"))),
         ("GET", path @ ("/messages" | "/message" | "/api/messages" | "/api/message")) => {
-            view.exchange.as_ref().ok_or_else(not_master)?;
+            let exchange = (view.exchange.as_ref()).ok_or_else(|| not_master(request, view))?;
+            let name: String = request.field("name")?;
+            if let Err(refusal) = exchange.check_feed(&name) {
+                let response = Response::text("404 Not Found", &refusal.to_string());
+                let exits = Exits::of(request).map(|_| Exits::default());
+                return Err(explained(response, exits.as_ref()));
+            }
             let listing = Listing {
-                name: request.field("name")?,
+                name,
+                page: pages::page_of(request),
                 epoch: status.epoch,
                 messages: Vec::new(),
                 next: None,
@@ -238,15 +277,14 @@ fn route(request: &Request, id: ConnectionId, view: &mut View<'_>) -> Result<Vis
                 cursor: from,
                 single,
                 json,
+                exits: Exits::of(request),
                 awaited: None,
             }))
         }
-        ("POST", "/delete" | "/purge" | "/remove") => change(
-            request,
-            id,
-            view.exchange.as_mut().ok_or_else(not_master)?,
-            status.epoch,
-        ),
+        ("POST", "/delete" | "/purge" | "/remove") => match &mut view.exchange {
+            Some(exchange) => change(request, id, exchange, status.epoch),
+            None => Err(not_master(request, view)),
+        },
         (_, "/delete" | "/purge" | "/remove") => {
             Err(Response::text("405 Method Not Allowed", "use POST").with("Allow", "POST"))
         }
@@ -280,6 +318,7 @@ fn change(
         .expect("a client without an id is never refused");
     let next = match &*request.path {
         "/remove" => "/".into(),
+        "/delete" => pages::link("/messages", &name, pages::page_of(request)),
         _ => pages::link("/messages", &name, 0),
     };
     let response = Response::text("303 See Other", "done").with("Location", &next);
@@ -287,11 +326,12 @@ fn change(
         client,
         Some(Answer {
             name: "HTTP response",
+            summary: String::new(),
             bytes: response.encode(),
             last: true,
         }),
     );
-    Ok(Visit::Changing)
+    Ok(Visit::Changing(Exits::of(request)))
 }
 
 impl Gathering {
@@ -321,7 +361,8 @@ impl Gathering {
         Ok(Some(
             match (self.single, self.json, self.listing.messages.first()) {
                 (true, _, None) => {
-                    Response::text("404 Not Found", "the message is no longer pending")
+                    let gone = Response::text("404 Not Found", "the message is no longer pending");
+                    explained(gone, self.exits.as_ref())
                 }
                 (_, true, _) => Response::json(&self.listing),
                 (true, false, Some(message)) => {

@@ -4,6 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use maud::{DOCTYPE, Markup, html};
 
+use super::http::Request;
+use super::master::MasterConsole;
 use super::report::{Listing, Overview, Shown};
 use crate::address;
 use crate::exchange::Summary;
@@ -20,6 +22,27 @@ pub(super) fn link(path: &str, name: &str, from: u64) -> String {
             .append_pair("from", &from.to_string())
             .finish()
     )
+}
+
+/// The `from` of the page of messages that a request is for, or was made on.
+pub(super) fn page_of(request: &Request) -> u64 {
+    let is_listing = request.path == "/messages";
+    (request.field(if is_listing { "from" } else { "page" })).unwrap_or(0)
+}
+
+/// Where an error page leads, besides to the overview.
+#[derive(Default)]
+pub(super) struct Exits {
+    /// The queue or subscription that the request was about, and the page of its messages.
+    listing: Option<(String, u64)>,
+}
+
+impl Exits {
+    /// `None` if the request is not a browser's.
+    pub(super) fn of(request: &Request) -> Option<Self> {
+        let listing = (request.field("name").ok()).map(|name| (name, page_of(request)));
+        request.wants_page().then_some(Self { listing })
+    }
 }
 
 fn page(title: &str, content: Markup) -> Markup {
@@ -67,12 +90,52 @@ fn time(millis: u64) -> String {
     }
 }
 
+fn master_link(console: Option<&MasterConsole>) -> Markup {
+    html! {
+        @match console {
+            None => "none",
+            Some(MasterConsole::At(address)) => a href={ "http://" (address) "/" } { (address) },
+            Some(MasterConsole::OnlyOn { host, address }) => {
+                (host) " " span.note { "(its console listens only on " (address) " of that machine)" }
+            }
+            Some(MasterConsole::Unknown { host }) => { (host) " " span.note { "(no console is known)" } }
+        }
+    }
+}
+
+pub(super) fn error(status: &str, cause: &str, exits: &Exits) -> Markup {
+    let heading = status.split_once(' ').map_or(status, |(_, words)| words);
+    let content = html! {
+        h1 { (heading) }
+        p #cause { (cause) "." }
+        @if let Some((name, from)) = &exits.listing {
+            p { a href=(link("/messages", name, *from)) { "← Back to " (title(name)) } }
+        }
+        p { a href="/" { "← Back to the overview" } }
+    };
+    page(heading, content)
+}
+
+pub(super) fn not_master(console: Option<&MasterConsole>, exits: &Exits) -> Markup {
+    let heading = "This broker is not the master";
+    let content = html! {
+        h1 { (heading) }
+        p { "Messages are viewed and deleted on the master's console. Nothing was changed." }
+        dl.facts { div { dt { "Master" } dd #master { (master_link(console)) } } }
+        @if let Some((url, (name, _))) = console.and_then(MasterConsole::url).zip(exits.listing.as_ref()) {
+            p { a href={ (url) (link("/messages", name, 0)) } { "Open " (title(name)) " on the master" } }
+        }
+        p { a href="/" { "← Back to the overview" } }
+    };
+    page(heading, content)
+}
+
 pub(super) fn overview(overview: &Overview) -> Markup {
     let master = overview.is_master();
     let content = html! {
         h1 { (overview.broker) " " span #role .badge .good[master] { (overview.role) } }
         dl.facts {
-            div { dt { "Master" } dd #master { (overview.master.as_deref().unwrap_or("none")) } }
+            div { dt { "Master" } dd #master { (master_link(overview.master_console.as_ref())) } }
             div { dt { "Epoch" } dd { (overview.epoch) } }
             div { dt { "Sync" } dd { (overview.sync) } }
             div { dt { "Connections" } dd { (overview.connections) } }
@@ -83,7 +146,7 @@ pub(super) fn overview(overview: &Overview) -> Markup {
             h2 { "Slaves" }
             @if overview.replicas.is_empty() { p.note { "None is connected." } } @else {
                 table #replicas {
-                    tr { th { "Address" } th { "State" } th.number { "Lag, records" } }
+                    tr { th { "Replication address" } th { "State" } th.number { "Lag, records" } }
                     @for replica in &overview.replicas {
                         tr {
                             td { (replica.address) }
@@ -94,7 +157,7 @@ pub(super) fn overview(overview: &Overview) -> Markup {
                 }
             }
         } @else {
-            p.note { "This is a replica's count of persistent messages. Messages are viewed and deleted on the master." }
+            p.note { "This is a replica's count of persistent messages. Messages are viewed and deleted on the master's console." }
         }
         h2 { "Queues" }
         (feeds("queues", &overview.queues, master))
@@ -156,6 +219,7 @@ fn action(path: &str, label: &str, listing: &Listing, order: Option<u64>) -> Mar
         form method="post" action=(path) {
             input type="hidden" name="name" value=(listing.name);
             input type="hidden" name="epoch" value=(listing.epoch);
+            input type="hidden" name="page" value=(listing.page);
             @if let Some(order) = order { input type="hidden" name="order" value=(order); }
             button { (label) }
         }
@@ -181,12 +245,15 @@ fn body(message: &Shown) -> Markup {
 pub(super) fn listing(listing: &Listing) -> Markup {
     let content = html! {
         h1 { (title(&listing.name)) }
-        @if listing.messages.is_empty() { p.note { "No message is pending." } } @else {
+        @if listing.page > 0 { p { a href=(link("/messages", &listing.name, 0)) { "First messages" } } }
+        @if listing.messages.is_empty() {
+            p.note { @if listing.page > 0 { "No later message is pending." } @else { "No message is pending." } }
+        } @else {
             table #messages {
                 tr { th { "Id" } th { "Sent" } th.number { "Size" } th { "Body" } th {} }
                 @for message in &listing.messages {
                     tr {
-                        td { a href=(link("/message", &listing.name, message.standing.order)) { (message.id) } }
+                        td { a href={ (link("/message", &listing.name, message.standing.order)) "&page=" (listing.page) } { (message.id) } }
                         td.whole { (time(message.timestamp)) }
                         td.number { (size(message.body_bytes as u64)) }
                         td.body { (body(message)) }
@@ -214,7 +281,7 @@ pub(super) fn listing(listing: &Listing) -> Markup {
 
 pub(super) fn message(listing: &Listing, message: &Shown) -> Markup {
     let content = html! {
-        p { a href=(link("/messages", &listing.name, 0)) { "← " (title(&listing.name)) } }
+        p { a href=(link("/messages", &listing.name, listing.page)) { "← " (title(&listing.name)) } }
         h1 { (message.id) }
         table #headers {
             tr { th { "Sent to" } td { (message.destination) } }

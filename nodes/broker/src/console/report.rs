@@ -3,9 +3,9 @@
 use std::fmt::Write as _;
 
 use caplab_env::Role;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::View;
+use super::{View, master::MasterConsole};
 use crate::address;
 use crate::exchange::{Standing, Summary, TopicSummary};
 use crate::message::Message;
@@ -19,6 +19,9 @@ pub(super) struct Overview {
     pub(super) epoch: u64,
     /// The master's replication address.
     pub(super) master: Option<String>,
+    /// In JSON its URL, if a visitor can reach it.
+    #[serde(serialize_with = "as_url")]
+    pub(super) master_console: Option<MasterConsole>,
     pub(super) sync: &'static str,
     pub(super) applied: u64,
     pub(super) connections: usize,
@@ -28,6 +31,10 @@ pub(super) struct Overview {
     pub(super) queues: Vec<Summary>,
     pub(super) topics: Vec<TopicSummary>,
     pub(super) subscriptions: Vec<Summary>,
+}
+
+fn as_url<S: Serializer>(console: &Option<MasterConsole>, out: S) -> Result<S::Ok, S::Error> {
+    console.as_ref().and_then(MasterConsole::url).serialize(out)
 }
 
 #[derive(Serialize)]
@@ -71,6 +78,7 @@ impl Overview {
             role: role_name(status.role),
             epoch: status.epoch,
             master: status.master.map(|address| address.to_string()),
+            master_console: MasterConsole::new(view),
             sync: view.config.store.sync.name(),
             applied: status.applied,
             connections: view.connections,
@@ -220,6 +228,9 @@ pub(super) struct Listing {
     /// A message's `order` names it only in this epoch.
     pub(super) epoch: u64,
     pub(super) messages: Vec<Shown>,
+    /// The `from` of the page that the visitor is on, or came from to look at one message.
+    #[serde(skip)]
+    pub(super) page: u64,
     /// The `from` of the next page, if there is one.
     pub(super) next: Option<u64>,
 }

@@ -90,6 +90,7 @@ impl Exchange {
         self.sign_off(id);
         let end = Answer {
             name: "end",
+            summary: String::new(),
             bytes: Bytes::new(),
             last: true,
         };

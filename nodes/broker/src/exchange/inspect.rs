@@ -100,6 +100,14 @@ impl Exchange {
         summaries.collect()
     }
 
+    /// Refuses a name that no queue or subscription has.
+    pub(crate) fn check_feed(&self, name: &str) -> Result<(), Refusal> {
+        match self.feeds.all.contains_key(name) {
+            true => Ok(()),
+            false => Err(Refusal::NoFeed(name.into())),
+        }
+    }
+
     /// The oldest pending message of a feed whose order is at least `from`.
     pub(crate) fn peek(
         &self,
@@ -152,9 +160,7 @@ impl Exchange {
     }
 
     pub(crate) fn purge(&mut self, name: &str) -> Result<(), Refusal> {
-        if !self.feeds.all.contains_key(name) {
-            return Err(Refusal::NoFeed(name.into()));
-        }
+        self.check_feed(name)?;
         self.units.log(Record::Purge { mailbox: name }.encode());
         Ok(())
     }

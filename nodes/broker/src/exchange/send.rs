@@ -12,7 +12,7 @@ use std::mem::take;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use caplab_env::ConnectionId;
+use caplab_env::{ConnectionId, summary::joined};
 
 use super::Exchange;
 use super::state::{Body, Kept, Request, Shortage, Slot, Step};
@@ -101,6 +101,10 @@ impl Exchange {
         if envelope.destination.starts_with(Kind::Topic.prefix()) {
             self.feeds.count_publication(envelope.destination);
         }
+        if self.instruments.keeps_summaries() {
+            let summary = &mut self.units.current.summary;
+            *summary = joined([take(summary), crate::message::summary(&message)]);
+        }
         self.bind_once(envelope.destination);
         let stored = self.is_stored(&envelope);
         let shortage = if stored {
@@ -122,8 +126,11 @@ impl Exchange {
     }
 
     /// Ends a request. Sessions call this after each one, refused or not.
-    pub(crate) fn finish(&mut self, client: ConnectionId, answer: Option<Answer>) {
-        let unit = self.units.end();
+    pub(crate) fn finish(&mut self, client: ConnectionId, mut answer: Option<Answer>) {
+        let mut unit = self.units.end();
+        if let Some(answer) = &mut answer {
+            answer.summary = take(&mut unit.summary);
+        }
         if unit.bytes == 0 && unit.steps.is_empty() && answer.is_none() {
             return;
         }

@@ -118,6 +118,7 @@ impl StompSession {
     fn answer(&mut self, name: &'static str, turn: &mut Turn<'_>) {
         let answer = Answer {
             name,
+            summary: String::new(),
             bytes: self.answers.split().freeze(),
             last: self.ended,
         };

@@ -253,7 +253,7 @@ impl Session {
             && self.output.len() < SEND_AHEAD
             && let Some(call) = self.unsent.pop_front()
         {
-            stream.label("request");
+            stream.label_with("request", || crate::summary::request(&call.request));
             wire::put_request(&mut self.output, call.xid(), &call.request);
             self.sent.push_back(call);
             self.ping_at = now + self.timeout / 3;

@@ -202,9 +202,12 @@ impl Connection {
             wire::xid::AUTH => 0,
             _ => desk.database.zxid(),
         };
-        desk.hub.send(self.id, "reply", |output| {
-            wire::put_reply(output, xid, zxid, &outcome)
-        });
+        desk.hub.send_with(
+            self.id,
+            "reply",
+            |output| wire::put_reply(output, xid, zxid, &outcome),
+            || crate::summary::reply(&outcome),
+        );
         desk.tell(|| Event::Answered(self.id, xid, zxid, outcome));
     }
 

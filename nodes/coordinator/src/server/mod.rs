@@ -144,6 +144,7 @@ impl Server {
             reactor,
             greeter,
             journal,
+            unacknowledged: Default::default(),
         };
         let now = env.now();
         let zab = Zab::new(replica, &mut machine, now);
@@ -254,7 +255,10 @@ impl Server {
             let hub = reactor.sockets(Source::Sockets);
             let event = match greeter.receive(link, self.zab.is_leader_link(link), hub, now) {
                 Ok(None) => return,
-                Ok(Some(message)) => Event::Received(link, message),
+                Ok(Some(message)) => {
+                    self.machine.note_received(&message);
+                    Event::Received(link, message)
+                }
                 Err(HungUp) => Event::Closed(link),
             };
             self.handle_peer(event, now);

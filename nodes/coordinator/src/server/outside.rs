@@ -3,14 +3,17 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, Env, Reactor};
+use caplab_env::{
+    ConnectionId, Env, Reactor,
+    summary::{Unacknowledged, joined},
+};
 use caplab_journal::{Journal, Record};
 
 use super::greeter::Greeter;
 use crate::{
     Config, ServerId,
     report::{Event, tell},
-    storage,
+    storage, summary,
     wire::Zxid,
     zab::{Epochs, Message, Outside, Port, SaveId},
 };
@@ -31,6 +34,19 @@ pub(super) struct Machine {
     pub(super) reactor: Reactor<Source>,
     pub(super) greeter: Greeter,
     pub(super) journal: Journal,
+    /// Empty unless the run keeps summaries.
+    pub(super) unacknowledged: Unacknowledged,
+}
+
+impl Machine {
+    /// Notes what a peer's message carries, for the summary of its acknowledgement.
+    pub(super) fn note_received(&mut self, message: &Message) {
+        if let Message::Propose { zxid, body } = message
+            && self.env.instruments().keeps_summaries()
+        {
+            (self.unacknowledged).receive(*zxid, &summary::transaction(body));
+        }
+    }
 }
 
 impl Outside for Machine {
@@ -48,7 +64,20 @@ impl Outside for Machine {
             link,
             message.name(),
             message,
-            || message.summary(),
+            || {
+                let carried = match message {
+                    Message::Propose { body, .. } | Message::Forward(body) => {
+                        summary::transaction(body)
+                    }
+                    Message::Ack(zxid) => self.unacknowledged.acknowledge(*zxid),
+                    Message::Join { .. } => {
+                        self.unacknowledged.clear();
+                        String::new()
+                    }
+                    _ => String::new(),
+                };
+                joined([message.summary(), carried])
+            },
         );
     }
 

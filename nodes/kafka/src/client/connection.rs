@@ -19,13 +19,13 @@ use kafka_protocol::{
 };
 
 use super::{Client, Error};
-use crate::wire;
+use crate::{summary, wire};
 
 /// Kafka's own limit on a frame.
 const LARGEST_RESPONSE: usize = 100 << 20;
 
 /// A request that this client sends.
-pub(super) trait Spoken: Request {
+pub(super) trait Spoken: Request + 'static {
     /// What reports call it.
     const NAME: &'static str;
     const SPOKEN: RangeInclusive<i16>;
@@ -154,7 +154,8 @@ impl Connection {
         let (out, id) = (&mut self.outbox, self.correlation_id);
         wire::put_request(out, id, &self.client_id, version, request)
             .map_err(|_| ResponseError::InvalidRequest)?;
-        self.stream.label(R::NAME);
+        self.stream
+            .label_with(R::NAME, || summary::message(request));
         Ok(version)
     }
 

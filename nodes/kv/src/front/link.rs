@@ -189,7 +189,12 @@ impl Link {
                         self.unsent.push_front(element);
                     }
                 }
-                Some(reply) => hub.send(self.id, "reply", |out| reply.encode(self.version, out)),
+                Some(reply) => hub.send_with(
+                    self.id,
+                    "reply",
+                    |out| reply.encode(self.version, out),
+                    || crate::summary::reply(&reply),
+                ),
                 None => return true,
             }
         }

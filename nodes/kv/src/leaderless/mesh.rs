@@ -126,7 +126,9 @@ impl Mesh {
     ) {
         if let Link::Open(id) = self.links[usize::from(to)] {
             let name = request.name(topic);
-            hub.send_frame(id, name, &Frame::Message(topic, request));
+            hub.send_frame_with(id, name, &Frame::Message(topic, &request), || {
+                request.summary()
+            });
             self.bound_backlog(hub, id);
         }
     }
@@ -139,7 +141,9 @@ impl Mesh {
         answer: Answer,
     ) {
         let name = answer.name();
-        hub.send_frame(id, name, &Frame::Message(topic, answer));
+        hub.send_frame_with(id, name, &Frame::Message(topic, &answer), || {
+            answer.summary()
+        });
         self.bound_backlog(hub, id);
     }
 

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use caplab_env::summary::joined;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,6 +13,7 @@ use super::{
     object::{Clock, Content, Object},
     ring::{Leaf, NodeId},
 };
+use crate::summary::entry;
 
 /// What all nodes of a cluster, and all runs on a data directory, must agree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +123,20 @@ pub(super) enum Answer {
     },
 }
 
+fn summary(key: &[u8], object: &Object) -> String {
+    entry(key, object.siblings.iter().flat_map(|(_, it)| &it.value))
+}
+
 impl Request {
+    pub(super) fn summary(&self) -> String {
+        match self {
+            Self::Read { key } => entry(key, None),
+            Self::Store { key, object, .. } => summary(key, object),
+            Self::Mint { key, content, .. } => entry(key, &content.value),
+            Self::Compare(_) | Self::Fetch { .. } => String::new(),
+        }
+    }
+
     pub(super) fn name(&self, topic: Topic) -> &'static str {
         match (self, topic) {
             (_, Topic::Handoff(_)) => "handoff",
@@ -136,6 +151,16 @@ impl Request {
 }
 
 impl Answer {
+    pub(super) fn summary(&self) -> String {
+        match self {
+            Self::Object { object, .. } => summary(b"", object),
+            Self::Objects { objects, .. } => {
+                joined(objects.iter().map(|(key, it, _)| summary(key, it)))
+            }
+            Self::Stored | Self::NotNow | Self::Crowded | Self::Leaves { .. } => String::new(),
+        }
+    }
+
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Object { .. } => "object",

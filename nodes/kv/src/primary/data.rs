@@ -164,6 +164,10 @@ impl Application for Data {
         "kv"
     }
 
+    fn summarizer(&self) -> fn(&Bytes) -> String {
+        crate::summary::record
+    }
+
     fn apply(&mut self, index: u64, record: &Bytes) -> Result<(), ApplyError> {
         assert!(
             self.waiting.front().is_none_or(|(it, ..)| *it >= index),

@@ -116,7 +116,10 @@ impl Reader {
                 "the console listens only on {address}; with users, the host of the jettyPort bean widens that"
             ));
         }
-        config.console = Some(Console::new(address, access));
+        config.console = Some(Console {
+            is_advertised: true,
+            ..Console::new(address, access)
+        });
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! Carries out the protocol's effects on the sockets and the coordinator's session.
 
-use caplab_env::{Address, ConnectionId, Connections, Env, Instant};
+use caplab_env::{Address, ConnectionId, Connections, Env, Instant, summary::joined};
 
-use super::session::Session;
+use super::{session::Session, summaries::Summaries};
 use crate::{
     protocol::{Outside, ToMaster, ToSlave},
     registry::Write,
@@ -13,6 +13,7 @@ pub(super) struct Effects<'a> {
     pub(super) sockets: &'a mut Connections,
     /// A standalone store has none, and its protocol asks for none.
     pub(super) session: Option<&'a mut Session>,
+    pub(super) summaries: Option<&'a mut Summaries>,
 }
 
 impl Outside for Effects<'_> {
@@ -21,11 +22,19 @@ impl Outside for Effects<'_> {
     }
 
     fn send_to_master(&mut self, link: ConnectionId, message: &ToMaster) {
-        (self.sockets).send_frame_with(link, message.name(), message, || message.summary());
+        let summary = || {
+            let carried = self.summaries.as_mut().map(|it| it.sent_to_master(message));
+            joined([message.summary()].into_iter().chain(carried))
+        };
+        (self.sockets).send_frame_with(link, message.name(), message, summary);
     }
 
     fn send_to_slave(&mut self, link: ConnectionId, message: &ToSlave) {
-        (self.sockets).send_frame_with(link, message.name(), message, || message.summary());
+        let summary = || {
+            let carried = self.summaries.as_ref().map(|it| it.sent_to_slave(message));
+            joined([message.summary()].into_iter().chain(carried))
+        };
+        (self.sockets).send_frame_with(link, message.name(), message, summary);
     }
 
     fn is_backed_up(&mut self, link: ConnectionId) -> bool {

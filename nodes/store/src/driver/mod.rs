@@ -7,6 +7,7 @@ mod marks;
 mod part;
 mod session;
 mod store;
+mod summaries;
 
 pub use self::{
     part::{Source, StorePart},

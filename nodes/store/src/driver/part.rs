@@ -12,7 +12,9 @@ use caplab_journal::{
     identity::{self, ClusterId},
 };
 
-use super::{admission, directory, effects::Effects, marks::Marks, session::Session};
+use super::{
+    admission, directory, effects::Effects, marks::Marks, session::Session, summaries::Summaries,
+};
 use crate::{
     application::{Application, Event, ReplicaStatus, Status},
     config::Config,
@@ -54,6 +56,7 @@ pub struct StorePart {
     session: Option<Session>,
     session_waker: Waker,
     kind: &'static str,
+    summaries: Option<Summaries>,
 }
 
 impl StorePart {
@@ -147,6 +150,8 @@ impl StorePart {
             session,
             session_waker,
             kind,
+            summaries: (env.instruments().keeps_summaries())
+                .then(|| Summaries::new(application.summarizer())),
         })
     }
 
@@ -189,6 +194,16 @@ impl StorePart {
     /// The [name](Config::name) of the master that this replica is or follows.
     pub fn master_name(&self) -> Option<&str> {
         self.node.master().map(|card| card.name.as_str())
+    }
+
+    /// Tells the other replicas, whenever this one is master, where its web console listens.
+    pub fn advertise_console(&mut self, address: Address) {
+        self.node.advertise_console(address);
+    }
+
+    /// Where the console of the master that this replica is or follows listens, if it has said.
+    pub fn master_console(&self) -> Option<&Address> {
+        self.node.master_claim()?.console.as_ref()
     }
 
     /// A master's slaves.
@@ -284,6 +299,7 @@ impl StorePart {
             env: &self.env,
             sockets,
             session: self.session.as_mut(),
+            summaries: self.summaries.as_mut(),
         };
         (&mut self.node, effects)
     }
@@ -358,6 +374,11 @@ impl Turn<'_> {
                 Sender::Slave => (self.sockets.receive_frame(link, TO_MASTER_LIMIT))
                     .map(|it| it.map(|message| Input::FromSlave(link, message))),
             };
+            if let Some(summaries) = &mut self.part.summaries
+                && let Ok(Some(Input::FromMaster(_, message))) = &input
+            {
+                summaries.received_from_master(message);
+            }
             match input {
                 Ok(Some(input)) => self.give(input)?,
                 Ok(None) => break,

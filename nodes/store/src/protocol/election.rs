@@ -3,7 +3,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use caplab_env::{Backoff, Instant, Instruments};
+use caplab_env::{Address, Backoff, Instant, Instruments};
 use caplab_journal::identity::ClusterId;
 
 use super::outside::{News, Outside};
@@ -43,6 +43,8 @@ pub(crate) struct Election {
     /// Whether something has changed that [`act`](Self::act) has not seen.
     pub(crate) is_unsettled: bool,
     card: Card,
+    /// What its claims say of its web console.
+    pub(super) console: Option<Address>,
     /// How this replica presents itself at the registry.
     own: Applicant,
     timeout: Duration,
@@ -75,6 +77,7 @@ impl Election {
             view: None,
             is_unsettled: true,
             card,
+            console: None,
             own,
             timeout: config.session_timeout,
             succession: None,
@@ -290,6 +293,7 @@ impl Election {
             epoch,
             token,
             card: self.card.clone(),
+            console: self.console.clone(),
         }
     }
 

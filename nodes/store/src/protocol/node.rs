@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, Instant, Instruments, Role};
+use caplab_env::{Address, ConnectionId, Instant, Instruments, Role};
 use caplab_journal::{self as journal, LogState};
 
 use super::{
@@ -23,7 +23,7 @@ use crate::{
     error::Error,
     format::Standing,
     instruments::{DEPOSED, WIPED},
-    registry::{Applicant, Card},
+    registry::{Applicant, Card, Claim},
     report::Report,
 };
 
@@ -106,12 +106,20 @@ impl Node {
     }
 
     /// The master that it is or follows.
-    pub(crate) fn master(&self) -> Option<&Card> {
+    pub(crate) fn master_claim(&self) -> Option<&Claim> {
         match &self.role {
-            RoleState::Master(master) if master.is_serving() => Some(&master.claim.card),
-            RoleState::Slave(slave) if slave.role() != Role::Electing => Some(&slave.claim.card),
+            RoleState::Master(master) if master.is_serving() => Some(&master.claim),
+            RoleState::Slave(slave) if slave.role() != Role::Electing => Some(&slave.claim),
             _ => None,
         }
+    }
+
+    pub(crate) fn master(&self) -> Option<&Card> {
+        self.master_claim().map(|claim| &claim.card)
+    }
+
+    pub(crate) fn advertise_console(&mut self, address: Address) {
+        self.common.election.console = Some(address);
     }
 
     pub(crate) fn status(&self) -> Status {

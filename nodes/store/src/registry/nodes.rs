@@ -26,6 +26,10 @@ pub(crate) struct Claim {
     pub(crate) token: u64,
     #[serde(flatten)]
     pub(crate) card: Card,
+    /// Where its web console listens. This is not on the card, which also travels in postcard,
+    /// where a reader cannot skip a field that it does not know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) console: Option<Address>,
 }
 
 /// The persistent node `registry`. It changes in the same transaction as the claim.
@@ -265,8 +269,13 @@ mod tests {
                 address: Address::new("host-1", 61619),
                 weight: 1,
             },
+            console: Some(Address::new("0.0.0.0", 8161)),
         };
+        let older = r#"{"epoch":1,"token":2,"identity":3,"name":"a","address":"a:1","weight":1}"#;
+        let older: Claim = decode("/a/master", Some(older.into())).unwrap();
+        assert_eq!(older.console, None);
         let read: Claim = decode("/a/master", Some(encode(&claim))).unwrap();
+        assert_eq!(read.console, claim.console);
         assert_eq!(
             (read.cluster, read.epoch, read.token, read.card),
             (claim.cluster, 7, u64::MAX, claim.card)

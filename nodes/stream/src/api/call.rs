@@ -1,6 +1,6 @@
 //! A request that is being served, and how its answer comes about.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use bytes::BytesMut;
 use caplab_env::{ConnectionId, Instant};
@@ -28,7 +28,12 @@ pub(crate) struct Call {
 
 /// Where a request's answer goes.
 pub(crate) trait Responder {
-    fn respond(&mut self, encode: &dyn Fn(&mut BytesMut) -> Result<(), WireError>);
+    /// Sends what `encode` appends. Only a summary looks at `response`.
+    fn respond(
+        &mut self,
+        response: &dyn Any,
+        encode: &dyn Fn(&mut BytesMut) -> Result<(), WireError>,
+    );
     /// Closes the connection in place of an answer.
     fn turn_away(&mut self, why: String);
 }
@@ -65,8 +70,9 @@ impl Call {
             let Some(response) = poll(broker, overdue) else {
                 return false;
             };
-            responder
-                .respond(&|out| wire::put_response(out, self.correlation, self.version, &response));
+            responder.respond(&response, &|out| {
+                wire::put_response(out, self.correlation, self.version, &response)
+            });
             (broker.instruments).state(|| Report::Answers(self.message(Arc::new(response))));
             true
         })

@@ -7,6 +7,7 @@
 //! A client that closes its side still has all its requests carried out and answered.
 
 use std::{
+    any::Any,
     collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
@@ -60,11 +61,17 @@ struct Reply<'a> {
 }
 
 impl Responder for Reply<'_> {
-    fn respond(&mut self, encode: &dyn Fn(&mut BytesMut) -> Result<(), WireError>) {
-        self.hub
-            .send(self.connection, api::response_name(self.api), |out| {
-                self.failure = encode(out).err().map(|it| it.to_string());
-            });
+    fn respond(
+        &mut self,
+        response: &dyn Any,
+        encode: &dyn Fn(&mut BytesMut) -> Result<(), WireError>,
+    ) {
+        self.hub.send_with(
+            self.connection,
+            api::response_name(self.api),
+            |out| self.failure = encode(out).err().map(|it| it.to_string()),
+            || caplab_kafka::summary::message(response),
+        );
     }
 
     fn turn_away(&mut self, why: String) {

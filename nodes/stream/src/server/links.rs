@@ -1,8 +1,9 @@
 //! Carries out replication's effects on the sockets.
 
 use caplab_env::{Address, ConnectionId, Connections};
+use caplab_kafka::summary;
 
-use crate::replication::{Answer, Fetch, Outside, PREFIX};
+use crate::replication::{Answer, Fetch, Outside, PREFIX, Verdict};
 
 impl Outside for Connections {
     fn dial(&mut self, address: &Address) -> ConnectionId {
@@ -14,7 +15,11 @@ impl Outside for Connections {
     }
 
     fn send_answer(&mut self, link: ConnectionId, answer: &Answer) {
-        self.send_frame(link, answer.verdict.name(), answer);
+        let summary = || match &answer.verdict {
+            Verdict::Batches { batches, .. } => summary::batches(batches),
+            _ => String::new(),
+        };
+        self.send_frame_with(link, answer.verdict.name(), answer, summary);
     }
 
     fn is_congested(&mut self, link: ConnectionId, limit: usize) -> bool {

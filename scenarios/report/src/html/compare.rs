@@ -1,5 +1,7 @@
 //! The report of a comparison.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::Report;
@@ -30,25 +32,43 @@ impl CompareResult {
                     "anomalous": variant.anomalous_runs,
                     "violations": variant.violations,
                     "undecided": variant.undecided,
+                    "promises": variant.promises,
                 })
             };
             let variants: Vec<_> = variants.iter().map(describe).collect();
-            json!({"kind": "compare", "title": allowance.text(&title), "variants": variants})
+            json!({
+                "kind": "compare",
+                "title": allowance.text(&title),
+                "refusal": self.refusal.as_ref().map(|it| allowance.text(it)),
+                "variants": variants,
+            })
         })
     }
 }
 
-fn figures(variant: &Variant) -> Vec<String> {
-    let (shares, latency, faults) = (variant.availability, variant.latency_ms, variant.faults);
-    let shares = [
-        Some(shares.overall),
-        shares.during_faults,
-        shares.majority,
-        shares.minority,
+/// Each figure in the terminal's words, under its path in the result's JSON.
+fn figures(variant: &Variant) -> BTreeMap<&'static str, String> {
+    let (shares, latency) = (variant.availability, variant.latency_ms);
+    let figures = [
+        ("runs", Some(count(variant.runs))),
+        ("anomalous_runs", Some(count(variant.anomalous_runs))),
+        ("faults.planned", Some(count(variant.faults.planned))),
+        ("faults.struck", Some(count(variant.faults.struck))),
+        ("ops.ok", Some(count(variant.ops.ok))),
+        ("ops.failed", Some(count(variant.ops.failed))),
+        ("ops.unknown", Some(count(variant.ops.unknown))),
+        ("availability.overall", Some(percent(shares.overall))),
+        (
+            "availability.during_faults",
+            shares.during_faults.map(percent),
+        ),
+        ("availability.majority", shares.majority.map(percent)),
+        ("availability.minority", shares.minority.map(percent)),
+        ("latency_ms.p50", latency.p50.map(time)),
+        ("latency_ms.p99", latency.p99.map(time)),
+        ("latency_ms.max", latency.max.map(time)),
+        ("failover_ms", variant.failover_ms.map(time)),
     ];
-    let times = [latency.p50, latency.p99].map(|it| it.map(time));
-    let struck = format!("{} of {}", count(faults.struck), count(faults.planned));
-    let all = shares.map(|it| it.map(percent)).into_iter().chain(times);
-    let all = all.map(|it| it.unwrap_or_else(|| "–".to_owned()));
-    all.chain([struck]).collect()
+    let or_dash = |(path, text): (_, Option<_>)| (path, text.unwrap_or_else(|| "–".to_owned()));
+    figures.map(or_dash).into()
 }

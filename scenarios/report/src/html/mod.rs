@@ -11,6 +11,7 @@ mod distribution;
 mod messages;
 mod output;
 mod page;
+mod payloads;
 mod run;
 mod sweep;
 mod witness;
@@ -66,6 +67,14 @@ impl Report {
             scripts,
             style,
         }
+    }
+
+    /// For the course: a link at the top of the page, back to the `page` called `title`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn under(mut self, title: &str, page: &str) -> Self {
+        self.data["parent"] = serde_json::json!({"title": title, "page": page});
+        self
     }
 
     /// What the scripts draw. `web/types.d.ts` has its shape, which may change in any version.

@@ -15,6 +15,7 @@ const SHARED_SCRIPTS: &[&str] = &[
     include_str!("../../web/zoom.js"),
     include_str!("../../web/timeline.js"),
     include_str!("../../web/cluster.js"),
+    include_str!("../../web/follow.js"),
     include_str!("../../web/messages.js"),
     include_str!("../../web/output.js"),
     include_str!("../../web/cycle.js"),

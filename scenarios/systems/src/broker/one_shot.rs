@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use bytes::BytesMut;
 use caplab_broker::client::{Failure, Outgoing};
-use caplab_env::{Address, Env};
+use caplab_env::{Address, Env, summary::carried};
 
 pub(super) async fn send(
     env: &Env,
@@ -35,7 +35,7 @@ async fn converse(env: &Env, broker: &Address, message: &Outgoing) -> io::Result
     frames.extend_from_slice(&message.body);
     frames.push(0);
     let mut stream = env.connect(broker).await?;
-    stream.label("SEND");
+    stream.label_with("SEND", || carried(&message.body));
     stream.write_all(&frames).await?;
     stream.shutdown();
     let mut answers = BytesMut::new();

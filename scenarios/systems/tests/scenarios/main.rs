@@ -13,5 +13,6 @@ mod regressions;
 mod settings;
 mod store;
 mod stream;
+mod summaries;
 mod verdicts;
 mod waits;

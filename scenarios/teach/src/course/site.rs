@@ -14,8 +14,12 @@ impl Lesson {
         format!("{:02}-{}.html", self.number, self.name)
     }
 
+    fn heading(&self) -> String {
+        format!("{}. {}", self.number, self.title)
+    }
+
     fn link(&self) -> Value {
-        json!({"title": format!("{}. {}", self.number, self.title), "page": self.page(), "summary": self.summary})
+        json!({"title": self.heading(), "page": self.page(), "summary": self.summary})
     }
 
     fn report_page(&self, variant: &Variant) -> String {
@@ -40,7 +44,8 @@ pub fn site(course: &[Taught]) -> Vec<(String, String)> {
         let mut runs = Vec::new();
         for (variant, run) in taught.labelled_runs() {
             let (report, page) = (run.report(), lesson.report_page(variant));
-            files.push((page.clone(), report.html()));
+            let linked = report.clone().under(&lesson.heading(), &lesson.page());
+            files.push((page.clone(), linked.html()));
             let mut data = report.into_data();
             // The lesson draws neither, and they are most of a report.
             data["messages"].take();

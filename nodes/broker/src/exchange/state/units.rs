@@ -31,6 +31,8 @@ pub(crate) struct Unit {
     pub(crate) bytes: usize,
     pub(crate) steps: Vec<Step>,
     pub(crate) shortage: Option<Shortage>,
+    /// The names of its messages, in a run that keeps summaries.
+    pub(crate) summary: String,
 }
 
 /// What happens in memory once a unit has committed.

@@ -24,7 +24,11 @@ pub(super) type Client = Box<dyn FnOnce(Bytes, &mut World)>;
 struct Outbox(BytesMut);
 
 impl Responder for Outbox {
-    fn respond(&mut self, encode: &dyn Fn(&mut BytesMut) -> Result<(), WireError>) {
+    fn respond(
+        &mut self,
+        _: &dyn std::any::Any,
+        encode: &dyn Fn(&mut BytesMut) -> Result<(), WireError>,
+    ) {
         encode(&mut self.0).unwrap();
     }
 

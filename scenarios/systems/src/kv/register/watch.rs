@@ -4,7 +4,7 @@
 use std::{io, time::Duration};
 
 use bytes::BytesMut;
-use caplab_env::{Address, Env, Instant, Stream};
+use caplab_env::{Address, Env, Instant, Stream, summary::carried};
 use caplab_kv::ClientError;
 
 /// A connection on which a key is watched.
@@ -33,7 +33,8 @@ impl Watching {
                 value: None,
             };
             let commands = format!("WATCH {key}\r\nGET {key}\r\n");
-            let length = watching.exchange("watch", &commands, 2).await.ok()?;
+            watching.stream.label_with("watch", || key);
+            let length = watching.exchange(&commands, 2).await.ok()?;
             if length.strip_prefix('$')? != "-1" {
                 watching.value = Some(watching.line().await.ok()?.parse().ok()?);
             }
@@ -62,7 +63,9 @@ impl Watching {
             self.env.clone(),
             format!("MULTI\r\nSET {key} {value}\r\nEXEC\r\n"),
         );
-        let exchange = env.timeout(deadline - env.now(), self.exchange("exec", &commands, 3));
+        let summary = || format!("{key} {}", carried(value.to_string().as_bytes()));
+        self.stream.label_with("exec", summary);
+        let exchange = env.timeout(deadline - env.now(), self.exchange(&commands, 3));
         let reply = exchange
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
@@ -78,13 +81,7 @@ impl Watching {
     }
 
     /// Sends `commands`, and gives the last of the next so many `lines`.
-    async fn exchange(
-        &mut self,
-        name: &'static str,
-        commands: &str,
-        lines: usize,
-    ) -> io::Result<String> {
-        self.stream.label(name);
+    async fn exchange(&mut self, commands: &str, lines: usize) -> io::Result<String> {
         self.stream.write_all(commands.as_bytes()).await?;
         for _ in 1..lines {
             self.line().await?;
