@@ -16,6 +16,7 @@ fn label(path: &str) -> (String, String) {
     };
     let key = match key {
         "majority" | "minority" => format!("on the {key} side"),
+        "reads" if group == "Staleness" => "reads served".to_owned(),
         _ => key.trim_end_matches("_ms").replace('_', " "),
     };
     (group, key)
@@ -35,6 +36,10 @@ pub(super) fn compare_tiles(shown: &Shown, expected: &Expected, audit: &mut Audi
             ("Latency", "p50") => "Median latency".to_owned(),
             ("Latency", _) => "99th percentile".to_owned(),
             ("Availability", _) => format!("Served {key}"),
+            ("Staleness", "reads served") => "Reads served".to_owned(),
+            ("Staleness", "stale") => "Stale reads".to_owned(),
+            ("Staleness", "p50") => "Median age of a stale read".to_owned(),
+            ("Staleness", "max") => "Greatest age of a stale read".to_owned(),
             _ => format!("{group}: {key}"),
         };
         due.insert(name, (path, figure.clone()));

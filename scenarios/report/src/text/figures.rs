@@ -38,7 +38,11 @@ impl RunResult {
             line("Failover", failovers),
         ];
         for (name, parts) in self.measures() {
-            let part = |(key, value): Figure| format!("{key} {value}").trim_start().to_owned();
+            let part = |(key, value): Figure| match (&*name, &*key) {
+                ("Staleness", "reads") => format!("{value} reads served"),
+                ("Staleness", "stale") => format!("{value} stale"),
+                _ => format!("{key} {value}").trim_start().to_owned(),
+            };
             lines.push(line(&name, parts.into_iter().map(part).collect()));
         }
         lines.retain(|(_, value)| !value.is_empty());
@@ -64,7 +68,7 @@ impl RunResult {
         let measures = self.measures().flat_map(|(name, parts)| {
             parts.into_iter().map(move |(key, value)| match &*key {
                 "" => (name.clone(), value),
-                key => (format!("{name}: {key}"), value),
+                key => (tile_name(&name, key), value),
             })
         });
         tiles.extend(measures.take(MOST_MEASURES));
@@ -94,6 +98,10 @@ impl RunResult {
                     let mut fields = Vec::from_iter(fields);
                     // By name it would come before the percentiles.
                     fields.sort_by_key(|(key, _)| *key == "max");
+                    if name == "staleness" {
+                        // The counts of reads come before the ages of the stale ones.
+                        fields.sort_by_key(|(key, _)| (key.ends_with("_ms"), *key == "max_ms"));
+                    }
                     let parts = (fields.into_iter())
                         .filter_map(|(key, it)| measure(&format!("{key}{unit}"), it));
                     (name.replace('_', " "), parts.collect())
@@ -105,6 +113,17 @@ impl RunResult {
             };
             Some((super::capitalised(&name), parts))
         })
+    }
+}
+
+/// A tile is read alone, where "Staleness: reads" would pass for the number of stale reads.
+fn tile_name(measure: &str, part: &str) -> String {
+    match (measure, part) {
+        ("Staleness", "reads") => "Reads served".to_owned(),
+        ("Staleness", "stale") => "Stale reads".to_owned(),
+        ("Staleness", "p50") => "Median age of a stale read".to_owned(),
+        ("Staleness", "max") => "Greatest age of a stale read".to_owned(),
+        _ => format!("{measure}: {part}"),
     }
 }
 
