@@ -27,7 +27,9 @@ impl Scenario {
         }
         document.insert("format".into(), FORMAT.into());
         document.insert("seed".into(), (seed as i64).into());
-        document.insert("promises".into(), names(&self.promises));
+        if document.contains_key("promises") || !self.promises_follow_from(faults) {
+            document.insert("promises".into(), names(&self.promises));
+        }
         match self.swarm {
             Swarm::Off => drop(document.remove("swarm")),
             Swarm::On => drop(document.insert("swarm".into(), true.into())),
@@ -42,6 +44,15 @@ impl Scenario {
             text += &nodes::written(fault, &topology);
         }
         text
+    }
+
+    /// Whether a file with `faults` and no `promises` makes the promises that this scenario does.
+    /// Such a file is better without the list, which would not fit once a setting changes.
+    fn promises_follow_from(&self, faults: &[Fault]) -> bool {
+        let standings = self.system.standings(self.hosts, faults, &[]);
+        standings.into_iter().all(|(check, is_promised)| {
+            (is_promised || check == Check::NoPanic) == self.promises.contains(&check)
+        })
     }
 
     /// A file that holds this scenario with all its changes, and draws from the seed as it does.
