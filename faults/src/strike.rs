@@ -136,6 +136,11 @@ fn places_of(
                 .map(|it| topology.process(it, *host)),
         ),
         Target::Host(_) | Target::Process(..) => Vec::new(),
+        Target::Region(name) => {
+            let region = topology.regions().named(name).into_iter();
+            let hosts = region.flat_map(|it| &it.hosts).filter(|it| exists(it));
+            hosts.flat_map(|it| topology.on_host(*it)).collect()
+        }
         Target::Ranked(service, rank) => ranked(service, *rank),
         Target::RankedHost(service, rank) => with_their_hosts(ranked(service, *rank), topology),
         Target::Trigger => Vec::from_iter(trigger),

@@ -16,6 +16,8 @@ pub enum Target {
     Clients,
     /// `host-2`.
     Host(usize),
+    /// `region:west`: every host of a region.
+    Region(String),
     /// `broker-2`: a service's process on one host.
     Process(String, usize),
     /// `broker:leader`: a service's processes of some rank.
@@ -74,6 +76,14 @@ impl Target {
         )
     }
 
+    /// Whether what it stands for depends on what happens in the run.
+    pub fn is_by_role(&self) -> bool {
+        match self {
+            Self::Ranked(_, rank) | Self::RankedHost(_, rank) => *rank != Rank::All,
+            _ => self.needs_cue(),
+        }
+    }
+
     /// Whether it has a meaning only in a fault that starts on an event.
     pub fn needs_cue(&self) -> bool {
         matches!(self, Self::Trigger | Self::TriggerHost)
@@ -86,6 +96,7 @@ impl fmt::Display for Target {
             Self::All => out.write_str("all"),
             Self::Clients => out.write_str("clients"),
             Self::Host(host) => write!(out, "host-{host}"),
+            Self::Region(name) => write!(out, "region:{name}"),
             Self::Process(service, host) => write!(out, "{service}-{host}"),
             Self::Ranked(service, rank) => write!(out, "{service}:{}", rank.name()),
             Self::RankedHost(service, rank) => write!(out, "{service}:{}:host", rank.name()),

@@ -1,6 +1,8 @@
 //! The places of a cluster: what faults hit, and what links join.
 
-use crate::Target;
+use std::time::Duration;
+
+use crate::{Regions, Target};
 
 /// The name of the Maelstrom node on `host`.
 pub fn node_name(host: usize) -> String {
@@ -25,6 +27,7 @@ pub struct Topology {
     hosts: usize,
     services: Vec<String>,
     has_nodes: bool,
+    regions: Regions,
 }
 
 impl Topology {
@@ -35,6 +38,7 @@ impl Topology {
             hosts,
             services,
             has_nodes: false,
+            regions: Regions::default(),
         }
     }
 
@@ -45,6 +49,22 @@ impl Topology {
             has_nodes: true,
             ..self
         }
+    }
+
+    /// The same, with its hosts in `regions`.
+    #[must_use]
+    pub fn in_regions(self, regions: Regions) -> Self {
+        Self { regions, ..self }
+    }
+
+    /// Where its hosts are.
+    pub fn regions(&self) -> &Regions {
+        &self.regions
+    }
+
+    /// What the distance between their regions adds to a message from one place to another.
+    pub fn latency(&self, from: Place, to: Place) -> Duration {
+        self.regions.latency(self.host(from), self.host(to))
     }
 
     /// Whether its hosts are [Maelstrom's nodes](Self::of_nodes).

@@ -48,13 +48,18 @@ impl Hardware {
     };
 
     /// The longest that a round trip between two hosts, a write and a sync take, apart from spikes.
-    pub fn step(&self) -> Duration {
-        2 * self.network.most() + self.cached.most() + self.sync.most()
+    /// `latency` is what the distance between the hosts adds, one way.
+    pub fn step(&self, latency: Duration) -> Duration {
+        self.round_trip(latency) + self.cached.most() + self.sync.most()
     }
 
     /// The longest that one connection takes to carry `bytes`, apart from spikes.
-    pub fn transfer(&self, bytes: usize) -> Duration {
-        (2 * self.network.most()).mul_f64(bytes as f64 / self.socket_buffer as f64)
+    pub fn transfer(&self, bytes: usize, latency: Duration) -> Duration {
+        (self.round_trip(latency)).mul_f64(bytes as f64 / self.socket_buffer as f64)
+    }
+
+    fn round_trip(&self, latency: Duration) -> Duration {
+        2 * (self.network.most() + latency)
     }
 }
 

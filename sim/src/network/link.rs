@@ -3,7 +3,10 @@
 use caplab_faults::{Place, Random, Strike, Topology, stream};
 use rand::Rng;
 
-use crate::hardware::{Delay, Hardware};
+use crate::{
+    clock::nanos,
+    hardware::{Delay, Hardware},
+};
 
 /// TCP's least wait before it retransmits. It doubles at each further loss.
 pub(super) const RETRANSMISSION_TIMEOUT: u64 = 200_000_000;
@@ -30,6 +33,8 @@ pub(super) fn next_retransmission(sent: u64, now: u64) -> u64 {
 #[derive(Default)]
 struct Link {
     cuts: u32,
+    /// What the distance between two regions adds. Unlike a fault's delay, it never varies.
+    distance: u64,
     added_delay: u64,
     /// The share of packets that each fault in force loses.
     losses: Vec<f64>,
@@ -57,12 +62,18 @@ pub(crate) struct Links {
 impl Links {
     pub(crate) fn new(seed: u64, topology: Topology, hardware: Hardware) -> Self {
         let places = topology.places().len();
+        let link = |(from, to)| Link {
+            distance: nanos(topology.latency(from, to)),
+            ..Link::default()
+        };
+        let pairs =
+            (topology.places()).flat_map(|from| topology.places().map(move |to| (from, to)));
         Self {
+            links: pairs.map(link).collect(),
             seed,
             topology,
             hardware,
             places,
-            links: (0..places * places).map(|_| Link::default()).collect(),
         }
     }
 
@@ -98,7 +109,7 @@ impl Links {
     /// How long the next packet takes, with its retransmissions.
     pub(super) fn delay(&mut self, from: Place, to: Place) -> u64 {
         let link = &self.links[self.position(from, to)];
-        let (added, passing) = (link.added_delay, link.passing());
+        let (added, passing) = (link.distance + link.added_delay, link.passing());
         let (usual, random) = self.traffic(from, to);
         let mut delay = usual.draw(random) + added;
         if passing < 1.0 {
@@ -121,12 +132,13 @@ impl Links {
         if link.cuts > 0 {
             return [None; 2];
         }
+        let earliest = now + link.distance;
         let (usual, random) = self.traffic(from, to);
         if !random.random_bool(passing * (1.0 - MISHAP_CHANCE)) {
             return [None; 2];
         }
         // A healthy link keeps its order, or jitter alone would shuffle every burst.
-        let in_order = last.max(now + usual.draw(random));
+        let in_order = last.max(earliest + usual.draw(random));
         let straggles = random.random_bool(MISHAP_CHANCE);
         let repeats = random.random_bool(MISHAP_CHANCE + REPEATS_PER_LOSS * (1.0 - passing));
         let mut arrival = |straggles: bool| {
@@ -148,9 +160,10 @@ impl Links {
             (true, 0) => (link.added_delay, link.passing()),
             (true, _) => return None,
         };
+        let distance = link.distance;
         // Also within a host: a service that answered at once would hide most races.
         let (usual, random) = (self.hardware.network, self.random(from, to));
-        let delay = usual.draw(random) + added / 2 + random.random_range(0..=added);
+        let delay = usual.draw(random) + distance + added / 2 + random.random_range(0..=added);
         random.random_bool(passing).then_some(delay)
     }
 

@@ -6,6 +6,7 @@ use caplab_history::{Check, Finding};
 use caplab_report::{FORMAT, Metrics, Record, seconds};
 use caplab_sim::Trace;
 use rustc_hash::FxHasher;
+use serde_json::Value;
 
 use crate::{CheckResult, Doubt, Evidence, FaultResult, Invariant, RunResult, Scenario, Verdict};
 
@@ -69,6 +70,7 @@ pub(super) fn result(
     record.history.events().hash(&mut digest);
     let topology = scenario.topology();
     let measures = scenario.system.workload.measures(&evidence).into_iter();
+    let measures = measures.chain(regional_medians(metrics));
     RunResult {
         format: FORMAT,
         scenario: scenario.name.clone(),
@@ -109,6 +111,13 @@ pub(super) fn result(
             .map(|(name, value)| (name.to_owned(), value))
             .collect(),
     }
+}
+
+/// The median latency of each region's clients, if there are regions.
+fn regional_medians(metrics: &Metrics) -> Option<(&'static str, Value)> {
+    let latencies = &metrics.regional_latencies;
+    let medians = latencies.iter().map(|(name, it)| (name, it.p50));
+    (!latencies.is_empty()).then(|| ("median_by_region_ms", Value::from_iter(medians)))
 }
 
 /// Why the scenario's programs do not tell enough for `invariant`, if they do not.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use caplab_faults::{Cue, Effect, Fault, Kind, Offset, Start, Target, Topology};
-use caplab_settings::{Table, canonical};
+use caplab_settings::{Table, canonical, find_name};
 
 use super::{LONGEST_RUN, nodes};
 use crate::ScenarioError;
@@ -24,7 +24,7 @@ pub(super) fn read(table: &Table, topology: &Topology) -> Result<Fault, Scenario
         Some(text) => Start::At(table.parse_duration("at", text, any_time.clone())?),
     };
     let targets = |key| {
-        let targets = table.list(key, |text| nodes::target(text, topology))?;
+        let targets = table.list(key, |text| target(text, topology))?;
         match &targets {
             Some(list) if list.is_empty() => {
                 Err(table.error(key, format!("`{key}` names nothing")))
@@ -54,6 +54,32 @@ pub(super) fn read(table: &Table, topology: &Topology) -> Result<Fault, Scenario
     }
     read_parameters(table, &mut fault.effect)?;
     Ok(fault)
+}
+
+fn target(text: &str, topology: &Topology) -> Result<Target, String> {
+    let regions = &topology.regions().all;
+    let target = nodes::target(text, topology).map_err(|unknown| unknown.to_string());
+    let is_name = |name: &str| {
+        regions
+            .iter()
+            .any(|it| canonical(&it.name) == canonical(name))
+    };
+    match text.split_once(':') {
+        _ if target.is_ok() => target,
+        None if is_name(text) => Err(format!("`{text}` is a region; write \"region:{text}\"")),
+        Some((word, _)) if canonical(word) != "region" => target,
+        Some(_) if regions.is_empty() => Err(format!(
+            "`{text}` needs a region; write for example regions = {{ east = [1, 2], west = [3] }} under [network]"
+        )),
+        Some((_, name)) => find_name(
+            "region",
+            name,
+            regions.iter().map(|it| (&it.name, &it.name)),
+        )
+        .map(|name| Target::Region(name.clone()))
+        .map_err(|unknown| unknown.to_string()),
+        None => target,
+    }
 }
 
 /// Replaces the usual parameters in `effect` by those that `table` gives.

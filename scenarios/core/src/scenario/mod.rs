@@ -4,8 +4,10 @@ mod chaos;
 mod fault;
 mod files;
 mod hardware;
+mod network;
 mod nodes;
 mod read;
+mod repeat;
 mod replay;
 mod shape;
 mod swarm;
@@ -146,7 +148,8 @@ impl Scenario {
     ) -> Result<Self, ScenarioError> {
         let mut source = (*self.source).clone();
         for (key, value) in changes {
-            source.set(key.as_ref(), value.as_ref())?;
+            let key = network::key_in(&source, key.as_ref(), &self.system.regions);
+            source.set(&key, value.as_ref())?;
         }
         Self::read(&self.name, source, self.origin, &self.catalog)
     }

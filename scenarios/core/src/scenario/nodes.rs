@@ -24,15 +24,13 @@ pub(super) fn target(text: &str, topology: &Topology) -> Result<Target, UnknownN
 }
 
 /// For nodes that tell no roles: refuses a fault that could never find its target.
-pub(super) fn refuse_ranks(tables: &[Table], faults: &[Fault]) -> Result<(), ScenarioError> {
-    let needs_roles = |target: &Target| match target {
-        Target::Ranked(_, rank) | Target::RankedHost(_, rank) => *rank != Rank::All,
-        _ => false,
-    };
-    let is_ranked = |it: &Fault| it.targets.iter().chain(&it.from).any(needs_roles);
+pub(super) fn refuse_ranks(table: &Table, fault: &Fault) -> Result<(), ScenarioError> {
+    let needs_roles = |target: &Target| target.is_by_role() && !target.needs_cue();
     let advice = "to aim at a leader or a follower, give `[node]` the key `roles`";
-    let first = faults.iter().position(is_ranked);
-    first.map_or(Ok(()), |it| Err(tables[it].error("targets", advice)))
+    match fault.targets.iter().chain(&fault.from).any(needs_roles) {
+        true => Err(table.error("targets", advice)),
+        false => Ok(()),
+    }
 }
 
 /// `fault`, with each node's host in the place of the node.

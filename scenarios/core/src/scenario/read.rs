@@ -2,16 +2,16 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use caplab_faults::{Fault, Kind};
+use caplab_faults::{Fault, Kind, Topology};
 use caplab_history::Check;
 use caplab_report::FORMAT;
 use caplab_settings::{Source, canonical, find_name};
 
 use super::{
-    LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, nodes, system,
-    table::Read, waits::USUAL_RECOVERY,
+    LONGEST_RUN, MILLISECOND, Origin, Scenario, Swarm, System, Table, fault, files, network, nodes,
+    repeat, system, table::Read, waits::USUAL_RECOVERY,
 };
-use crate::{Catalog, Service, run::PROBES};
+use crate::{Catalog, ScenarioError, Service, run::PROBES};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const MOST_FAULTS: usize = 20_000;
@@ -46,20 +46,7 @@ pub(super) fn scenario(
 
     let operations = top.operations()?;
 
-    let tables = top.tables("fault")?;
-    if tables.len() > MOST_FAULTS {
-        return Err(top.error(
-            "fault",
-            format!("a scenario may have {MOST_FAULTS} faults at most"),
-        ));
-    }
-    let faults: Vec<_> = tables
-        .iter()
-        .map(|it| fault::read(it, &topology))
-        .collect::<Read<_>>()?;
-    if topology.has_nodes() && !services.iter().any(|it| it.has_leader()) {
-        nodes::refuse_ranks(&tables, &faults)?;
-    }
+    let faults = faults(&top, &system, &topology, duration)?;
     let chaos = chaos_kinds(&top, &system, hosts)?;
     let standings = system.standings(hosts, &faults, chaos.as_deref().unwrap_or_default());
     let invariants = system.invariants(&Vec::from_iter(faults.iter().map(Fault::kind)));
@@ -139,10 +126,41 @@ pub(super) fn scenario(
     let unlisted = scenario.system.knobs.iter().filter(|it| !it.is_listed);
     let mut settings = top.settings();
     settings.retain(|setting| unlisted.clone().all(|it| it.key != setting.key));
+    settings.extend(topology.regions().latencies.iter().map(network::setting));
     scenario.settings = settings.into();
     top.refuse_unknown_keys()?;
     scenario.check_timeouts(&top)?;
     Ok(scenario)
+}
+
+/// The file's faults, with each repetition as a fault of its own.
+fn faults(
+    top: &Table,
+    system: &System,
+    topology: &Topology,
+    duration: Duration,
+) -> Read<Vec<Fault>> {
+    let hides_roles = topology.has_nodes() && !system.services.iter().any(|it| it.has_leader());
+    let (tables, mut faults) = (top.tables("fault")?, Vec::new());
+    for (position, table) in tables.iter().enumerate() {
+        if faults.len() + tables.len() - position > MOST_FAULTS {
+            return Err(too_many_faults(top));
+        }
+        let first = fault::read(table, topology)?;
+        if hides_roles {
+            nodes::refuse_ranks(table, &first)?;
+        }
+        faults.extend(repeat::read(table, first, topology, duration)?);
+    }
+    match faults.len() > MOST_FAULTS {
+        true => Err(too_many_faults(top)),
+        false => Ok(faults),
+    }
+}
+
+fn too_many_faults(top: &Table) -> ScenarioError {
+    let limit = format!("a scenario may have {MOST_FAULTS} faults at most");
+    top.error("fault", format!("{limit}, counting each repetition"))
 }
 
 pub(super) fn chaos_kinds(top: &Table, system: &System, hosts: usize) -> Read<Option<Vec<Kind>>> {

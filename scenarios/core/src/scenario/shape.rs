@@ -100,9 +100,10 @@ impl Scenario {
     }
 
     fn is_open(&self, key: &str) -> bool {
-        // The file's own faults were written for the usual hosts and length.
+        // The file's own faults were written for the usual hosts and length, and so were its regions.
         let is_scripted = !self.faults.is_empty() && matches!(key, "hosts" | "duration");
-        !self.gives(key) && !is_scripted
+        let is_placed = key == "hosts" && !self.system.regions.all.is_empty();
+        !self.gives(key) && !is_scripted && !is_placed
     }
 
     /// Whether its settings promise all that those of `other` do.

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use caplab_env::Probe;
-use caplab_faults::{Fault, Kind, Topology};
+use caplab_faults::{Fault, Kind, Regions, Topology};
 use caplab_history::Check;
 use caplab_report::Varied;
 use caplab_settings::{canonical, find_name};
 use caplab_sim::Hardware;
 
-use super::{Table, hardware, swarm::Knob, table::Read};
+use super::{Table, hardware, network, swarm::Knob, table::Read};
 use crate::{Catalog, Damage, Invariant, Programs, Service, Workload};
 
 /// All that can depend on what swarm testing draws.
@@ -18,6 +18,7 @@ pub(crate) struct System {
     /// The workload's, or the programs that stand in their place.
     pub(crate) services: Vec<Arc<dyn Service>>,
     pub(crate) hardware: Hardware,
+    pub(crate) regions: Regions,
     /// Operations start only at multiples of this time, so that they come in bursts.
     pub(crate) burst: Duration,
     pub(super) knobs: Vec<Knob>,
@@ -42,8 +43,10 @@ impl System {
         let read = find_name("workload", kind, catalog.workloads.iter().cloned());
         let bursts = [0, 0, 50, 400].map(Duration::from_millis);
         let workload = read.map_err(|error| table.error("kind", error))?(top)?;
+        let services = services(top, &*workload)?;
         Ok(Self {
-            services: services(top, &*workload)?,
+            regions: network::read(top, &places(&services, top.hosts()?))?,
+            services,
             workload,
             hardware: hardware::read(top)?,
             burst: table.vary("burst", Duration::ZERO, &bursts)?,
@@ -56,12 +59,12 @@ impl System {
     }
 
     pub(super) fn topology(&self, hosts: usize) -> Topology {
-        let names = Vec::from_iter(self.services.iter().map(|it| it.name()));
-        let topology = Topology::new(hosts, &names);
-        match self.services.iter().any(|it| it.is_node()) {
-            true => topology.of_nodes(),
-            false => topology,
-        }
+        places(&self.services, hosts).in_regions(self.regions.clone())
+    }
+
+    /// What distance adds to a message between the farthest hosts, one way.
+    pub(super) fn longest_latency(&self) -> Duration {
+        self.regions.longest().map_or(Duration::ZERO, |it| it.time)
     }
 
     /// The rare paths that its services and its clients declare.
@@ -122,6 +125,15 @@ impl System {
         }
         all.sort_unstable_by_key(|it| it.check);
         all
+    }
+}
+
+fn places(services: &[Arc<dyn Service>], hosts: usize) -> Topology {
+    let names = Vec::from_iter(services.iter().map(|it| it.name()));
+    let topology = Topology::new(hosts, &names);
+    match services.iter().any(|it| it.is_node()) {
+        true => topology.of_nodes(),
+        false => topology,
     }
 }
 

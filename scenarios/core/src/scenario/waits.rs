@@ -5,7 +5,7 @@ use std::time::Duration;
 use caplab_faults::{Effect, Fault, Start};
 use humantime::format_duration;
 
-use super::{Scenario, Swarm, Table, hardware};
+use super::{Scenario, Swarm, Table, hardware, network};
 use crate::{ScenarioError, Timeout};
 
 /// The recovery time where nothing calls for more.
@@ -33,15 +33,17 @@ impl Scenario {
     pub(crate) fn waits(&self) -> Waits {
         let (hardware, workload, plan) =
             (self.system.hardware, &self.system.workload, &self.faults);
-        let each = hardware.step() * workload.operation_steps()
-            + hardware.transfer(workload.operation_bytes());
+        let latency = self.system.longest_latency();
+        let each = hardware.step(latency) * workload.operation_steps()
+            + hardware.transfer(workload.operation_bytes(), latency);
         // Load is open-loop, so it may come faster than it is served.
         let work = each.mul_f64(self.operations as f64);
         let recovery = self.recovery_time.unwrap_or_else(|| {
             let timeouts = self.timeouts().map(|it| it.length * it.waits);
             let waits = (FIXED_WAITS + timeouts.sum::<Duration>()).div_f64(slowest_clock(plan));
             let backlog = work.saturating_sub(self.duration);
-            USUAL_RECOVERY.max(waits + backlog + delays(plan, self.clients))
+            let distance = 2 * latency * STEPS_PER_CLIENT * self.clients as u32;
+            USUAL_RECOVERY.max(waits + backlog + distance + delays(plan, self.clients))
         });
         // A drain takes time in proportion to the load.
         let drain = self.duration.max(work);
@@ -68,7 +70,7 @@ impl Scenario {
         for timeout in self.timeouts() {
             let Timeout { name, length, .. } = timeout;
             let (other, inner) = timeout.inner.unwrap_or_default();
-            let least = inner + speeds.step() * timeout.steps;
+            let least = inner + speeds.step(self.system.longest_latency()) * timeout.steps;
             if length >= least {
                 continue;
             }
@@ -78,6 +80,15 @@ impl Scenario {
                 format!("{name} is {length}, and must be at least {least} {hardware}");
             if !inner.is_zero() {
                 message += &format!(", since {other} is {}", format_duration(inner));
+            }
+            if let Some(latency) = self
+                .system
+                .regions
+                .longest()
+                .filter(|it| !it.time.is_zero())
+            {
+                let (key, time) = (network::key_of(latency), format_duration(latency.time));
+                message += &format!("; `{key}` adds {time} each way");
             }
             let keys = [name, other].map(|it| it.split('`').skip(1).step_by(2));
             return Err(top.error_among("workload", keys.into_iter().flatten(), message));

@@ -98,6 +98,8 @@ impl Recording {
             "focus": seconds(focus),
             "hosts": topology.hosts(),
             "hostNames": Vec::from_iter((1..=topology.hosts()).map(|it| topology.host_name(it))),
+            "regions": Vec::from_iter(topology.regions().all.iter().map(|it| json!({"name": it.name, "hosts": it.hosts}))),
+            "latencies": Vec::from_iter(topology.regions().latencies.iter().map(|it| json!({"between": it.between, "ms": it.time.as_micros() as f64 / 1e3}))),
             "services": topology.services(),
             "places": topology.places().map(place).collect::<Vec<_>>(),
             "story": story,

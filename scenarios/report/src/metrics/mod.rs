@@ -4,7 +4,7 @@ mod availability;
 mod exposure;
 mod failover;
 
-use caplab_faults::Topology;
+use caplab_faults::{Region, Topology};
 use caplab_sim::Trace;
 
 pub use self::availability::Tally;
@@ -22,6 +22,8 @@ pub struct Metrics {
     pub tally: Tally,
     /// Of the operations that succeeded.
     pub latency: Latency,
+    /// The same for the clients of each region, by its name.
+    pub regional_latencies: Vec<(String, Latency)>,
     pub(crate) failovers: Vec<Failover>,
 }
 
@@ -33,6 +35,7 @@ impl Metrics {
             tally: Tally::new(&record.samples, &exposures),
             failovers: failover::all(topology, &trace.roles, record),
             latency: latency(&record.samples),
+            regional_latencies: regional_latencies(topology, &record.samples),
             exposures,
         }
     }
@@ -50,6 +53,16 @@ pub fn seconds(nanos: u64) -> f64 {
 
 pub(crate) fn milliseconds(nanos: u64) -> f64 {
     (nanos / 1_000) as f64 / 1e3
+}
+
+fn regional_latencies(topology: &Topology, samples: &[Sample]) -> Vec<(String, Latency)> {
+    let of_region = |region: &Region| {
+        let is_there =
+            |it: &Sample| (region.hosts).contains(&topology.host(topology.client(it.client)));
+        let own = Vec::from_iter(samples.iter().copied().filter(is_there));
+        (region.name.clone(), latency(&own))
+    };
+    topology.regions().all.iter().map(of_region).collect()
 }
 
 /// Of the operations that succeeded.

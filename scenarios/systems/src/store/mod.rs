@@ -42,6 +42,8 @@ pub(crate) struct Store {
     sizes: Sizes,
     /// Whether each replica has its host's number as its weight.
     is_weighted: bool,
+    /// The host whose replica outweighs all others, or 0 for none.
+    preferred_leader: usize,
     hosts: usize,
 }
 
@@ -62,12 +64,14 @@ impl Store {
             batch_bytes: [1, 64, 512, 8 << 10],
             window_bytes: [64, 512, 16 << 10],
         });
+        let hosts = top.hosts()?;
         Ok(Self {
             sizes,
             is_weighted: table.vary("weighted", false, &[false, true])?,
             sync: table.choice("sync", SyncMode::default(), modes)?,
             session_timeout: table.vary_within("session_timeout", usual, &others, timeouts)?,
-            hosts: top.hosts()?,
+            preferred_leader: table.integer("preferred_leader", 0, 0..=hosts)?,
+            hosts,
         })
     }
 
@@ -81,7 +85,9 @@ impl Store {
         config.sync = self.sync;
         config.session_timeout = self.session_timeout;
         config.sizes = self.sizes;
-        if self.is_weighted {
+        if site.host() == self.preferred_leader {
+            config.weight = self.hosts as u32 + 1;
+        } else if self.is_weighted {
             config.weight = site.host() as u32;
         }
         config

@@ -1,4 +1,4 @@
-//! Relays every connection, and applies partitions, latency and resets to it.
+//! Relays every connection, and applies distance, partitions, latency and resets to it.
 //!
 //! A proxy has accepted a connection before it knows its fate. So across a partition a connect
 //! succeeds and then hears nothing, and one to a closed port succeeds and is then reset.
@@ -72,12 +72,16 @@ impl Proxies {
         let pairs = topology
             .places()
             .flat_map(|from| topology.places().map(move |to| (from, to)));
+        let link = |(from, to)| Link {
+            delay: topology.latency(from, to),
+            ..Link::default()
+        };
         let proxies = Rc::new(Self {
             env: env.clone(),
             addresses: addresses.clone(),
             links: pairs
                 .clone()
-                .map(|pair| (pair, watch::Sender::default()))
+                .map(|pair| (pair, watch::Sender::new(link(pair))))
                 .collect(),
             servers,
             relayed: Cell::new(0),
