@@ -75,6 +75,12 @@ pub trait Service: Send + Sync + 'static {
         self.ports().into_iter().take(1).collect()
     }
 
+    /// The host that should lead when the load starts. Its server must win any election that it
+    /// takes part in with an equal log. If another leads at first, the runner forces an election.
+    fn preferred_leader(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether only its leader listens on those ports.
     fn listens_only_as_leader(&self) -> bool {
         false

@@ -92,6 +92,7 @@ impl<'a> Search<'a> {
         self.limit = MOST_TRIALS;
         self.remove_hosts(3);
         self.make_sizes_usual();
+        self.remove_distances();
         self.reduce_the_rest();
     }
 
@@ -113,6 +114,21 @@ impl<'a> Search<'a> {
                 false => size.div_ceil(2),
             };
         }
+    }
+
+    /// Tries the cluster without regions, or else with its regions next to each other.
+    fn remove_distances(&mut self) {
+        let regions = &self.original.system.regions;
+        let keys = [
+            ("network", !regions.all.is_empty()),
+            ("network.latency", !regions.latencies.is_empty()),
+        ];
+        let candidates = keys.into_iter().filter(|it| it.1).map(|(key, _)| {
+            let mut candidate = self.best.clone();
+            candidate.made_usual.push(key.to_owned());
+            candidate
+        });
+        self.try_each(candidates.collect(), 3);
     }
 
     fn remove_faults(&mut self) {

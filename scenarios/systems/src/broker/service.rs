@@ -102,6 +102,10 @@ impl Service for Broker {
         Box::pin(async { server.await.map_err(|error| error.to_string()) })
     }
 
+    fn preferred_leader(&self) -> Option<usize> {
+        self.store.preferred_leader
+    }
+
     fn timeouts(&self) -> Vec<Timeout> {
         self.store.timeouts()
     }

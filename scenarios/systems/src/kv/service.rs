@@ -248,6 +248,13 @@ impl Service for Kv {
         Box::pin(running.map_err(|error| error.to_string()))
     }
 
+    fn preferred_leader(&self) -> Option<usize> {
+        match self {
+            Self::Primary { store, .. } => store.preferred_leader,
+            Self::Leaderless(_) => None,
+        }
+    }
+
     fn timeouts(&self) -> Vec<Timeout> {
         match self {
             Self::Primary { store, .. } => store.timeouts(),

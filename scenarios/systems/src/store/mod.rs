@@ -42,8 +42,8 @@ pub(crate) struct Store {
     sizes: Sizes,
     /// Whether each replica has its host's number as its weight.
     is_weighted: bool,
-    /// The host whose replica outweighs all others, or 0 for none.
-    preferred_leader: usize,
+    /// The host whose replica outweighs all others.
+    pub(crate) preferred_leader: Option<usize>,
     hosts: usize,
 }
 
@@ -70,7 +70,7 @@ impl Store {
             is_weighted: table.vary("weighted", false, &[false, true])?,
             sync: table.choice("sync", SyncMode::default(), modes)?,
             session_timeout: table.vary_within("session_timeout", usual, &others, timeouts)?,
-            preferred_leader: table.integer("preferred_leader", 0, 0..=hosts)?,
+            preferred_leader: Some(table.integer("preferred_leader", 0, 0..=hosts)?).filter(|it| *it > 0),
             hosts,
         })
     }
@@ -85,7 +85,7 @@ impl Store {
         config.sync = self.sync;
         config.session_timeout = self.session_timeout;
         config.sizes = self.sizes;
-        if site.host() == self.preferred_leader {
+        if Some(site.host()) == self.preferred_leader {
             config.weight = self.hosts as u32 + 1;
         } else if self.is_weighted {
             config.weight = site.host() as u32;

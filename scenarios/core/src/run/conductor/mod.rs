@@ -1,12 +1,14 @@
 //! The phases of a run, the same in simulation and on real processes.
 //!
-//! 1. The cluster starts, with no faults, and the clients prepare. Then comes time 0.
+//! 1. The cluster starts, with no faults. Leaders move to their preferred hosts, and the clients
+//!    prepare. Then comes time 0.
 //! 2. The load runs, under the plan.
 //! 3. Everything heals but the faults `at = "recovery"`. Clients beside the other hosts must be
 //!    served again within the recovery time.
 //! 4. Those heal too. Every client must be served, and every server must take up a role.
 //! 5. The clients drain or read the final state, and the replicas must come to rest in one state.
 
+mod leaders;
 mod probes;
 mod servers;
 
@@ -37,6 +39,8 @@ use crate::{
 
 /// How often the conductor looks at the servers while it waits for them.
 const GLANCE: Duration = Duration::from_millis(50);
+/// What the first waits count from.
+const BEFORE_THE_LOAD: &str = "the start, with no fault";
 
 /// What a run runs on.
 pub(crate) struct Venue {
@@ -105,7 +109,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         }
     };
     let (plan, waits) = (scenario.faults.clone(), scenario.waits());
-    let mut nemesis = Nemesis::new(&env, monitor.clone(), stage, plan, note_fault);
+    let mut nemesis = Nemesis::new(&env, monitor.clone(), stage.clone(), plan, note_fault);
     let conductor = Conductor {
         scenario,
         waits,
@@ -120,7 +124,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         seats,
     };
     let halted = poll_fn(|context| conductor.monitor.poll_halted(context));
-    select(pin!(halted), pin!(conductor.phases(&mut nemesis))).await;
+    select(pin!(halted), pin!(conductor.phases(&mut nemesis, &*stage))).await;
     let notes = conductor.recorder.take();
     let consoles = (conductor.consoles.iter()).chain(conductor.seats.iter().map(|it| &it.console));
     let output = Vec::from_iter(consoles.map(Console::log).filter(|it| !it.is_empty()));
@@ -140,9 +144,12 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
 }
 
 impl Conductor<'_> {
-    async fn phases(&self, nemesis: &mut Nemesis) {
-        if !self.await_roles("the start, with no fault").await {
+    async fn phases(&self, nemesis: &mut Nemesis, stage: &dyn Stage) {
+        if !self.await_roles(BEFORE_THE_LOAD).await {
             return self.refuse_unstarted();
+        }
+        if !self.place_leaders(stage).await {
+            return;
         }
         self.env.sleep(GLANCE).await;
         if !self.prepare_clients().await {
@@ -201,7 +208,7 @@ impl Conductor<'_> {
         let Some(number) = self.laggard(limit, async |it| it.prepare().await).await else {
             return true;
         };
-        self.stall("the start, with no fault", "the clients were not ready");
+        self.stall(BEFORE_THE_LOAD, "the clients were not ready");
         if self.scenario.system.has_programs() {
             let (limit, console) = (rounded(limit), &self.seats[number].console);
             console.refuse(format!("had not been served after {limit}, with no fault"));
