@@ -17,6 +17,8 @@ pub struct Timeout {
     pub(crate) length: Duration,
     pub(crate) waits: u32,
     pub(crate) steps: u32,
+    /// How many round trips between regions must fit into it. There is one in each step at least.
+    pub(crate) round_trips: u32,
     /// Another setting that it must outlast, besides its steps.
     pub(crate) inner: Option<(&'static str, Duration)>,
 }
@@ -29,6 +31,7 @@ impl Timeout {
             length,
             waits: 1,
             steps: 0,
+            round_trips: 0,
             inner: None,
         }
     }
@@ -43,6 +46,16 @@ impl Timeout {
     #[must_use]
     pub fn spans(self, steps: u32) -> Self {
         Self { steps, ..self }
+    }
+
+    /// So many round trips between the two farthest regions must fit into it. The default is one
+    /// for each step. Give more if the system allows one exchange only a fraction of this timeout.
+    #[must_use]
+    pub fn round_trips(self, round_trips: u32) -> Self {
+        Self {
+            round_trips,
+            ..self
+        }
     }
 
     /// The wait that the setting `name` causes must fit into it too.

@@ -16,7 +16,7 @@ mod strikes;
 
 use std::time::Duration;
 
-use caplab_core::{Bundle, Catalog};
+use caplab_core::{Bundle, Catalog, Timeout};
 use caplab_faults::Happening;
 
 /// The name and the text of each file in a system's `scenarios/`.
@@ -24,6 +24,18 @@ const SCENARIOS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/scenarios
 
 /// How long a request that is no part of the load may take, before it is given up or sent again.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many round trips a session's timeout must hold. A client gives a server only a part of that
+/// time, and has to connect to it and be answered.
+const SESSION_ROUND_TRIPS: u32 = 10;
+
+/// Our clients give up a connection that is not open after a second, and no setting changes that.
+/// It rules out regions that are too far apart for the `round_trips` that opening one takes.
+fn connection_timeout(round_trips: u32) -> Timeout {
+    let name = "the fixed time that a client waits for a connection";
+    Timeout::new(name, Duration::from_secs(1))
+        .waits(0)
+        .spans(round_trips)
+}
 
 inventory::submit!(Bundle(bundled));
 

@@ -70,7 +70,9 @@ impl Scenario {
         for timeout in self.timeouts() {
             let Timeout { name, length, .. } = timeout;
             let (other, inner) = timeout.inner.unwrap_or_default();
-            let least = inner + speeds.step(self.system.longest_latency()) * timeout.steps;
+            let round_trips = timeout.round_trips.max(timeout.steps);
+            let distance = 2 * self.system.longest_latency() * round_trips;
+            let least = inner + speeds.step(Duration::ZERO) * timeout.steps + distance;
             if length >= least {
                 continue;
             }
@@ -85,13 +87,15 @@ impl Scenario {
                 .system
                 .regions
                 .longest()
-                .filter(|it| !it.time.is_zero())
+                .filter(|_| !distance.is_zero())
             {
                 let (key, time) = (network::key_of(latency), format_duration(latency.time));
                 message += &format!("; `{key}` adds {time} each way");
             }
             let keys = [name, other].map(|it| it.split('`').skip(1).step_by(2));
-            return Err(top.error_among("workload", keys.into_iter().flatten(), message));
+            let keys = keys.into_iter().flatten();
+            let keys = keys.chain((!distance.is_zero()).then_some("network.latency"));
+            return Err(top.error_among("workload", keys, message));
         }
         Ok(())
     }

@@ -187,7 +187,9 @@ impl Workload for Messaging {
             ..
         } = self.settings;
         vec![
-            Timeout::new("`workload.inactivity`", inactivity).waits(2),
+            Timeout::new("`workload.inactivity`", inactivity)
+                .waits(2)
+                .round_trips(2),
             Timeout::new("`workload.consume_time`", consume_time),
         ]
     }

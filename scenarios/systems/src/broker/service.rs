@@ -107,7 +107,8 @@ impl Service for Broker {
     }
 
     fn timeouts(&self) -> Vec<Timeout> {
-        self.store.timeouts()
+        // A client connects, and greets the broker.
+        [self.store.timeouts(), vec![crate::connection_timeout(2)]].concat()
     }
 
     /// A subscriber that stays cut off rightly stops every producer, once memory or the store is full.

@@ -131,13 +131,16 @@ impl Service for Coordinator {
                 self.shared.init_limit,
             )
             .waits(2)
-            .spans(5),
+            .spans(5)
+            .round_trips(10),
             ticks(
                 "`coordinator.tick_time` times `coordinator.sync_limit`",
                 self.shared.sync_limit,
             )
             .waits(2)
-            .spans(3),
+            .spans(3)
+            // A candidate gets half of it to gather a quorum.
+            .round_trips(8),
         ]
     }
 

@@ -39,7 +39,9 @@ pub(super) fn read_timeout(
 
 /// A client leaves a silent server within its session's timeout, and a dead session lasts as long.
 pub(super) fn timeout(session_timeout: Duration) -> Timeout {
-    Timeout::new("`workload.session_timeout`", session_timeout).waits(3)
+    Timeout::new("`workload.session_timeout`", session_timeout)
+        .waits(3)
+        .round_trips(crate::SESSION_ROUND_TRIPS)
 }
 
 /// How a request ended, and on which server.

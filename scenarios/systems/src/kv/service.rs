@@ -256,7 +256,7 @@ impl Service for Kv {
     }
 
     fn timeouts(&self) -> Vec<Timeout> {
-        match self {
+        let of_servers = match self {
             Self::Primary { store, .. } => store.timeouts(),
             Self::Leaderless(config) => {
                 // A node looks at a command's deadline only when its patience is up.
@@ -265,7 +265,8 @@ impl Service for Kv {
                 // No probe has to wait for it: one that hangs is followed by another.
                 vec![timeout.waits(0).spans(2)]
             }
-        }
+        };
+        [of_servers, vec![crate::connection_timeout(1)]].concat()
     }
 
     fn recovers_from(&self, damage: &Damage) -> bool {

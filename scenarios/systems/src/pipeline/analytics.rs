@@ -74,7 +74,11 @@ impl Service for Analytics {
     }
 
     fn timeouts(&self) -> Vec<Timeout> {
-        vec![Timeout::new("`analytics.session_timeout`", self.0.session_timeout).waits(3)]
+        vec![
+            Timeout::new("`analytics.session_timeout`", self.0.session_timeout)
+                .waits(3)
+                .round_trips(crate::SESSION_ROUND_TRIPS),
+        ]
     }
 
     fn files(&self, site: &Site) -> Result<Vec<(&'static str, String)>, String> {

@@ -70,7 +70,8 @@ impl Store {
             is_weighted: table.vary("weighted", false, &[false, true])?,
             sync: table.choice("sync", SyncMode::default(), modes)?,
             session_timeout: table.vary_within("session_timeout", usual, &others, timeouts)?,
-            preferred_leader: Some(table.integer("preferred_leader", 0, 0..=hosts)?).filter(|it| *it > 0),
+            preferred_leader: Some(table.integer("preferred_leader", 0, 0..=hosts)?)
+                .filter(|it| *it > 0),
             hosts,
         })
     }
@@ -114,7 +115,9 @@ impl Store {
         vec![
             Timeout::new("`store.session_timeout`", self.session_timeout)
                 .waits(5)
-                .spans(3),
+                .spans(3)
+                // A replica gets a quarter of it to connect to a master and be answered.
+                .round_trips(10),
         ]
     }
 

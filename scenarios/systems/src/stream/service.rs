@@ -154,9 +154,15 @@ impl Service for Stream {
 
     fn timeouts(&self) -> Vec<Timeout> {
         vec![
-            Timeout::new("`stream.session_timeout`", self.session_timeout).waits(2),
+            Timeout::new("`stream.session_timeout`", self.session_timeout)
+                .waits(2)
+                .round_trips(crate::SESSION_ROUND_TRIPS),
             // A leader drops its followers, and then resigns.
-            Timeout::new("`stream.replica_lag`", self.replica_lag).waits(3),
+            Timeout::new("`stream.replica_lag`", self.replica_lag)
+                .waits(3)
+                .round_trips(8),
+            // It connects, and asks for the broker's versions.
+            crate::connection_timeout(2),
         ]
     }
 

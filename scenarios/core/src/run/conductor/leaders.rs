@@ -42,7 +42,10 @@ impl Conductor<'_> {
         let rivals = ranks.flat_map(|it| self.monitor.ranked(service, it));
         let minority = (self.scenario.hosts - 1) / 2;
         let strike = Strike {
-            places: rivals.filter(|it| *it != preferred).take(minority).collect(),
+            places: rivals
+                .filter(|it| *it != preferred)
+                .take(minority)
+                .collect(),
             others: Vec::new(),
             links: Vec::new(),
         };
