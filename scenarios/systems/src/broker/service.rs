@@ -102,8 +102,13 @@ impl Service for Broker {
         Box::pin(async { server.await.map_err(|error| error.to_string()) })
     }
 
+    fn preferred_leader(&self) -> Option<usize> {
+        self.store.preferred_leader
+    }
+
     fn timeouts(&self) -> Vec<Timeout> {
-        self.store.timeouts()
+        // A client connects, and greets the broker.
+        [self.store.timeouts(), vec![crate::connection_timeout(2)]].concat()
     }
 
     /// A subscriber that stays cut off rightly stops every producer, once memory or the store is full.

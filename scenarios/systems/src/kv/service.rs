@@ -248,8 +248,15 @@ impl Service for Kv {
         Box::pin(running.map_err(|error| error.to_string()))
     }
 
-    fn timeouts(&self) -> Vec<Timeout> {
+    fn preferred_leader(&self) -> Option<usize> {
         match self {
+            Self::Primary { store, .. } => store.preferred_leader,
+            Self::Leaderless(_) => None,
+        }
+    }
+
+    fn timeouts(&self) -> Vec<Timeout> {
+        let of_servers = match self {
             Self::Primary { store, .. } => store.timeouts(),
             Self::Leaderless(config) => {
                 // A node looks at a command's deadline only when its patience is up.
@@ -258,7 +265,8 @@ impl Service for Kv {
                 // No probe has to wait for it: one that hangs is followed by another.
                 vec![timeout.waits(0).spans(2)]
             }
-        }
+        };
+        [of_servers, vec![crate::connection_timeout(1)]].concat()
     }
 
     fn recovers_from(&self, damage: &Damage) -> bool {
