@@ -197,3 +197,52 @@ fn the_playground_runs_no_command_that_came_in_a_request() {
         );
     }
 }
+
+#[test]
+fn the_playground_opens_no_file_that_names_a_program_or_a_folder() {
+    let playground = Playground::start();
+    let open = |text: &str| playground.run(&json!({"scenario": "opened", "file": text}));
+    let plain = "duration = '1s'\nworkload.kind = 'register'\n";
+    for addition in [
+        "[node]\ncommand = 'echo sent'",
+        "[server.kv]\ncommand = 'echo sent'",
+        "[server]",
+        "client.command = 'echo sent'",
+        "\"\\u006eode\" = { command = 'echo sent' }",
+        "[[server]]\ncommand = 'echo sent'",
+        "files = '.'",
+    ] {
+        let answer = open(&format!("\u{feff}{plain}{addition}"));
+        let error = answer["error"].as_str().unwrap();
+        assert!(error.contains("runs no command"), "{addition}: {error}");
+    }
+    let set = json!({"node.command": "echo sent"});
+    let answer = playground.run(&json!({"scenario": "opened", "file": plain, "set": set}));
+    assert!(answer["error"].to_string().contains("runs no command"));
+    // An agent's sources are keys of a real agent's own file, and of no scenario.
+    let answer = open(&format!("{plain}[agent]\nsource = 'exec(\"echo sent\")'"));
+    assert!(answer["error"].to_string().contains("unknown key `source`"));
+
+    let run = Scenario::parse("plain", plain).unwrap().run(1);
+    assert_eq!(open(plain)["run"]["digest"], run.result().digest);
+}
+
+#[test]
+fn a_second_playground_finds_a_port_of_its_own() {
+    let [one, other] = [(); 2].map(|()| Playground::start());
+    assert_ne!(one.address, other.address);
+    assert_eq!(other.ask("GET / HTTP/1.1\nHost: OWN", "").0, 200);
+}
+
+#[test]
+fn a_replay_file_lists_promises_only_if_they_do_not_follow_from_it() {
+    let scenario = Scenario::named("cap-partition").unwrap();
+    let scenario = scenario.set("duration", "1s").unwrap();
+    let replayed = |it: &Scenario| Scenario::parse("replay", &it.run(1).replay_file()).unwrap();
+    assert_eq!(replayed(&scenario).promises(), scenario.promises());
+    let [direct, reopened] = [&scenario, &replayed(&scenario)]
+        .map(|it| it.set("kv.mode", "leaderless").unwrap().promises().to_vec());
+    assert_eq!(direct, reopened);
+    let listed = scenario.set("promises", "converges").unwrap();
+    assert_eq!(replayed(&listed).promises(), listed.promises());
+}

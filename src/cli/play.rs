@@ -22,7 +22,7 @@ Examples:
 pub(crate) struct Arguments {
     /// The built-in name or the file to begin with [default: cap-partition, or else the first]
     scenario: Option<PathBuf>,
-    /// The port on loopback [default: any free one]
+    /// The port on loopback [default: 7227, or any free one if that is in use]
     #[arg(long, value_name = "P")]
     port: Option<u16>,
     /// Do one run for the playground that started this process
@@ -39,7 +39,7 @@ impl Arguments {
         let usual = catalog.scenarios().min_by_key(|it| *it != "cap-partition");
         let first = self.scenario.clone().or(usual.map(PathBuf::from));
         let first = catalog.load(first.ok_or("name a scenario file to begin with")?)?;
-        let playground = Playground::bind(catalog, first, self.port.unwrap_or(0));
+        let playground = Playground::bind(catalog, first, self.port);
         let (playground, program) = (playground.map_err(|it| it as Error)?, env::current_exe()?);
         print(format_args!(
             "The playground is at {}\nCtrl-C ends it.\n",

@@ -1,33 +1,10 @@
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { CAPLAB, MARKUP, assertLegible, assertShownAsText, caplab, open, region, scratch } from "./support.js";
-
-async function play(t, scenario) {
-  const server = spawn(CAPLAB, ["play", scenario], { stdio: ["ignore", "pipe", "inherit"] });
-  t.after(() => server.kill());
-  const [announcement] = await once(server.stdout, "data");
-  const page = await open(t, /http:\S+/.exec(announcement)[0]);
-  await settled(page);
-  return page;
-}
-
-function settled(page) {
-  return page.locator(".results[aria-busy=false]").waitFor({ state: "attached" });
-}
-
-function digests(page) {
-  return page.locator("article").evaluateAll((all) => all.map((it) => it.dataset.digest));
-}
-
-async function told(page) {
-  await settled(page);
-  return region(page, "What happened").first().innerText();
-}
+import { digests, download, play, settled, told } from "./playground-support.js";
+import { MARKUP, assertLegible, assertShownAsText, caplab, region, scratch } from "./support.js";
 
 test("the playground runs the real simulator, for two settings side by side", async (t) => {
   const page = await play(t, "cap-partition");
@@ -44,6 +21,7 @@ test("the playground runs the real simulator, for two settings side by side", as
   await page.getByLabel("kv.reads", { exact: true }).selectOption("local");
   assert.match(await told(page), /violated linearizable/);
   await page.getByRole("button", { name: "Undo" }).click();
+  await page.waitForURL((it) => !it.hash.includes("kv.reads"));
   assert.doesNotMatch(await told(page), /violated/);
 });
 
@@ -79,10 +57,7 @@ test("faults are made and moved by pointer and keyboard, and the download replay
     assert.match(await told(page), sentence);
   }
 
-  const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("link", { name: "Download" }).click()]);
-  const file = join(scratch, download.suggestedFilename());
-  await download.saveAs(file);
-  assert.deepEqual([caplab("run", file).result.digest], await digests(page));
+  assert.deepEqual([caplab("run", await download(page)).result.digest], await digests(page));
 });
 
 test("a fault that outlasts the load is listed up to its real end", async (t) => {

@@ -1,138 +1,134 @@
 // The playground's page.
 
-import { cluster, clusterGraph } from "../../report/web/cluster.js";
 import { fill, html, pageData, showPage } from "../../report/web/dom.js";
-import { spaceTime } from "../../report/web/messages.js";
-import { Moment, timeSlider } from "../../report/web/moment.js";
-import { hint, omissions, patterns, section, tiles } from "../../report/web/parts.js";
-import { checkTable, runVerdict, story, variedTable, witnesses } from "../../report/web/run.js";
-import { timeline } from "../../report/web/timeline.js";
-import { Bench, untouched } from "./bench.js";
-import { faultEditor, retimed } from "./fault-editor.js";
-import { settingsForm, versusForm } from "./settings.js";
+import { Moment } from "../../report/web/moment.js";
+import { patterns, section } from "../../report/web/parts.js";
+import { Bench, isSameBase, untouched } from "./bench.js";
+import { breaker } from "./breaker.js";
+import { faultEditor } from "./fault-editor.js";
+import { Panel } from "./panels.js";
+import { AlignedViewport, resultColumn } from "./results.js";
+import { faultyKey, settingsForm, versusForm } from "./settings.js";
 
-const { opening, scenarios } = /** @type {{ opening: string, scenarios: string[] }} */ (pageData());
+const { opening, scenarios, largestFile } = /** @type {PlaygroundData} */ (pageData());
 const bench = new Bench(opening, update);
-const NEW_FAULT_SECONDS = 10;
-const HOST_FAULTS = { partition: "cut it off", crash: "crash it", pause: "pause it", "power-loss": "cut its power" };
 
-const scenarioChoice = html(
-  "select",
-  { change: () => bench.change(untouched(scenarioChoice.value)) },
-  scenarios.map((it) => html("option", { value: it }, it)),
-);
-const hostFault = html("select", {}, Object.entries(HOST_FAULTS).map(([value, words]) => html("option", { value }, words)));
+const scenarioChoice = html("select", { change: () => bench.change(untouched(offered(scenarioChoice.value))) });
+const fileChoice = html("input", { type: "file", accept: ".toml", hidden: true, "aria-label": "File to open", change: openChosenFile });
 const undoButton = html("button", { type: "button", click: () => bench.undo() }, "Undo");
 const statusLine = html("span", { role: "status", class: "quiet" });
-const errorLine = html("pre", { role: "alert", class: "error" });
-const [descriptionPanel, breakPanel, settingsPanel, versusPanel, faultPanel] = Array.from({ length: 5 }, () => html("div"));
-const resultPanel = html("div", { class: "results" });
+const errorLine = html("pre", { role: "alert", class: "error banner" });
+const description = html("p", { class: "lead" });
+const [breakPanel, settingsPanel, versusPanel, faultPanel] = Array.from({ length: 4 }, () => new Panel());
+const resultPanel = new Panel("results");
 
-/** The moment of each run that is shown. @type {Moment[]} */
-let moments = [];
-/** @type {Bench["shown"]} */
+/** What is on the page: the runs, the moment of each, and their time axis. @type {{ shown: NonNullable<Bench["shown"]>, moments: Moment[], viewport: AlignedViewport } | null} */
 let drawn = null;
+/** The last failure that was scrolled into view. @type {Failure | null} */
+let revealed = null;
 
-/** @param {FaultTable} table */
-function addFault(table) {
-  const { time, run } = moments[0];
-  const at = Math.floor(10 * Math.min(time, 0.95 * run.duration)) / 10;
-  const fault = retimed({ table, at, length: null, isInstant: false }, { at, length: NEW_FAULT_SECONDS });
-  bench.change({ faults: [...bench.faults, fault] });
+/** @param {string} scenario */
+function offered(scenario) {
+  return scenario === opening.scenario ? opening : { scenario, file: null };
 }
 
-/**
- * Cuts a link, or mends it if it was cut like this before.
- * @param {number} one
- * @param {number} other
- */
-function toggleLink(one, other) {
-  const [near, far] = [`host-${one}`, `host-${other}`];
-  const inForce = moments[0].faults().map((it) => bench.faults[it.number]);
-  const cut = inForce.find((it) => it?.table.kind === "partition" && `${it.table.targets}` === near && `${it.table.from}` === far);
-  if (cut) bench.change({ faults: bench.faults.filter((it) => it !== cut) });
-  else addFault({ kind: "partition", targets: [near], from: [far] });
+function openChosenFile() {
+  const [chosen] = fileChoice.files ?? [];
+  // Otherwise the same file could not be chosen twice.
+  fileChoice.value = "";
+  if (!chosen) return;
+  bench.open(async () => {
+    if (chosen.size > largestFile) throw new Error(`it may have ${largestFile / 1024} KiB at most; \`caplab play FILE\` takes more`);
+    const bytes = await chosen.arrayBuffer();
+    try {
+      return { scenario: chosen.name.replace(/(.)\.[^.]*$/, "$1"), file: new TextDecoder("utf-8", { fatal: true }).decode(bytes) };
+    } catch {
+      throw new Error("it is not UTF-8 text; save it as UTF-8");
+    }
+  });
 }
 
-/**
- * @param {Answer} answer
- * @param {Moment} moment
- * @param {string | null} title
- */
-function resultColumn({ run, file }, moment, title) {
-  const href = `data:application/toml;charset=utf-8,${encodeURIComponent(file)}`;
-  const download = html("a", { href, download: `${run.scenario}.toml` }, "Download as a scenario file");
-  return html(
-    "article",
-    { "data-digest": run.digest },
-    html("div", {}, title && html("h2", { class: "side" }, title), runVerdict(run)),
-    timeline(moment),
-    html("div", {}, tiles(run.figures), hint(download, `, which caplab run replays with the digest ${run.digest}.`)),
-    section("What happened", story(moment)),
-    html("div", {}, witnesses(run)),
-    section("The cluster at this moment", cluster(moment)),
-    section("Messages around this moment", spaceTime(moment)),
-    html("div", {}, section("Checks", checkTable(run)), variedTable(run), omissions(run.omitted)),
-  );
+function startOver() {
+  const { scenario, file } = bench.experiment;
+  // A scenario that has never run here may be one that this playground lacks or refuses.
+  bench.change(untouched(bench.answer || (file === null && scenarios.includes(scenario)) ? bench.experiment : opening));
 }
 
 /** @param {NonNullable<Bench["shown"]>} shown */
-function drawResults({ to, answers }) {
-  const time = drawn?.to.scenario === to.scenario ? moments[0].time : answers[0].run.focus;
-  const linked = answers.map((it) => new Moment(it.run));
-  let isFollowing = false;
-  for (const moment of linked) {
-    moment.moveTo(time);
-    moment.listeners.push(() => {
-      if (isFollowing) return;
-      isFollowing = true;
-      linked.filter((it) => it !== moment).forEach((it) => it.moveTo(moment.time));
-      isFollowing = false;
-    });
+function drawRuns(shown) {
+  const runs = shown.sides.map((it) => it.run);
+  const [moments, viewport] = [runs.map((it) => new Moment(it)), new AlignedViewport(runs)];
+  const earlier = isSameBase(shown.to, drawn?.shown.to) ? drawn : null;
+  if (earlier && !earlier.viewport.isFolded) viewport.fold(false);
+  if (earlier && !earlier.viewport.isWhole) viewport.show(earlier.viewport.period);
+  for (const moment of moments) {
+    moment.moveTo(earlier ? earlier.moments[0].time : runs[0].focus);
+    moment.listeners.push(() => follow(moment));
   }
-  moments = linked;
-  const [key] = Object.keys(to.versus ?? {});
-  const title = (/** @type {Answer} */ answer) => `${key} = ${answer.settings.find((it) => it.key === key)?.value || "default"}`;
-  fill(resultPanel, answers.map((answer, number) => resultColumn(answer, moments[number], key ? title(answer) : null)));
-  const host = (/** @type {number} */ number) => addFault({ kind: hostFault.value, targets: [`host-${number}`] });
-  fill(breakPanel, timeSlider(moments[0]), clusterGraph(moments[0], { host, link: toggleLink }));
-  fill(descriptionPanel, html("p", { class: "lead" }, answers[0].run.description));
+  drawn = { shown, moments, viewport };
+  const key = runs.length > 1 ? shown.to.versus?.[0] : undefined;
+  resultPanel.show(() => shown.sides.map((side, number) => resultColumn(side, moments[number], viewport, key)));
+  breakPanel.show(() => breaker(bench, moments[0], showLastFault));
+  description.textContent = runs[0].description;
+}
+
+let isFollowing = false;
+
+/**
+ * Moves every picture to the time of `leader`, which may be of an earlier run whose slider is still held.
+ * @param {Moment} leader
+ */
+function follow(leader) {
+  if (isFollowing) return;
+  isFollowing = true;
+  drawn?.moments.filter((it) => it !== leader).forEach((it) => it.moveTo(leader.time));
+  isFollowing = false;
+}
+
+function showLastFault() {
+  // After the panel has put the list back where it was.
+  queueMicrotask(() => {
+    const list = faultPanel.element.querySelector(".faults");
+    list?.scrollTo({ top: list.scrollHeight });
+  });
+}
+
+function revealFieldError() {
+  const error = document.getElementById("field-error");
+  if (!error || bench.isBusy || revealed === bench.failure) return;
+  revealed = bench.failure;
+  error.scrollIntoView({ block: "nearest" });
+}
+
+function drawScenarioChoice() {
+  const { scenario, file } = bench.experiment;
+  const isOffered = scenarios.includes(scenario) && (file === null || isSameBase(opening, bench.experiment));
+  const stranger = !isOffered && html("option", { value: "", disabled: true }, file === null ? scenario : `${scenario} (opened file)`);
+  if (scenarioChoice.length === 0 || stranger || scenarioChoice.options[0].disabled) {
+    fill(scenarioChoice, stranger, scenarios.map((it) => html("option", { value: it }, it)));
+  }
+  scenarioChoice.value = isOffered ? scenario : "";
+  document.title = `${scenario} – caplab playground`;
 }
 
 function update() {
-  const focused = document.activeElement;
-  const typed = focused instanceof HTMLInputElement && focused.type === "text" ? focused.value : null;
-  scenarioChoice.value = bench.experiment.scenario;
-  undoButton.disabled = bench.past.length === 0;
-  statusLine.textContent = bench.isBusy ? "Simulating…" : bench.error ? "The pictures show the last run that worked." : "";
-  errorLine.textContent = bench.isBusy ? "" : bench.error;
-  resultPanel.setAttribute("aria-busy", String(bench.isBusy));
-  resultPanel.classList.toggle("stale", bench.isBusy || bench.error !== "");
-  if (!bench.shown) return;
-  if (bench.shown !== drawn) drawResults(bench.shown);
-  drawn = bench.shown;
-  const [{ run, settings }] = drawn.answers;
-  fill(faultPanel, faultEditor(bench.faults, run.duration, (faults) => bench.change({ faults })));
-  // While the server works, focus may be on its way from one field to the next.
-  if (!bench.isBusy) {
-    fill(settingsPanel, settingsForm(bench, settings));
-    fill(versusPanel, versusForm(bench, settings));
-  }
-  // The pictures are drawn in microtasks that were queued before this one.
-  queueMicrotask(() => refocus(focused, typed));
-}
-
-/**
- * Gives the keyboard, and what was being typed, to the element that took the place of `old`.
- * @param {Element | null} old
- * @param {string | null} typed
- */
-function refocus(old, typed) {
-  const name = old?.getAttribute("data-focus");
-  if (!name || old?.isConnected) return;
-  const successor = document.querySelector(`[data-focus="${CSS.escape(name)}"]`) ?? undoButton;
-  if (successor instanceof HTMLInputElement && typed !== null) successor.value = typed;
-  if (successor instanceof HTMLElement || successor instanceof SVGElement) successor.focus({ preventScroll: true });
+  const { isBusy, failure, shown, answer } = bench;
+  const isStale = failure !== null && !failure.isOfOtherSide;
+  drawScenarioChoice();
+  undoButton.disabled = bench.depth <= 0;
+  statusLine.textContent = isBusy ? "Simulating…" : isStale && shown ? "The pictures show the last run that worked." : "";
+  errorLine.textContent = isBusy ? "" : bench.refusal || (isStale && faultyKey(bench) === null ? failure.message : "");
+  resultPanel.element.setAttribute("aria-busy", String(isBusy));
+  resultPanel.element.classList.toggle("stale", isBusy || isStale);
+  // Until the chosen scenario has run, these are of another one.
+  for (const panel of [breakPanel, settingsPanel, versusPanel, faultPanel]) panel.element.inert = !answer;
+  if (shown && shown !== drawn?.shown) drawRuns(shown);
+  if (!answer) return;
+  const { faults } = bench;
+  faultPanel.show(() => faultEditor(faults, answer, (edited) => bench.changeFaults(edited, answer.shape)));
+  if (isBusy) return;
+  settingsPanel.show(() => settingsForm(bench, answer), revealFieldError);
+  versusPanel.show(() => versusForm(bench, answer), revealFieldError);
 }
 
 showPage(
@@ -142,21 +138,20 @@ showPage(
     { class: "controls" },
     html("h1", {}, "caplab playground"),
     html("label", {}, "Scenario ", scenarioChoice),
+    html("button", { type: "button", click: () => fileChoice.click() }, "Open a file"),
+    fileChoice,
     undoButton,
-    html("button", { type: "button", click: () => bench.change(untouched(scenarioChoice.value)) }, "Start over"),
+    html("button", { type: "button", click: startOver }, "Start over"),
     statusLine,
   ),
-  descriptionPanel,
+  errorLine,
+  description,
   html(
     "div",
     { class: "workshop" },
-    html(
-      "div",
-      {},
-      section("Break something", breakPanel, html("label", { class: "controls" }, "Click a link to cut it, or a host to", hostFault)),
-      section("Settings", settingsPanel),
-    ),
-    html("div", {}, errorLine, section("Faults", faultPanel), versusPanel, resultPanel),
+    html("div", {}, section("Break something", breakPanel.element), section("Settings", settingsPanel.element)),
+    html("div", {}, section("Faults", faultPanel.element), versusPanel.element, resultPanel.element),
   ),
 );
-bench.run();
+addEventListener("popstate", () => bench.followAddress());
+bench.followAddress();

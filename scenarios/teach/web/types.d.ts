@@ -1,28 +1,31 @@
 // What the playground and the course give their scripts.
 
+interface PlaygroundData {
+  opening: Base;
+  scenarios: string[];
+  instantKinds: string[];
+  /** In bytes. */
+  largestFile: number;
+}
+
 interface Setting {
   key: string;
   /** Empty where the default has no name. */
   value: string;
   choices: string[];
+  range?: [least: string, most: string];
 }
 
 interface FaultTable {
   kind: string;
-  targets: string[];
+  targets: string[] | string;
   from?: string[];
   at?: string;
   for?: string;
   on?: string;
-}
-
-interface PlannedFault {
-  table: FaultTable;
-  /** Null for a fault that starts with the recovery. */
-  at: number | null;
-  /** Null for one that lasts as long as the load. */
-  length: number | null;
-  isInstant: boolean;
+  every?: string;
+  times?: number;
+  rolling?: boolean;
 }
 
 interface Answer {
@@ -30,17 +33,35 @@ interface Answer {
   settings: Setting[];
   /** The settings that the seed of a chaos scenario has drawn. */
   shape: Record<string, string>;
-  faults: PlannedFault[];
+  /** Each table, and how many of the run's faults in a row are its repetitions. */
+  faults: { table: FaultTable; count: number }[];
   file: string;
 }
 
-interface Experiment {
+interface Side extends Answer {
+  /** That of the setting which the two sides compare. */
+  value: string;
+}
+
+/** What an experiment starts from: a scenario on offer, or the text of a file and a name for it. */
+interface Base {
   scenario: string;
+  file: string | null;
+}
+
+interface Experiment extends Base {
   set: Record<string, string>;
   /** Null until they are edited: the file and the seed then decide. */
-  faults: PlannedFault[] | null;
-  /** The settings in which the second run differs, if there is one. */
-  versus: Record<string, string> | null;
+  faults: FaultTable[] | null;
+  /** The setting in which the second run differs, if there is one. */
+  versus: [key: string, value: string] | null;
+}
+
+interface Failure {
+  message: string;
+  /** The setting that the server blames. */
+  key: string | null;
+  isOfOtherSide: boolean;
 }
 
 interface LessonLink {

@@ -1,11 +1,13 @@
 //! A page on loopback that changes a scenario and shows what the simulator makes of it.
 //!
 //! Each run is a process of its own, which ends itself at the time limit, so no setting can hang
-//! or exhaust the server. Requests name scenarios that were read at the start; none names a file,
-//! and none can add or change a command.
+//! or exhaust the server. A request names a scenario that was read at the start, or carries the
+//! text of one. None names a file, and none can add or change a command.
 
 mod experiment;
+mod faults;
 mod http;
+mod programs;
 
 use std::{
     io::{self, Read, Write},
@@ -17,6 +19,7 @@ use std::{
 };
 
 use caplab_core::{Catalog, Report, Scenario};
+use caplab_faults::Kind;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
@@ -29,6 +32,10 @@ use crate::Error;
 /// How many connections are served at once. A browser opens up to six, and leaves some idle.
 const THREADS: usize = 16;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// The same on every machine, so that the address of an experiment works for someone else.
+const USUAL_PORT: u16 = 7227;
+/// The most bytes of a file that go into an address, and so into a request beside its faults.
+const LARGEST_FILE: usize = 128 << 10;
 
 /// A playground that listens, and does not answer yet.
 pub struct Playground {
@@ -41,26 +48,49 @@ pub struct Playground {
 }
 
 impl Playground {
-    /// Offers `first` and the scenarios of `catalog` on `port` of loopback; on any free one for 0.
-    pub fn bind(catalog: &Catalog, first: Scenario, port: u16) -> Result<Self, Error> {
+    /// Offers `first` and the scenarios of `catalog` on `port` of loopback. Without one, it takes
+    /// its usual port, or any other if that is in use.
+    pub fn bind(catalog: &Catalog, first: Scenario, port: Option<u16>) -> Result<Self, Error> {
         experiment::check_limits(&first)?;
         let others = catalog.scenarios().filter(|it| *it != first.name());
         let mut scenarios = others
             .map(|it| catalog.named(it))
             .collect::<Result<Vec<_>, _>>()?;
-        let opening = first.name().to_owned();
+        // Another playground lacks the user's own file, so the address carries its text.
+        let is_built_in = (catalog.named(first.name())).is_ok_and(|it| it.text() == first.text());
+        let is_carried = !is_built_in
+            && first.text().len() <= LARGEST_FILE
+            && first.files().is_none()
+            && first
+                .text()
+                .parse()
+                .is_ok_and(|it| programs::refuse_file(&it, &[]).is_ok());
+        let opening = json!({"scenario": first.name(), "file": is_carried.then(|| first.text())});
         scenarios.push(first);
         scenarios.sort_by(|a, b| a.name().cmp(b.name()));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
-            .map_err(|cause| format!("cannot listen on port {port}: {cause}"))?;
+        let listen = |port| {
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+                .map_err(|cause| format!("cannot listen on port {port}: {cause}"))
+        };
+        let listener = port.map_or_else(|| listen(USUAL_PORT).or_else(|_| listen(0)), listen)?;
         let page = Report::custom(
             "caplab playground",
             "The playground needs JavaScript.",
-            json!({"opening": opening, "scenarios": scenarios.iter().map(Scenario::name).collect::<Vec<_>>()}),
+            json!({
+                "opening": opening,
+                "scenarios": Vec::from_iter(scenarios.iter().map(Scenario::name)),
+                "instantKinds": Vec::from_iter(Kind::ALL.iter().filter(|it| it.is_instant())),
+                "largestFile": LARGEST_FILE,
+            }),
             &[
+                include_str!("../../web/address.js"),
+                include_str!("../../web/fault-table.js"),
                 include_str!("../../web/bench.js"),
+                include_str!("../../web/panels.js"),
+                include_str!("../../web/breaker.js"),
                 include_str!("../../web/fault-editor.js"),
                 include_str!("../../web/settings.js"),
+                include_str!("../../web/results.js"),
                 include_str!("../../web/play.js"),
             ],
             include_str!("../../web/play.css"),
@@ -156,14 +186,8 @@ impl Playground {
 
     fn job(&self, body: &[u8]) -> Result<Vec<u8>, Error> {
         let experiment: Experiment = serde_json::from_slice(body)?;
-        let scenario = self
-            .scenarios
-            .iter()
-            .find(|it| it.name() == experiment.scenario);
-        let scenario = scenario.ok_or("the playground has no scenario of that name")?;
-        experiment.check_keys(scenario)?;
-        let job = (scenario.text(), scenario.files(), experiment);
-        Ok(serde_json::to_vec(&job)?)
+        let (text, files) = experiment.base(&self.scenarios)?;
+        Ok(serde_json::to_vec(&(text, files, experiment))?)
     }
 }
 
