@@ -49,6 +49,23 @@ mod lessons {
         tuning,
         end_to_end,
         in_sync_sets,
+        regions,
+        partial_partition,
+        rolling_restart,
+    }
+
+    /// These show no rare anomaly, so a student may give them any seed.
+    #[test]
+    fn about_the_leaders_place_hold_on_other_seeds() {
+        for name in ["regions", "partial-partition", "rolling-restart"] {
+            let lesson = Lesson::find(name).unwrap();
+            let answer = lesson.teach(None).unwrap().answer();
+            for seed in 2..=20 {
+                let taught = lesson.teach(Some(seed)).unwrap();
+                taught.check_exercise().unwrap();
+                assert_eq!(taught.answer(), answer, "{name}, seed {seed}");
+            }
+        }
     }
 }
 
@@ -76,7 +93,7 @@ fn a_lesson_needs_no_terminal_and_quotes_its_own_run() {
 
 #[test]
 fn an_unknown_lesson_is_refused() {
-    for (lesson, advice) in [("99", "from 1 to 13"), ("fensing", "`fencing`")] {
+    for (lesson, advice) in [("99", "from 1 to 16"), ("fensing", "`fencing`")] {
         let output = caplab().args(["learn", lesson]).output().unwrap();
         assert_eq!(output.status.code(), Some(2));
         assert!(String::from_utf8(output.stderr).unwrap().contains(advice));

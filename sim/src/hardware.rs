@@ -12,7 +12,7 @@ pub struct Hardware {
     pub network: Delay,
     /// One way, within a host.
     pub loopback: Delay,
-    /// The unread bytes that one direction of a connection holds.
+    /// The unread bytes that one direction of a connection holds, unless it joins two regions.
     pub socket_buffer: usize,
     /// The chance, out of 256, that a write arrives in two parts.
     pub split_chance: u32,
@@ -55,7 +55,17 @@ impl Hardware {
 
     /// The longest that one connection takes to carry `bytes`, apart from spikes.
     pub fn transfer(&self, bytes: usize, latency: Duration) -> Duration {
-        (self.round_trip(latency)).mul_f64(bytes as f64 / self.socket_buffer as f64)
+        (self.round_trip(latency)).mul_f64(bytes as f64 / self.window(!latency.is_zero()) as f64)
+    }
+
+    /// The unread bytes that one direction of a connection holds. TCP grows its buffers on a
+    /// distant link. A small one there would carry only a few kilobytes a second.
+    #[inline]
+    pub(crate) fn window(&self, is_distant: bool) -> usize {
+        match is_distant {
+            true => self.socket_buffer.max(Self::USUAL.socket_buffer),
+            false => self.socket_buffer,
+        }
     }
 
     fn round_trip(&self, latency: Duration) -> Duration {

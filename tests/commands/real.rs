@@ -75,6 +75,19 @@ fn the_faults_are_really_applied_and_the_broker_fails_over() {
 }
 
 #[test]
+fn regions_and_a_preferred_leader_apply_to_real_servers() {
+    let folder = Folder::new();
+    let line = "run three-regions --real --json --set duration=3s --set store.preferred_leader=2";
+    let result = folder.caplab(line).json();
+    assert_eq!(result["verdict"], "pass", "{result}");
+    let median = |region: &str| result["median_by_region_ms"][region].as_f64().unwrap();
+    for (region, least) in [("europe", 80.0), ("america", 160.0), ("asia", 300.0)] {
+        assert!(median(region) >= least, "{result}");
+    }
+    assert!(median("europe") < median("america"), "{result}");
+}
+
+#[test]
 fn what_cannot_be_done_is_named() {
     let folder = Folder::new();
     let refusal = folder.caplab("run power-outage --real");

@@ -13,6 +13,7 @@ pub(crate) const CASES: &[Case] = named![
     a_bad_node_gets_a_message_that_names_it,
     a_node_that_exits_under_load_fails_the_run,
     a_file_calls_nodes_by_their_names,
+    regions_delay_what_nodes_send_each_other,
     no_two_nodes_have_one_process_id_or_time_of_start,
     nodes_must_agree_with_no_write_after_the_heal,
 ];
@@ -55,6 +56,21 @@ fn a_flood_needs_no_retry_until_there_is_a_partition() {
         folder.json(1, "run small.toml", &[])["digest"],
         small["result"]["digest"]
     );
+}
+
+fn regions_delay_what_nodes_send_each_other() {
+    let text = r#"
+        duration = "5s"
+        workload = { kind = "broadcast", rate = 40 }
+        node.command = "$CAPLAB_FILES/program be-node"
+        network = { regions = { east = ["n0", "n1"], west = ["n2"] }, latency.east-west = "300ms" }
+    "#;
+    let folder = Folder::with(&[("mine/far.toml", text)]);
+    let result = folder.json(0, "run mine/far.toml", &[]);
+    // A client is beside its own node.
+    assert!(result["latency_ms"]["p99"].as_f64().unwrap() < 5.0);
+    let spread = result["stable_latency_ms"]["p50"].as_f64().unwrap();
+    assert!((150.0..=620.0).contains(&spread), "{result}");
 }
 
 fn a_test_replays_from_its_folder_and_from_its_line() {

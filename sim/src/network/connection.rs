@@ -252,11 +252,12 @@ impl Connection {
         if reset <= network.clock.now() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         }
+        let (from, to) = self.route(side);
         let own = &mut self.sides[side];
         if own.shut {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
-        let room = network.hardware.socket_buffer - own.pipe.unread();
+        let room = network.links.borrow().window(from, to) - own.pipe.unread();
         if room == 0 {
             own.writer.set_waker(&network.clock, context.waker());
             own.writer.wake_by(reset);

@@ -87,6 +87,13 @@ impl Links {
         self.links[self.position(from, to)].cuts > 0
     }
 
+    /// The unread bytes that a connection holds in this direction.
+    #[inline]
+    pub(super) fn window(&self, from: Place, to: Place) -> usize {
+        self.hardware
+            .window(self.links[self.position(from, to)].distance > 0)
+    }
+
     #[inline]
     fn traffic(&mut self, from: Place, to: Place) -> &mut (Delay, Random) {
         let position = self.position(from, to);

@@ -7,7 +7,7 @@ use caplab_settings::{Setting, Source, canonical};
 use humantime::format_duration;
 use toml::Value;
 
-use super::{Table, table::Read};
+use super::{Scenario, Table, table::Read};
 
 const LONGEST_LATENCY: Duration = Duration::from_secs(10);
 const LONGEST_NAME: usize = 32;
@@ -177,15 +177,24 @@ pub(super) fn key_in(source: &Source, key: &str, regions: &Regions) -> String {
         (&[[a, b]], &[wanted]) => wanted == [a, b] || wanted == [b, a],
         _ => false,
     };
-    let times = (source.document.get("network")).and_then(|it| it.get("latency")?.as_table());
-    let mut keys = times
+    let known = keys(source, "latency").find(is_same_pair);
+    format!("{LATENCY_PREFIX}{}", known.unwrap_or(typed))
+}
+
+impl Scenario {
+    /// The dotted keys that its file has in one `table` of `[network]`.
+    pub(crate) fn network_keys(&self, table: &str) -> Vec<String> {
+        let dotted = |key| format!("network.{table}.{key}");
+        keys(&self.source, table).map(dotted).collect()
+    }
+}
+
+fn keys<'a>(source: &'a Source, table: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let table = (source.document.get("network")).and_then(|it| it.get(table)?.as_table());
+    table
         .into_iter()
         .flat_map(|it| it.keys())
-        .map(String::as_str);
-    format!(
-        "{LATENCY_PREFIX}{}",
-        keys.find(is_same_pair).unwrap_or(typed)
-    )
+        .map(String::as_str)
 }
 
 /// The dotted key of `latency`.
@@ -193,7 +202,7 @@ pub(super) fn key_of(latency: &Latency) -> String {
     format!("{LATENCY_PREFIX}{}", latency.between.join("-"))
 }
 
-/// `latency` as one of [`Scenario::settings`](super::Scenario::settings).
+/// `latency` as one of [`Scenario::settings`].
 pub(super) fn setting(latency: &Latency) -> Setting {
     let text = |time| format_duration(time).to_string();
     Setting {

@@ -34,8 +34,9 @@ impl Scenario {
         let (hardware, workload, plan) =
             (self.system.hardware, &self.system.workload, &self.faults);
         let latency = self.system.longest_latency();
+        let transfer = |latency| hardware.transfer(workload.operation_bytes(), latency);
         let each = hardware.step(latency) * workload.operation_steps()
-            + hardware.transfer(workload.operation_bytes(), latency);
+            + transfer(Duration::ZERO).max(transfer(latency));
         // Load is open-loop, so it may come faster than it is served.
         let work = each.mul_f64(self.operations as f64);
         let recovery = self.recovery_time.unwrap_or_else(|| {

@@ -118,14 +118,11 @@ impl<'a> Search<'a> {
 
     /// Tries the cluster without regions, or else with its regions next to each other.
     fn remove_distances(&mut self) {
-        let regions = &self.original.system.regions;
-        let keys = [
-            ("network", !regions.all.is_empty()),
-            ("network.latency", !regions.latencies.is_empty()),
-        ];
-        let candidates = keys.into_iter().filter(|it| it.1).map(|(key, _)| {
+        let [regions, latencies] = ["regions", "latency"].map(|it| self.original.network_keys(it));
+        let removals = [[&regions[..], &latencies].concat(), latencies];
+        let candidates = removals.into_iter().map(|keys| {
             let mut candidate = self.best.clone();
-            candidate.made_usual.push(key.to_owned());
+            candidate.made_usual.extend(keys);
             candidate
         });
         self.try_each(candidates.collect(), 3);

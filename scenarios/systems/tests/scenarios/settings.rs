@@ -31,7 +31,7 @@ const NOT_DRAWN: [&str; 2] = ["seed", "recovery_time"];
 /// About how many messages a run may take. A value that would cost more is drawn again.
 const BUDGET: f64 = 100_000.0;
 /// Beyond these, a few draws get a far larger budget.
-const USUAL_DRAWS: u64 = 110;
+const USUAL_DRAWS: u64 = 132;
 
 #[derive(Default)]
 struct Coverage {

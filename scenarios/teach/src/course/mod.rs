@@ -25,7 +25,7 @@ macro_rules! lessons {
     };
 }
 
-const LESSONS: [(&str, &str); 13] = lessons![
+const LESSONS: [(&str, &str); 16] = lessons![
     "cap",
     "choosing-consistency",
     "choosing-availability",
@@ -39,6 +39,9 @@ const LESSONS: [(&str, &str); 13] = lessons![
     "tuning",
     "end-to-end",
     "in-sync-sets",
+    "regions",
+    "partial-partition",
+    "rolling-restart",
 ];
 
 /// A lesson, before its runs.
