@@ -92,6 +92,7 @@ impl<'a> Search<'a> {
         self.limit = MOST_TRIALS;
         self.remove_hosts(3);
         self.make_sizes_usual();
+        self.remove_distances();
         self.reduce_the_rest();
     }
 
@@ -113,6 +114,18 @@ impl<'a> Search<'a> {
                 false => size.div_ceil(2),
             };
         }
+    }
+
+    /// Tries the cluster without regions, or else with its regions next to each other.
+    fn remove_distances(&mut self) {
+        let [regions, latencies] = ["regions", "latency"].map(|it| self.original.network_keys(it));
+        let removals = [[&regions[..], &latencies].concat(), latencies];
+        let candidates = removals.into_iter().map(|keys| {
+            let mut candidate = self.best.clone();
+            candidate.made_usual.extend(keys);
+            candidate
+        });
+        self.try_each(candidates.collect(), 3);
     }
 
     fn remove_faults(&mut self) {
