@@ -8,13 +8,13 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use caplab_env::{Probe, Role, backend};
+use caplab_env::{Probe, Role, Step, backend};
 use caplab_faults::{Happening, Kind, Lookup, Place, Rank, Topology};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
-    Incident, Mail, Message, Note, Position, RoleChange, Trace,
+    Incident, Mail, Message, Note, Position, RoleChange, Taken, Trace,
     coverage::{Coverage, Event, Glance},
     summary::Summaries,
 };
@@ -366,6 +366,20 @@ impl Monitor {
         if self.detail && notes.len() < Trace::MOST_DETAILS {
             let (time, text) = (self.now(), text().into());
             notes.push(Note { time, place, text });
+        }
+    }
+
+    /// How many steps have been recorded.
+    pub fn step_count(&self) -> usize {
+        self.state.borrow().trace.steps.len()
+    }
+
+    /// Records a step of `place`, if detail is wanted.
+    pub(crate) fn step(&self, place: Place, step: impl FnOnce() -> Step) {
+        let steps = &mut self.state.borrow_mut().trace.steps;
+        if self.detail && steps.len() < Trace::MOST_DETAILS {
+            let (time, step) = (self.now(), step());
+            steps.push(Taken { time, place, step });
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use caplab_env::{
-    Address, Bug, Instant, Io, Listener, Probe, Role, Stream, UdpSocket,
+    Address, Bug, Instant, Io, Listener, Probe, Role, Step, Stream, UdpSocket,
     backend::{Alarm, Backend, Observer, State},
 };
 use caplab_faults::{Place, Random};
@@ -128,6 +128,12 @@ impl Observer for Process {
 
     fn state(&self, state: Rc<dyn State>) {
         self.monitor.report_state(self.place, state);
+    }
+
+    fn step(&self, step: Step) {
+        if self.tasks.is_alive() {
+            self.monitor.step(self.place, || step);
+        }
     }
 
     fn probe(&self, probe: &'static Probe) {

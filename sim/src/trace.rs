@@ -7,11 +7,11 @@ use caplab_faults::{Happening, Place};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Detail, Details, Visit,
+    Detail, Details, Taken, Visit,
     details::{read_number, write_number},
 };
 
-/// What the servers did. The last three lists are filled only when detail is asked for.
+/// What the servers did. The last four lists are filled only when detail is asked for.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     /// A hash of every message and disk operation, with their times.
@@ -42,6 +42,8 @@ pub struct Trace {
     pub disagreement: Option<Incident>,
     /// Rare paths taken, and processes that stopped with an error.
     pub notes: Details<Note>,
+    /// What processes told the story of the run.
+    pub steps: Details<Taken>,
     /// How far each replica had applied its log.
     pub positions: Details<Position>,
     /// The messages in the order of sending, up to [`Trace::MOST_DETAILS`] of them.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Buf;
 use caplab_env::summary::TO_PREFETCH;
 use caplab_env::{
-    ConnectionId, Connections, Event, Instant, Instruments, ListenerId, NetworkEvent,
+    ConnectionId, Connections, Event, Instant, Instruments, ListenerId, NetworkEvent, Step,
 };
 
 use crate::config::{Config, Connector, Protocol};
@@ -304,6 +304,12 @@ impl Gateway {
             match output {
                 Output::Delivery(delivery) => {
                     self.instruments.state(|| Report::delivered(&delivery));
+                    self.instruments.step(|| {
+                        let name = message::summary(&delivery.message);
+                        Step::routine(format!(
+                            "sent message {name} to the prefetch buffer of a consumer"
+                        ))
+                    });
                     round.hub.send_with(
                         id,
                         session.delivery_name(),

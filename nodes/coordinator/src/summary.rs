@@ -19,7 +19,13 @@ fn data(data: Option<&Bytes>) -> String {
 pub(crate) fn request(asked: &Request) -> String {
     match asked {
         Request::Create { path, data: it, .. } => {
-            joined([format!("create {path}"), data(it.as_ref())])
+            match (data(it.as_ref()), path.rsplit_once('/')) {
+                // A node without data stands for its name, as in its parent's list.
+                (name, Some((parent, child))) if name.is_empty() => {
+                    format!("create {parent}/{}", carried(child.as_bytes()))
+                }
+                (name, _) => joined([format!("create {path}"), name]),
+            }
         }
         Request::SetData { path, data: it, .. } => {
             joined([format!("set {path}"), data(it.as_ref())])

@@ -182,6 +182,7 @@ pub trait Observer {
         false
     }
     fn state(&self, _state: Rc<dyn State>) {}
+    fn step(&self, _step: crate::Step) {}
     fn probe(&self, _probe: &'static Probe) {}
     fn planted(&self, _bug: &Bug) -> bool {
         false

@@ -4,7 +4,7 @@ use std::{any::Any, fmt, rc::Rc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Observer;
+use crate::{Step, backend::Observer};
 
 /// What a process is to its peers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -159,6 +159,15 @@ impl Instruments {
     #[inline]
     pub fn keeps_summaries(&self) -> bool {
         self.0.as_ref().is_some_and(|it| it.keeps_summaries())
+    }
+
+    /// Tells the story of the run what this process has just done. `step` is called only in a run
+    /// that [keeps summaries](Self::keeps_summaries).
+    #[inline]
+    pub fn step(&self, step: impl FnOnce() -> Step) {
+        if let Some(observer) = self.0.as_ref().filter(|it| it.keeps_summaries()) {
+            observer.step(step());
+        }
     }
 
     /// Reports that a rare path ran.

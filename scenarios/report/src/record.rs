@@ -26,6 +26,9 @@ pub struct Record {
     pub divergence: Option<Witness>,
     /// What each invariant over the servers' states found.
     pub state_findings: Vec<(Check, Finding)>,
+    /// The first of those to be violated before the load, and how many steps had been taken by
+    /// then. Times cannot tell, since all are 0 until the load begins.
+    pub early_violation: Option<(Check, usize)>,
     /// On real processes, the faults and checks that were left out.
     pub skipped: Option<Vec<String>>,
     /// The name and the output of each real process, or of each program in a simulation.

@@ -1,12 +1,12 @@
 //! A finished run, with all that it takes to tell of it.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use caplab_faults::Topology;
 use caplab_history::{Check, History};
 use caplab_sim::Trace;
 
-use crate::{Metrics, Record, RunResult};
+use crate::{Metrics, Record, RunResult, text::Cause};
 
 /// A finished run. Its `Display` is what `caplab run` prints.
 pub struct Recording {
@@ -20,6 +20,8 @@ pub struct Recording {
     pub trace: Trace,
     /// What the figures come from.
     pub metrics: Metrics,
+    /// Found when it is first asked for, since that reads the whole trace.
+    pub(crate) cause: OnceLock<Option<Cause>>,
 }
 
 /// What a report says of a run's scenario.
@@ -41,6 +43,24 @@ pub struct Setup {
 }
 
 impl Recording {
+    /// A recording with these fields.
+    pub fn new(
+        setup: Setup,
+        result: RunResult,
+        record: Record,
+        trace: Trace,
+        metrics: Metrics,
+    ) -> Self {
+        Self {
+            setup,
+            result,
+            record,
+            trace,
+            metrics,
+            cause: OnceLock::new(),
+        }
+    }
+
     pub(crate) fn history(&self) -> &History {
         &self.record.history
     }

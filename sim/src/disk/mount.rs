@@ -12,7 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use caplab_env::{
-    File, FileStatus, Io,
+    File, FileStatus, Io, Step,
     backend::{FileSystem, OpenFile},
 };
 use caplab_faults::{Happening, Place};
@@ -132,21 +132,28 @@ impl Mount {
             self.drive.journaled_names(),
         );
         self.happened(Happening::Sync);
-        self.start(Operation::Sync, appended, move |Self { drive, .. }| {
-            let outcome = drive.roll_for_error(true);
-            if outcome.is_ok() {
-                drive.complete_sync(&mut inode.borrow_mut(), extent);
-                drive.sync_names(names);
-            } else {
-                let random = &mut drive.random.borrow_mut();
-                let fate = Fate::draw(&drive.hardware, random);
-                let mut contents = inode.borrow_mut();
-                contents.fail_sync(extent, fate, random);
-                contents.stays_cached = drive.hardware.lasting_cache && random.random();
-                drive.failed_syncs.update(|it| it + 1);
-            }
-            outcome
-        })
+        self.start(
+            Operation::Sync,
+            appended,
+            move |Self { drive, place, .. }| {
+                let outcome = drive.roll_for_error(true);
+                if outcome.is_ok() {
+                    drive.complete_sync(&mut inode.borrow_mut(), extent);
+                    drive.sync_names(names);
+                } else {
+                    let random = &mut drive.random.borrow_mut();
+                    let fate = Fate::draw(&drive.hardware, random);
+                    let mut contents = inode.borrow_mut();
+                    contents.fail_sync(extent, fate, random);
+                    contents.stays_cached = drive.hardware.lasting_cache && random.random();
+                    drive.failed_syncs.update(|it| it + 1);
+                    let text =
+                        "synced a file, and the sync failed. No later sync writes what it covered";
+                    drive.monitor.step(*place, || Step::new(text));
+                }
+                outcome
+            },
+        )
     }
 
     fn append(&self, opened: &Opened, bytes: &[u8]) -> io::Result<()> {

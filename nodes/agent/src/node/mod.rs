@@ -18,6 +18,7 @@ mod pump;
 use std::{cell::RefCell, future::poll_fn, io, path::Path, pin::pin, rc::Rc, time::Duration};
 
 use caplab_env::Env;
+use caplab_env::summary::{carried, joined};
 use caplab_journal::Error;
 use futures::{
     StreamExt,
@@ -26,7 +27,7 @@ use futures::{
 
 use self::{bell::Bell, numbering::Numbering, pump::Pump};
 use crate::{
-    Intake, Reliability, Sink, Source,
+    Batch, Intake, Reliability, Sink, Source,
     health::Health,
     patient_disk::patient,
     reports::{Report, Step},
@@ -124,6 +125,15 @@ impl LogicalNode {
 
     fn report(&self, step: impl FnOnce() -> Step) {
         (self.env.instruments()).state(|| Report::Node(self.directory.clone(), step()));
+    }
+
+    /// Tells the story of a simulated run that the node has done `deed` with some events.
+    fn tell<'a>(&self, deed: &str, batches: impl IntoIterator<Item = &'a Batch>) {
+        self.env.instruments().step(|| {
+            let events = batches.into_iter().flat_map(Batch::events);
+            let names = joined(events.map(|it| carried(it.body)));
+            caplab_env::Step::routine(format!("{deed} {names}"))
+        });
     }
 
     /// What `source` gives. A failure is shown in the node's health, and the read is tried again.

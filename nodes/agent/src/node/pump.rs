@@ -242,6 +242,7 @@ impl<'a> Pump<'a> {
             }
         };
         self.node.report(|| Step::Accepted(batch.clone()));
+        self.node.tell("took in", [&batch]);
         let (events, is_own, mut after) = (batch.count(), bookmark.is_some(), 0);
         {
             let counts = &mut self.node.health.borrow_mut().counts;
@@ -425,6 +426,7 @@ impl<'a> Pump<'a> {
                     Ok(())
                 };
                 if outcome.is_ok() {
+                    node.tell("passed on", batches.iter());
                     node.report(|| Step::Sent(batches));
                 }
                 (sink, outcome)

@@ -15,7 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use caplab_env::{Env, Instant};
+use caplab_env::{Env, Instant, Step};
 use caplab_journal::{Damage, Error, Event, Journal, Options, Record};
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,17 @@ struct Ledger {
 }
 
 impl Ledger {
+    /// For the story of a simulated run, at a start.
+    fn describe(&self, directory: &Path) -> String {
+        let (directory, events) = (directory.display(), self.events);
+        let open = self.logs.iter().find(|it| !it.is_closed);
+        let remark = open.map(|it| format!(". Its log {} had no closing marker", it.number));
+        format!(
+            "opened the spool in {directory}, with {events} to send{}",
+            remark.unwrap_or_default()
+        )
+    }
+
     fn apply(&mut self, index: u64, number: u64, entry: &Entry, now: Instant) {
         if let Entry::Events(_, Some(bookmark)) | Entry::Progress(Some(bookmark)) = entry {
             self.bookmark = Some(bookmark.clone());
@@ -156,6 +167,8 @@ impl Spool {
             has_unnoted_progress: false,
             damage: None,
         };
+        env.instruments()
+            .step(|| Step::new(spool.ledger.describe(directory)));
         if !env.instruments().planted(&UNCLOSED_LOG) && spool.close_log() {
             env.instruments().probe(&LOG_LEFT_OPEN);
         }

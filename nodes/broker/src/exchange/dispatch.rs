@@ -12,6 +12,7 @@ use caplab_env::{ConnectionId, Instant};
 use super::Exchange;
 use super::choose::Room;
 use super::state::{Body, Cargo, Facts, Held, Parcel, Slot};
+use super::steps;
 use crate::address::Kind;
 use crate::delivery::{ConsumerId, Delivery, Output, Verdict};
 use crate::ledger::Ledger;
@@ -88,7 +89,11 @@ impl Exchange {
         let excess = feed.ready.len().saturating_sub(allowed);
         if excess > 0 {
             self.instruments.probe(&probes::PENDING_DROPPED);
-            feed.ready.drain(..excess);
+            for slot in feed.ready.drain(..excess) {
+                steps::tell(&self.instruments, &slot, |it| {
+                    format!("dropped {it}, since its subscriber was too far behind")
+                });
+            }
             feed.counts.discarded += excess as u64;
         } else if feed.ready.is_empty() {
             feed.ready.shrink_to(1024);

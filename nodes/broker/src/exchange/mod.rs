@@ -29,6 +29,7 @@ mod inspect;
 mod send;
 mod settle;
 mod state;
+mod steps;
 mod subscribe;
 mod temporary;
 mod upkeep;

@@ -11,6 +11,7 @@ use caplab_env::ConnectionId;
 
 use super::Exchange;
 use super::state::{Body, Held, OVERHEAD, Slot, Transaction};
+use super::steps;
 use crate::address::{self, DEAD_LETTERS};
 use crate::delivery::{ConsumerId, Reach, Verdict};
 use crate::envelope::Tag;
@@ -106,6 +107,10 @@ impl Exchange {
             (Some(feed), _) => feed.counts.discarded += 1,
             (None, _) => {}
         }
+        let reason = steps::reason(verdict);
+        steps::tell(&self.instruments, slot, |it| {
+            format!("began to remove {it}, since {reason}")
+        });
         let id = match (&slot.body, verdict) {
             (Body::Stored(id), _) => *id,
             (Body::Kept(kept), Verdict::Rejected) => return self.keep_dead_letter(&kept.message),
@@ -121,6 +126,9 @@ impl Exchange {
 
     /// Returns a message that was taken out of a feed.
     pub(super) fn give_back(&mut self, name: &str, mut slot: Slot) {
+        steps::tell(&self.instruments, &slot, |it| {
+            format!("took {it} back from a consumer, and returned it to {name}")
+        });
         if self.instruments.planted(&probes::REQUEUE_AT_BACK) {
             slot.order = self.feeds.next_order();
         }

@@ -17,7 +17,7 @@ mod write;
 use std::{collections::BTreeMap, rc::Rc};
 
 use bytes::{Bytes, BytesMut};
-use caplab_env::Instruments;
+use caplab_env::{Instruments, Step};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 pub use self::transaction::{Action, Transaction};
@@ -160,6 +160,8 @@ impl Database {
         let sessions = &mut self.sessions;
         let end = |session, sessions: &mut BTreeMap<_, _>, writer: &mut Writer| {
             if sessions.remove(&session).is_some() {
+                instruments
+                    .step(|| Step::routine(format!("ended «session {session:#x}» at {zxid:#x}")));
                 writer.delete_ephemerals(session);
             }
             Outcome::Ended(session)
@@ -187,6 +189,11 @@ impl Database {
             } => match sessions.get_mut(&id) {
                 Some(session) if session.password == password => {
                     (session.timeout_ms, session.attachment) = (timeout_ms, zxid);
+                    instruments.step(|| {
+                        Step::routine(format!(
+                            "moved «session {id:#x}» to a new connection at {zxid:#x}"
+                        ))
+                    });
                     Outcome::Attached(id)
                 }
                 _ => Outcome::Answered(Err(ErrorCode::SessionExpired)),

@@ -157,6 +157,8 @@ impl Follower {
                 if replica.instruments.planted(&bugs::ORPHAN_KEPT) {
                     self.received = replica.applied.database.zxid();
                 }
+                let (epoch, said) = (replica.epochs.promise.epoch, self.received);
+                replica.tell(|_| format!("joined the leader of epoch {epoch}, and told it that its log ends at {said:#x}"));
                 self.stage = Stage::Promised(BytesMut::new());
                 step.outside.send(
                     self.link,
@@ -230,9 +232,16 @@ impl Follower {
             replica.instruments.probe(&probes::TRUNCATION);
             replica.log.truncate_after(index);
             step.outside.truncate_after(index);
+            replica
+                .tell(|end| format!("cut its log back to {end}, where it parts from its leader's"));
         }
         if through > after {
             replica.instruments.probe(&probes::DIFF);
+            replica.tell(|_| {
+                format!(
+                    "began to fetch its leader's entries after {after:#x}, through {through:#x}"
+                )
+            });
         }
         if replica.instruments.planted(&bugs::POSITION_BEFORE_ENTRIES) {
             replica.adopted = through;

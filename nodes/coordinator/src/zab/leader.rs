@@ -55,6 +55,7 @@ impl Leader {
         replica
             .instruments
             .role(Role::Preparing, replica.epochs.promise.epoch.into());
+        replica.tell(|end| format!("stood for leader with a log that ends at {end}"));
         if replica.instruments.planted(&bugs::UNCOMMITTED_SNAPSHOT) {
             replica.snapshot_log(step.outside);
         }
@@ -134,6 +135,9 @@ impl Leader {
         let Some((learner, message)) = learner.zip(message) else {
             return self.dismiss(step.outside, |it| it.link == link);
         };
+        if let Message::Heartbeat(sessions) = &message {
+            step.replica.tell_heartbeat(sessions);
+        }
         match learner.handle_message(message, step) {
             None => {}
             Some(Message::Forward(body)) if learner.stage == Stage::Serving => {

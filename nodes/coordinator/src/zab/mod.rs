@@ -24,6 +24,7 @@ mod message;
 mod quorum;
 mod replica;
 mod roles;
+mod steps;
 #[cfg(test)]
 mod tests;
 

@@ -111,6 +111,7 @@ impl Replica {
             arrears: Arrears::default(),
         };
         replica.report();
+        replica.tell_start();
         replica
     }
 
@@ -170,6 +171,7 @@ impl Replica {
     }
 
     pub(super) fn append(&mut self, zxid: Zxid, body: Bytes, outside: &mut dyn Outside) {
+        self.tell_append(zxid, &body);
         self.log.push(zxid, body.clone());
         outside.append(zxid, body);
     }
@@ -189,6 +191,9 @@ impl Replica {
         };
         outside.install_snapshot(bytes, self.applied.index);
         self.report();
+        self.tell(|end| {
+            format!("replaced its log with its leader's snapshot, which ends at {end}")
+        });
         Ok(())
     }
 
@@ -221,6 +226,7 @@ impl Replica {
         let due = count >= self.config.snapshot_count || bytes >= self.config.snapshot_bytes;
         if due && bytes > threshold && saving.is_none() {
             self.instruments.probe(&probes::SNAPSHOT_TAKEN);
+            self.tell_snapshot(self.applied.database.zxid());
             self.save_snapshot(self.applied.encode(), outside);
         }
     }
@@ -229,6 +235,7 @@ impl Replica {
     pub(super) fn snapshot_log(&mut self, outside: &mut dyn Outside) {
         let mut copy = Snapshot::decode(self.applied.encode()).expect("it was just encoded");
         copy.replay(&self.log);
+        self.tell_snapshot(copy.database.zxid());
         self.save_snapshot(copy.encode(), outside);
     }
 

@@ -53,7 +53,8 @@ async fn drive(env: Env, config: Config) -> Result<(), Error> {
         membership,
     )?;
     let front = admission::wait(&env, &config, &mut mesh, &mut reactor).await?;
-    let opened = directory::open(&env, &config).await?;
+    let mut opened = directory::open(&env, &config).await?;
+    opened.table.report_to(env.instruments());
     env.instruments().state(|| Report::Opened);
 
     let (durable, now) = (opened.journal.durable(), env.now());

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use caplab_env::{Bug, Instruments};
+use caplab_env::{Bug, Instruments, Step};
 
 use super::{
     key::Key,
     message::{Answer, Request, Topic},
     peers::Peers,
+    reports::place,
     ring::NodeId,
     table::{Change, Table},
 };
@@ -94,6 +95,10 @@ impl Handoff {
         let is_handed = |it: u64| it == digest || self.instruments.planted(&DROP_NEWER_HINT);
         if let Some(entry) = table.get(&key).filter(|entry| is_handed(entry.digest)) {
             self.instruments.probe(&HANDED_OFF);
+            self.instruments.step(|| {
+                let (key, owner) = (key.escape_ascii(), place(owner));
+                Step::routine(format!("heard that node {owner} had stored the copy of «\"{key}\"» that it was sent, and stopped standing in"))
+            });
             let mut copy = entry.copy.clone();
             copy.hints.retain(|&hint| hint != owner);
             match copy.hints.is_empty() {

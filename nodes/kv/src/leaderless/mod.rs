@@ -29,6 +29,7 @@ mod ring;
 mod round;
 mod rounds;
 mod source;
+mod steps;
 mod table;
 #[cfg(test)]
 mod tests;

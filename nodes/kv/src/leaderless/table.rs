@@ -13,6 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use caplab_env::Instruments;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -20,6 +21,7 @@ use super::{
     message::Layout,
     object::Object,
     ring::{LEAVES, Leaf, NodeId, PARTITIONS, leaf_of, partition_of},
+    steps,
 };
 
 /// About what the journal adds to each write, in padding and parity.
@@ -108,6 +110,7 @@ pub(super) struct Table {
     logged_bytes: usize,
     /// The index before which a rewrite is freeing the journal, and the next key to visit.
     rewrite: Option<(u64, Place)>,
+    instruments: Instruments,
 }
 
 fn place(key: &Key) -> Place {
@@ -134,7 +137,14 @@ impl Table {
             live_bytes: 0,
             logged_bytes: 0,
             rewrite: None,
+            instruments: Instruments::default(),
         }
+    }
+
+    /// Tells `instruments` what the table holds, and each change from here on.
+    pub(super) fn report_to(&mut self, instruments: &Instruments) {
+        steps::tell_start(instruments, self.entries.values().map(|it| &it.copy));
+        self.instruments = instruments.clone();
     }
 
     pub(super) fn replay(&mut self, index: u64, record: &[u8]) -> postcard::Result<()> {
@@ -209,7 +219,14 @@ impl Table {
     fn replace(&mut self, key: Key, copy: Option<Holding>, deleted_at: Option<Uptime>) {
         let place = place(&key);
         let mut digest_change = 0;
-        if let Some(old) = self.entries.get(&place) {
+        let old = self.entries.get(&place);
+        steps::tell_change(
+            &self.instruments,
+            &key,
+            old.map(|it| &it.copy),
+            copy.as_ref(),
+        );
+        if let Some(old) = old {
             digest_change ^= old.digest;
             self.live_bytes -= key.len() + old.copy.object.size();
             for &owner in &old.copy.hints {

@@ -14,7 +14,7 @@ use caplab_coordinator::{
     client::{self, Client, Event, Failure, Ticket},
     wire::{ANY_VERSION, Acl, CreateMode, ErrorCode, Identity, Request, Response},
 };
-use caplab_env::{Env, Instant};
+use caplab_env::{Env, Instant, Step};
 
 use crate::{
     config::Config,
@@ -155,6 +155,8 @@ impl Session {
             Event::Disconnected => self.doubtful_from = self.env.now() + self.timeout / 3,
             Event::Expired => {
                 self.env.instruments().probe(&SESSION_EXPIRED);
+                let text = "lost its session with the coordinator, and its watches with it";
+                self.env.instruments().step(|| Step::new(text));
                 (self.env.instruments()).state(|| Report::Saw { own_claim: None });
                 self.client.renew();
                 // The watches ended with the session.

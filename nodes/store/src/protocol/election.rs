@@ -192,7 +192,10 @@ impl Election {
     }
 
     fn lose_claim(&mut self) {
-        self.attempt = None;
+        if self.attempt.take().is_some() && self.mandate.is_some() {
+            let text = "learnt from the coordinator that its claim to lead was gone";
+            self.instruments.step(|| caplab_env::Step::new(text));
+        }
         if !self.instruments.planted(&IGNORE_LOST_CLAIM) {
             self.mandate = None;
         }

@@ -37,6 +37,7 @@ mod node;
 mod outside;
 mod replica;
 mod slave;
+mod steps;
 #[cfg(test)]
 mod tests;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use caplab_env::Instruments;
+use caplab_env::{Instruments, Step};
 use caplab_journal::{LogState, Record, Ticket};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -49,6 +49,8 @@ enum Saving {
 
 pub(crate) struct Replica {
     pub(crate) instruments: Instruments,
+    /// Names what a record holds, for the story of a simulated run.
+    pub(crate) summarize: fn(&Bytes) -> String,
     pub(crate) sizes: Sizes,
     pub(crate) log: Log,
     /// Takes a new copy, so that the log stays whole until the copy is.
@@ -88,6 +90,7 @@ impl Replica {
         let checkpoint = contents.checkpoint;
         let mut replica = Self {
             instruments,
+            summarize: application.summarizer(),
             sizes,
             log: contents.log,
             spare: contents.spare,
@@ -120,6 +123,7 @@ impl Replica {
             .instruments
             .remembers(votes.then_some(replica.vote.epoch));
         replica.report();
+        replica.tell_start();
         Ok(replica)
     }
 
@@ -208,7 +212,13 @@ impl Replica {
                 self.log.outline.lineage.drop_before(first - 1);
             }
             Some((_, Saving::Switch)) => self.spare.reset(0),
-            Some((_, Saving::Vote)) | None => {}
+            Some((_, Saving::Vote)) => self.instruments.step(|| {
+                let (epoch, file) = (self.vote.epoch, format::VOTE);
+                Step::routine(format!(
+                    "finished replacing its file `{file}`, with its promise of «epoch {epoch}»"
+                ))
+            }),
+            None => {}
         }
     }
 
@@ -314,6 +324,12 @@ impl Replica {
         if self.instruments.planted(&CHECKPOINT_AHEAD) {
             checkpoint.index = self.log.outline.sealed;
         }
+        self.instruments.step(|| {
+            let (applied, index) = (self.applied, checkpoint.index);
+            Step::routine(format!(
+                "saved its state as of index {applied} as the checkpoint of «index {index}»"
+            ))
+        });
         let content = checkpoint.encode(state);
         // The records since the checkpoint before stay, so that a short absence needs no copy.
         let needed = checkpoint.needed.min(self.checkpoint_index + 1);
@@ -349,6 +365,9 @@ impl Replica {
         self.replayed.clear();
         self.report();
         self.report_state(|| xxh3_64(&application.checkpoint()));
+        self.tell(|end| {
+            format!("replaced its log with a copy of the master's, which ends at {end}")
+        });
         Ok(())
     }
 }

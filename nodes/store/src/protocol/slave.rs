@@ -210,6 +210,8 @@ impl Slave {
                     // The save waits for the records, so the vote never returns without them.
                     replica.set_standing(Standing::Voter);
                     replica.instruments.probe(&REPAIRED);
+                    let target = attach.target;
+                    replica.tell(|end| format!("took its vote back with a log that ends at {end}, while the master's reached index {target}"));
                 }
                 ack.written = replica.log.journal.written();
                 ack.stored = replica.stored(attach.on_disk);
@@ -275,8 +277,18 @@ impl Link {
         if !possible.contains(&attach.after) || replica.vote.standing == Standing::Damaged {
             return Err(Breach::Rule("it attached where this log cannot go on"));
         }
+        let epoch = replica.vote.epoch;
         if replica.log.truncate_after(attach.after) {
             replica.instruments.probe(&TAIL_CUT);
+            replica.tell(|end| {
+                format!(
+                    "joined the master of epoch {epoch}, which had it cut its log back to {end}"
+                )
+            });
+        } else {
+            replica.tell(|end| {
+                format!("joined the master of epoch {epoch} with a log that ends at {end}")
+            });
         }
         replica.log.journal.set_sync(attach.on_disk);
         if attach.on_disk {
@@ -309,16 +321,20 @@ impl Link {
         records: Vec<Record>,
         common: &mut Common,
     ) -> Result<(), Breach> {
-        let log = match self.stage {
-            Stage::Copying(..) => &mut common.replica.spare,
-            Stage::Following(_) => &mut common.replica.log,
+        let replica = &mut common.replica;
+        let (log, is_copy) = match self.stage {
+            Stage::Copying(..) => (&replica.spare, true),
+            Stage::Following(_) => (&replica.log, false),
             _ => return Err(Breach::Rule("it sent records out of turn")),
         };
         if first != log.last() + 1 {
             return Err(Breach::Rule("it skipped or repeated records"));
         }
         for record in records {
-            log.append(record);
+            match is_copy {
+                true => replica.spare.append(record),
+                false => replica.append(record),
+            };
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod ledger;
 mod producers;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -126,7 +127,7 @@ impl Log {
             is_trimmed: false,
         });
         instruments.state(|| ledger.report(key));
-        Self {
+        let log = Self {
             instruments,
             key,
             journal,
@@ -139,7 +140,9 @@ impl Log {
             loading: Vec::new(),
             loaded: (0, Vec::new()),
             emptying: None,
-        }
+        };
+        log.tell(|title, end| format!("recovered {title}, which ends at {end}"));
+        log
     }
 
     pub(crate) fn set_agenda(&mut self, agenda: Agenda) {
@@ -256,6 +259,7 @@ impl Log {
             batch: batch.clone(),
         });
         self.ledger.append(&batch, self.newest(&batch, now_ms));
+        self.tell_append(&batch);
         self.note_work();
         let committed = self.ledger.committed().index;
         let watermark = committed - committed % self.sizing.watermark_batches;
@@ -294,6 +298,7 @@ impl Log {
         self.ledger.cut_after(index);
         self.journal.truncate_after(self.ledger.end().index);
         self.report_cut();
+        self.tell(|title, end| format!("cut {title} back to {end}"));
         self.note_work();
     }
 
@@ -304,6 +309,7 @@ impl Log {
         self.ledger = Ledger::new(start, self.sizing.index_bytes);
         self.emptying = Some(self.save_start());
         self.report_cut();
+        self.tell(|title, end| format!("emptied {title}, to go on from {end}"));
     }
 
     fn report_cut(&self) {

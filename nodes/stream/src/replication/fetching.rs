@@ -49,8 +49,11 @@ impl Replicas {
             return outside.answer(connection, &fetch, verdict);
         }
         leader.fetched(&fetch, ledger, self.now);
-        if self.cluster.is_live(fetch.follower) {
-            self.has_proposals |= leader.admit(fetch.follower, &replica.state, ledger);
+        if self.cluster.is_live(fetch.follower)
+            && leader.admit(fetch.follower, &replica.state, ledger)
+        {
+            self.has_proposals = true;
+            replica.log.tell_admission(fetch.follower, fetch.end.index);
         }
         // Either of the two may be from a connection that the follower has given up.
         let parked = &mut replica.parked;

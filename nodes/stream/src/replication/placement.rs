@@ -84,6 +84,7 @@ impl Replicas {
                         let directory = replica.log.directory();
                         tracing::warn!("{directory} leads, and may lack committed records");
                     }
+                    replica.log.tell_lead(state.epoch);
                     RoleState::Leader(Leader::new(
                         id,
                         (key, state.epoch),

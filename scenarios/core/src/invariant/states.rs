@@ -218,6 +218,7 @@ struct Inner {
     checks: Vec<(Check, usize)>,
     disks: Vec<DiskView>,
     faults: Vec<Episode>,
+    early_violation: Option<(Check, usize)>,
 }
 
 impl Watchers {
@@ -242,6 +243,7 @@ impl Watchers {
             checks,
             disks,
             faults: Vec::new(),
+            early_violation: None,
         })));
         if !this.0.borrow().watchers.is_empty() {
             // The monitor holds this closure, so the closure must not hold the monitor.
@@ -269,6 +271,12 @@ impl Watchers {
         for (_, watcher) in inner.watchers.iter_mut().filter(|it| it.0 == state_type) {
             watcher.see(&report);
         }
+        if time == 0 && monitor.has_detail() && inner.early_violation.is_none() {
+            let mut checks = inner.checks.iter();
+            let broken =
+                checks.find(|(check, it)| inner.watchers[*it].1.finding(*check).is_violated());
+            inner.early_violation = broken.map(|(check, _)| (*check, monitor.step_count()));
+        }
     }
 
     /// Hears of a fault as it strikes, and as it heals.
@@ -282,6 +290,10 @@ impl Watchers {
             Some(known) => *known = episode,
             None => faults.push(episode),
         }
+    }
+
+    pub(crate) fn early_violation(&self) -> Option<(Check, usize)> {
+        self.0.borrow().early_violation
     }
 
     pub(crate) fn findings(&self) -> Vec<(Check, Finding)> {

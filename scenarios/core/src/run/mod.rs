@@ -74,13 +74,8 @@ impl Run {
             replay: scenario.command("run", scenario.seed),
         };
         let metrics = Metrics::new(&setup.topology, &record, &trace);
-        let recording = Recording {
-            result: judge::result(&scenario, &record, &trace, &metrics, demonstrating),
-            setup,
-            record,
-            trace,
-            metrics,
-        };
+        let result = judge::result(&scenario, &record, &trace, &metrics, demonstrating);
+        let recording = Recording::new(setup, result, record, trace, metrics);
         Self {
             scenario,
             demonstrating,
@@ -131,6 +126,11 @@ impl Run {
     /// What happened, in a few sentences.
     pub fn story(&self) -> Vec<String> {
         self.recording.story()
+    }
+
+    /// What led to the first violation, in a few sentences that end with it. Empty if there is none.
+    pub fn causes(&self) -> Vec<String> {
+        self.recording.causes()
     }
 
     /// The timeline that `caplab run` prints.

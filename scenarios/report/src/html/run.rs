@@ -33,9 +33,14 @@ impl Recording {
         let (setup, result, focus) = (&self.setup, &self.result, self.focus());
         let topology = &setup.topology;
         let place = |it| json!({"name": topology.name(it), "host": topology.host(it), "service": topology.service(it)});
-        let story = self.narrate();
-        let story = story.iter().map(|it| {
-            json!({"time": seconds(it.time), "tone": it.tone, "text": allowance.text(&it.text)})
+        let (causes, whole) = (
+            self.cause().into_iter().flat_map(|it| &it.sentences),
+            self.narrate(),
+        );
+        let story = (causes.map(|it| ("cause", it))).chain(whole.iter().map(|it| ("run", it)));
+        let story = story.map(|(part, it)| {
+            let text = allowance.text(&it.text);
+            json!({"part": part, "time": seconds(it.time), "tone": it.tone, "text": text})
         });
         let story: Vec<_> = story.collect();
         let notes = self.trace.notes.iter().filter(|it| it.time > 0);

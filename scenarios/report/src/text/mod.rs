@@ -1,5 +1,6 @@
 //! Results in plain words, for a terminal.
 
+mod cause;
 mod compare;
 mod figures;
 mod junit;
@@ -10,6 +11,8 @@ mod timeline;
 mod verdict;
 
 pub use caplab_history::{count, counted};
+
+pub(crate) use self::cause::Cause;
 
 /// Rounded down, so that only all is 100%.
 pub fn percent(share: f64) -> String {

@@ -14,6 +14,9 @@ impl fmt::Display for Recording {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (setup, result) = (&self.setup, &self.result);
         writeln!(out, "{}, seed {}", printable(&result.scenario), result.seed)?;
+        if result.broken_promises().next().is_some() {
+            writeln!(out, "{}", self.cause_lines())?;
+        }
         if !setup.description.is_empty() {
             writeln!(out, "{}", printable(&setup.description))?;
         }
@@ -26,7 +29,7 @@ impl fmt::Display for Recording {
             humantime::format_duration(setup.duration),
         )?;
         if let (Verdict::Pass, Some(harm)) = (result.verdict, result.tolerated_harm()) {
-            writeln!(out, "\n{}.", capitalised(&harm))?;
+            write!(out, "\n{}.\n\n{}", capitalised(&harm), self.cause_lines())?;
         }
         write!(out, "\n{}", result.conditions())?;
         write!(out, "\n{}", self.timeline())?;
@@ -84,6 +87,20 @@ impl fmt::Display for Recording {
         writeln!(out, "\n{}: {}", result.verdict, result.headline())?;
         let verb = if result.real { "Simulate" } else { "Replay" };
         writeln!(out, "{verb}: {}", printable(&setup.replay))
+    }
+}
+
+impl Recording {
+    fn cause_lines(&self) -> String {
+        let Some(cause) = self.cause() else {
+            return String::new();
+        };
+        let lines = cause.sentences.iter();
+        let lines = String::from_iter(lines.map(|it| format!("  {}\n", printable(&it.text))));
+        format!(
+            "What led to the violation of {}\n{lines}",
+            printable(cause.check.name())
+        )
     }
 }
 

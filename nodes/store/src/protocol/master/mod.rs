@@ -186,7 +186,7 @@ impl Master {
             let kind = unit.peek().map_or(Kind::Closing, |_| Kind::Continued);
             let record = kind.record(self.claim.epoch, body);
             bytes += record.size();
-            common.replica.log.append(record);
+            common.replica.append(record);
         }
         let last = common.replica.log.last();
         self.units.push_back((last, bytes));
@@ -332,16 +332,16 @@ impl Master {
         let sealed = replica.log.outline.sealed;
         if !replica.instruments.planted(&HALF_A_UNIT) && replica.log.truncate_after(sealed) {
             replica.instruments.probe(&UNIT_CUT);
+            replica.tell(|end| format!("cut half a unit of work, back to {end}"));
         }
+        replica.tell_victory();
         replica
             .log
             .journal
             .set_sync(common.config.sync.master_syncs());
         // Earlier records commit only along with this one. Were they counted on their own, a
         // replica with a later epoch could still be elected and cut them.
-        let first = replica
-            .log
-            .append(Kind::Accession.record(self.claim.epoch, Bytes::new()));
+        let first = replica.append(Kind::Accession.record(self.claim.epoch, Bytes::new()));
         assert!(
             first > replica.commit,
             "a new master cuts nothing that is committed"

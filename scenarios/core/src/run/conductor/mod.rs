@@ -139,6 +139,7 @@ pub(crate) async fn conduct(scenario: &Scenario, venue: Venue) -> Record {
         causes: notes.causes,
         episodes: nemesis.episodes().to_vec(),
         state_findings: watchers.findings(),
+        early_violation: watchers.early_violation(),
         ..conductor.record.take()
     }
 }

@@ -17,6 +17,17 @@ use crate::{
 
 impl Narrator<'_> {
     pub(super) fn strike(&self, episode: &Episode, strike: &Strike, start: u64) -> String {
+        let (hit, end) = (
+            self.smaller_side(episode, strike),
+            episode.end.unwrap_or(u64::MAX),
+        );
+        let is_cut = episode.fault.kind() == Kind::Partition;
+        let answers = is_cut.then(|| self.answers(hit, start, end)).flatten();
+        self.deed(episode, strike, start) + &answers.unwrap_or_default()
+    }
+
+    /// What a fault did, and to which leaders.
+    pub(crate) fn deed(&self, episode: &Episode, strike: &Strike, start: u64) -> String {
         let fault = &episode.fault;
         let names = self.topology.names(&strike.places);
         let (who, was) = (
@@ -79,11 +90,6 @@ impl Narrator<'_> {
                 "leaders"
             };
             text += &format!(" That hit the {leader} {}.", listed(leaders));
-        }
-        if fault.kind() == Kind::Partition {
-            text += &self
-                .answers(hit, start, episode.end.unwrap_or(u64::MAX))
-                .unwrap_or_default();
         }
         text
     }

@@ -70,13 +70,10 @@ impl Recording {
         self.narrate().into_iter().map(|it| it.text).collect()
     }
 
-    /// The moment to look at first: a broken promise, another violation, or the first fault.
+    /// The moment to look at first: the cause of a violation, or else the first fault.
     pub(crate) fn focus(&self) -> u64 {
-        let violations = self.result.checks.iter();
-        let violations =
-            violations.filter_map(|it| Some((!it.promised, it.witness.as_ref()?.time)));
         let faults = self.record.episodes.iter().filter(|it| it.strike.is_some());
-        let first = violations.min().map(|(_, time)| time);
+        let first = self.cause().map(|it| it.moment);
         let first = first.or_else(|| faults.filter_map(|it| it.start).min());
         first.unwrap_or(self.length() / 2).min(self.length())
     }
@@ -92,10 +89,7 @@ impl Recording {
     }
 
     pub(crate) fn narrate(&self) -> Vec<Sentence> {
-        let narrator = Narrator {
-            run: self,
-            topology: &self.setup.topology,
-        };
+        let narrator = Narrator::of(self);
         let mut events = narrator.events();
         let (all, focus) = (events.len(), self.focus());
         keep_least(&mut events, MOST_EVENTS, |(time, event)| match event {
@@ -122,7 +116,7 @@ impl Recording {
     }
 }
 
-struct Narrator<'a> {
+pub(super) struct Narrator<'a> {
     run: &'a Recording,
     topology: &'a Topology,
 }
@@ -132,6 +126,11 @@ fn moment(time: u64) -> String {
 }
 
 impl<'a> Narrator<'a> {
+    pub(super) fn of(run: &'a Recording) -> Self {
+        let topology = &run.setup.topology;
+        Self { run, topology }
+    }
+
     fn events(&self) -> Vec<(u64, Event<'a>)> {
         let Recording {
             record,

@@ -1,0 +1,122 @@
+//! The processes that a witness blames, and what they last did.
+
+use caplab_env::{Effect, Step, summary::names};
+use caplab_faults::Place;
+use caplab_sim::Taken;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Case, Clue, subject::mention};
+
+/// The ranks of a process's turning points, from its last backwards.
+const OF_THE_FIRST: [u32; 5] = [1, 2, 4, 7, 11];
+const OF_OTHERS: [u32; 1] = [8];
+/// Of what it did to the things that the witness names.
+const OF_HANDLING: [u32; 3] = [1, 2, 6];
+/// Of its rare paths, if it tells steps too. Those say more.
+const OF_RARE_PATHS: [u32; 2] = [8, 10];
+/// A rare path so many nanoseconds before the violation has little to do with it.
+const LONG_AGO: u64 = 1_000_000_000;
+/// A rare path that a process takes more often than this is routine.
+const RARE: usize = 3;
+
+impl Case<'_> {
+    /// The processes that the witness blames, the likeliest first.
+    pub(super) fn blamed(&self) -> Vec<Place> {
+        if self.is_stall() {
+            return self.stalled();
+        }
+        if !self.witness.operations.is_empty() {
+            return Vec::new();
+        }
+        let position = |it| Some((mention(&self.witness.summary, &self.name(it))?, it));
+        let mut named = Vec::from_iter(self.topology.places().filter_map(position));
+        named.sort_unstable();
+        named.into_iter().map(|it| it.1).collect()
+    }
+
+    /// What each of `blamed` last did, and last did to the things that the witness names.
+    pub(super) fn turning_points(&self, blamed: &[Place]) -> Vec<Clue> {
+        if blamed.is_empty() {
+            return Vec::new();
+        }
+        let is_named = |name: &str| mention(&self.witness.summary, name).is_some();
+        let (mut turns, mut handling) = (Vec::new(), Vec::new());
+        for taken in self.steps().filter(|it| blamed.contains(&it.place)) {
+            match taken.step.effect {
+                Effect::Turns | Effect::EndsAt | Effect::Leads | Effect::Empties => {
+                    turns.push(taken)
+                }
+                Effect::Handles | Effect::Gains | Effect::Drops => {
+                    // A bare number in a summary may count anything.
+                    let mut things = names(&taken.step.text);
+                    if things.any(|it| it.parse::<i64>().is_err() && is_named(it)) {
+                        drop(things);
+                        handling.push(taken);
+                    }
+                }
+                Effect::Logs => {}
+            }
+        }
+        if turns.iter().any(|it| is_named(&it.step.log)) {
+            turns.retain(|it| it.step.log.is_empty() || is_named(&it.step.log));
+        }
+        let (mut clues, mut rare_paths) = (Vec::new(), self.rare_paths(blamed, &turns));
+        if turns.is_empty() {
+            turns = rare_paths;
+        } else {
+            rare_paths.retain(|it| it.place == blamed[0] && self.horizon - it.time < LONG_AGO);
+            let last = rare_paths.iter().rev().zip(OF_RARE_PATHS);
+            clues.extend(last.map(|(it, rank)| self.clue_of(it, rank)));
+        }
+        for (number, place) in blamed.iter().enumerate() {
+            let ranks = match number {
+                0 => &OF_THE_FIRST[..],
+                _ => &OF_OTHERS[..],
+            };
+            clues.extend(self.last_of(&turns, *place, ranks));
+        }
+        clues.extend(self.last_of(&handling, blamed[0], &OF_HANDLING));
+        clues
+    }
+
+    /// The last few of the `steps` of `place`, in order. Of those that differ only in their
+    /// numbers, one will do.
+    fn last_of(&self, steps: &[Taken], place: Place, ranks: &[u32]) -> Vec<Clue> {
+        let mut kinds = FxHashSet::default();
+        let own = steps.iter().rev().filter(|it| {
+            let things =
+                names(&it.step.text).filter(|it| mention(&self.witness.summary, it).is_some());
+            let kind = it.step.text.replace(is_of_a_number, "");
+            it.place == place && kinds.insert((kind, Vec::from_iter(things)))
+        });
+        let last = Vec::from_iter(own.zip(ranks));
+        last.iter()
+            .rev()
+            .map(|(it, rank)| self.clue_of(it, **rank))
+            .collect()
+    }
+
+    /// The rare paths that `blamed` took, but for those that one of `turns` tells already.
+    fn rare_paths(&self, blamed: &[Place], turns: &[Taken]) -> Vec<Taken> {
+        let notes = (self.run.trace.notes.iter()).filter(|it| blamed.contains(&it.place));
+        let mut counts = FxHashMap::<_, usize>::default();
+        (notes.clone()).for_each(|it| *counts.entry((it.place, it.text)).or_default() += 1);
+        let told = FxHashSet::from_iter(turns.iter().map(|it| (it.place, it.time)));
+        let rare = notes.filter(|it| {
+            (1..=self.horizon).contains(&it.time)
+                && counts[&(it.place, it.text.clone())] <= RARE
+                && !told.contains(&(it.place, it.time))
+        });
+        let as_step = |it: caplab_sim::Note| Taken {
+            time: it.time,
+            place: it.place,
+            step: Step::new(it.text),
+        };
+        rare.map(as_step).collect()
+    }
+}
+
+/// Some numbers are hexadecimal.
+fn is_of_a_number(character: char) -> bool {
+    character.is_ascii_hexdigit()
+}
