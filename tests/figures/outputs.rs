@@ -35,6 +35,7 @@ pub(crate) struct Report {
 
 #[derive(Clone, Deserialize)]
 pub(crate) struct Paragraph {
+    part: String,
     pub(crate) time: f64,
     pub(crate) tone: String,
     pub(crate) text: String,
@@ -131,10 +132,13 @@ pub(crate) fn run(arguments: &str) -> (Settings, History, Shown) {
     let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
     let page = read("report.html");
     let [data] = find(r#"id="data">{}</script>"#, &page).unwrap();
+    let mut report: Report = serde_json::from_str(data).unwrap();
+    // What led to a violation gives events and no figures. The tests of causes cover it.
+    report.story.retain(|it| it.part == "run");
     let shown = Shown {
         terminal,
         result: serde_json::from_str(&read("result.json")).unwrap(),
-        report: serde_json::from_str(data).unwrap(),
+        report,
     };
     let settings = Settings::parse(&read("scenario.toml"));
     let history = History::parse(&read("history.jsonl"), settings.timeout);

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use caplab_env::{
-    ConnectionId, Env, Reactor,
+    ConnectionId, Env, Reactor, Step,
     summary::{Unacknowledged, joined},
 };
 use caplab_journal::{Journal, Record};
@@ -99,6 +99,12 @@ impl Outside for Machine {
 
     fn save_epochs(&mut self, epochs: Epochs) -> SaveId {
         tell(&self.env, || Event::SavedEpochs(epochs));
+        self.env.instruments().step(|| {
+            let (file, epoch) = (storage::EPOCHS, epochs.promise.epoch);
+            Step::routine(format!(
+                "began to replace its file `{file}`, to save its «promise of epoch {epoch}»"
+            ))
+        });
         let roll = &mut self.greeter.roll;
         roll.update(roll.mark(), epochs);
         self.journal.save(

@@ -1,7 +1,7 @@
 //! What a server tells the story of a simulated run.
 
 use bytes::Bytes;
-use caplab_env::{Step, summary::joined};
+use caplab_env::Step;
 
 use super::{Memory, Replica};
 use crate::{
@@ -33,7 +33,8 @@ impl Replica {
     pub(super) fn tell_heartbeat(&self, sessions: &[SessionId]) {
         if !sessions.is_empty() {
             self.instruments.step(|| {
-                let names = joined(sessions.iter().map(|it| format!("«session {it:#x}»")));
+                let names = Vec::from_iter(sessions.iter().map(|it| format!("«session {it:#x}»")))
+                    .join(", ");
                 Step::routine(format!(
                     "heard from a follower that these were alive: {names}"
                 ))

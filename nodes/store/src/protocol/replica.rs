@@ -215,7 +215,7 @@ impl Replica {
             Some((_, Saving::Vote)) => self.instruments.step(|| {
                 let (epoch, file) = (self.vote.epoch, format::VOTE);
                 Step::routine(format!(
-                    "finished replacing its file `{file}`, with its promise of «epoch {epoch}»"
+                    "finished replacing its file `{file}`, having «promised epoch {epoch}»"
                 ))
             }),
             None => {}

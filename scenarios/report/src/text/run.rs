@@ -80,7 +80,8 @@ impl fmt::Display for Recording {
             };
             writeln!(
                 out,
-                "Left out      {}: not possible {venue}",
+                "{:<width$} {}: not possible {venue}",
+                "Left out",
                 result.skipped.join(", ")
             )?;
         }

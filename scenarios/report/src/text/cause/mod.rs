@@ -169,7 +169,17 @@ impl<'a> Case<'a> {
     }
 
     fn violation(&self) -> Sentence {
-        let summary = shortened(&self.witness.summary);
+        // The sentence gives the time already.
+        let (summary, time) = (
+            &self.witness.summary,
+            format!("{:.4} s", seconds(self.witness.time)),
+        );
+        let summary = (summary.strip_suffix(&format!(" That was at {time}."))).unwrap_or(summary);
+        let summary = shortened(
+            summary
+                .strip_prefix(&format!("At {time}, "))
+                .unwrap_or(summary),
+        );
         let when = match self.horizon {
             time if time == self.witness.time => when(time),
             time => format!("By {}", instant(time)),
@@ -177,7 +187,7 @@ impl<'a> Case<'a> {
         Sentence {
             time: self.horizon,
             tone: "alarm",
-            text: format!("{when} the run violated {}. {summary}", self.check.name),
+            text: format!("{when} the run violated {}: {summary}", self.check.name),
         }
     }
 

@@ -202,9 +202,12 @@ impl Case<'_> {
                 .iter()
                 .filter(|it| it.0.place == server && it.0.time <= time);
             let state = match own.next_back() {
-                None => format!("It had never had {title}"),
+                None => format!("It never got {title}"),
                 Some((_, false)) => format!("It no longer had {title}"),
-                Some((it, true)) => format!("It had had {title} since {}", instant(it.time)),
+                Some((it, true)) => format!(
+                    "It had got {title} at {}, and did not show it",
+                    instant(it.time)
+                ),
             };
             let (server, reader) = (self.name(server), client(read));
             let text = format!("{server} answered the read of {reader}. {state}.");
