@@ -3,7 +3,11 @@
 //! The keys and their ranges are those that the scenario reader offers, so a new key is drawn too.
 //! `CAPLAB_DRAWS=1000..5000` runs other draws, and more.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
 
 use caplab_core::{RunResult, Scenario, Setting, Verdict};
 use caplab_faults::{Kind, Random, stream};
@@ -205,13 +209,24 @@ fn complaint(result: &RunResult) -> Option<String> {
     ))
 }
 
+/// The text of each page in `folder` and the folders below it.
+fn pages(folder: &Path) -> Vec<String> {
+    let mut texts = Vec::new();
+    for path in folder.read_dir().unwrap().map(|it| it.unwrap().path()) {
+        if path.is_dir() {
+            texts.extend(pages(&path));
+        } else if path.extension().is_some_and(|it| it == "md") {
+            texts.push(fs::read_to_string(path).unwrap());
+        }
+    }
+    texts
+}
+
 /// The keys in those tables of the manual that are headed "Key of `[table]`".
 fn documented_keys() -> BTreeSet<String> {
-    let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
-    let pages = docs.read_dir().unwrap();
-    let pages = pages.filter_map(|it| std::fs::read_to_string(it.unwrap().path()).ok());
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
     let mut keys = BTreeSet::new();
-    for page in pages {
+    for page in pages(&docs) {
         for table in page.split("| Key of `[").skip(1) {
             let (name, rows) = table.split_once(']').unwrap();
             let rows = rows.lines().skip(2).map_while(|it| it.split('|').nth(1));
