@@ -17,22 +17,11 @@ const MOST_PAGES: usize = 22;
 struct Files(BTreeMap<PathBuf, String>);
 
 impl Files {
-    /// What git tracks, or would track. A link to an ignored file is broken in a fresh clone.
     fn of_repository() -> Self {
-        let mut git = Command::new("git");
-        git.args([
-            "ls-files",
-            "-z",
-            "--cached",
-            "--others",
-            "--exclude-standard",
-        ]);
-        let listed = git.current_dir(root()).output().expect("git is needed");
-        assert!(listed.status.success(), "{listed:?}");
-        let names = String::from_utf8(listed.stdout).unwrap();
-        let files = names.split_terminator('\0').filter_map(|name| {
-            let bytes = fs::read(root().join(name)).ok()?;
-            Some((name.into(), String::from_utf8(bytes).unwrap_or_default()))
+        let paths = known_to_git().unwrap_or_else(|| sources_in(Path::new("")));
+        let files = paths.into_iter().filter_map(|path| {
+            let bytes = fs::read(root().join(&path)).ok()?;
+            Some((path, String::from_utf8(bytes).unwrap_or_default()))
         });
         Self(files.collect())
     }
@@ -82,6 +71,31 @@ impl Files {
         }
         missing
     }
+}
+
+/// What git tracks, or would track. A link to an ignored file is broken in a fresh clone.
+fn known_to_git() -> Option<Vec<PathBuf>> {
+    let mut git = Command::new("git");
+    git.args(["ls-files", "-z", "-co", "--exclude-standard"]);
+    let names = String::from_utf8(git.current_dir(root()).output().ok()?.stdout).ok()?;
+    (!names.is_empty()).then(|| names.split_terminator('\0').map(PathBuf::from).collect())
+}
+
+/// The files below `folder` that no build made, for a source archive or a machine without git.
+fn sources_in(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for entry in root().join(folder).read_dir().unwrap().map(Result::unwrap) {
+        let path = folder.join(entry.file_name());
+        if !entry.file_type().unwrap().is_dir() {
+            paths.push(path);
+        } else if ![".git", "node_modules", "target"]
+            .iter()
+            .any(|it| path.ends_with(it))
+        {
+            paths.extend(sources_in(&path));
+        }
+    }
+    paths
 }
 
 fn is_markdown(path: &Path) -> bool {
