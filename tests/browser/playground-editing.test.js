@@ -145,3 +145,18 @@ test("a repeating fault is one row, and keeps its repetition through every edit"
   await page.getByRole("button", { name: "Repeat partition" }).click();
   assert.deepEqual(await starts(), [1, 4, 7, 12, 22]);
 });
+
+test("a finger drags a fault, and the timeline keeps its zoom through the new run", async (t) => {
+  const page = await playFaults(t, `kind = "partition", at = "5s", for = "10s", targets = ["host-1"]`);
+  await page.setViewportSize({ width: WIDTHS.phone, height: 800 });
+  await page.getByRole("button", { name: "Zoom in" }).click();
+  const period = await page.locator(".period").innerText();
+  await page.locator(".bar").scrollIntoViewIfNeeded();
+  const [[x, y], track] = [await middle(page.locator(".bar")), await page.locator(".track").boundingBox()];
+  const screen = await page.context().newCDPSession(page);
+  for (const [type, seconds] of [["touchStart", 0], ["touchMove", 3], ["touchMove", 6], ["touchEnd"]]) {
+    await screen.send("Input.dispatchTouchEvent", { type, touchPoints: type === "touchEnd" ? [] : [{ x: x + (seconds / 30) * track.width, y }] });
+  }
+  await page.waitForURL(/faults=/);
+  assert.deepEqual([await listed(page), await page.locator(".period").innerText()], [["partition of host-1 11 to 21 s"], period]);
+});
