@@ -15,5 +15,6 @@ mod repeats;
 mod settings;
 mod store;
 mod stream;
+mod summaries;
 mod verdicts;
 mod waits;
