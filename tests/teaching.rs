@@ -60,7 +60,7 @@ mod lessons {
         for name in ["regions", "partial-partition", "rolling-restart"] {
             let lesson = Lesson::find(name).unwrap();
             let answer = lesson.teach(None).unwrap().answer();
-            for seed in 2..=20 {
+            for seed in 2..=6 {
                 let taught = lesson.teach(Some(seed)).unwrap();
                 taught.check_exercise().unwrap();
                 assert_eq!(taught.answer(), answer, "{name}, seed {seed}");

@@ -59,6 +59,7 @@ impl Expected {
             figures.extend(health(&history));
         }
         let figures = figures.into_iter().map(|(path, it)| (path.to_owned(), it));
+        let figures = figures.chain(regional_medians(&history, &settings));
         Self {
             figures: figures.chain(totals(&history)).collect(),
             failovers: failovers(&shown.report, &history, &settings),
@@ -111,6 +112,19 @@ fn of_operations(history: &History, settings: &Settings) -> Figures {
         ("latency_ms.p99", latency(99)),
         ("latency_ms.max", latency(100)),
     ]
+}
+
+fn regional_medians(history: &History, settings: &Settings) -> Vec<(String, Figure)> {
+    let median = |(name, hosts): (&String, &Vec<usize>)| {
+        let operations = history.operations.iter();
+        let own = operations.filter(|it| hosts.contains(&(it.client % settings.hosts + 1)));
+        let median = percentile(50, own.filter_map(|it| it.latency()));
+        (
+            format!("median_by_region_ms.{name}"),
+            median.map_or(Figure::Absent, Figure::Duration),
+        )
+    };
+    settings.regions.iter().map(median).collect()
 }
 
 fn throughput(history: &History, duration: Nanos) -> Figures {

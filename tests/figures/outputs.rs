@@ -1,5 +1,6 @@
 //! Runs the command, and reads everything that it prints and writes.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
@@ -56,6 +57,8 @@ pub(crate) struct Side {
 pub(crate) struct Settings {
     pub(crate) workload: String,
     pub(crate) hosts: usize,
+    /// The hosts of each region.
+    pub(crate) regions: BTreeMap<String, Vec<usize>>,
     pub(crate) clients: usize,
     pub(crate) duration: Nanos,
     pub(crate) timeout: Nanos,
@@ -78,6 +81,9 @@ impl Settings {
         Self {
             workload: workload["kind"].as_str().unwrap().to_owned(),
             hosts: file["hosts"].as_u64().unwrap_or(3) as usize,
+            regions: Option::deserialize(&file["network"]["regions"])
+                .unwrap()
+                .unwrap_or_default(),
             clients: workload["clients"].as_u64().unwrap_or(6) as usize,
             duration: nanos(duration),
             timeout: nanos(seconds(&workload["timeout"], "5s")),

@@ -7,11 +7,15 @@ use crate::expected::Expected;
 use crate::figure::Figure;
 use crate::outputs::Shown;
 
+/// The only group whose name has several words.
+const BY_REGION: &str = "Median by region";
+
 /// The words for the figure at `path`: those of its group, and its own.
 fn label(path: &str) -> (String, String) {
     let (group, key) = path.split_once('.').unwrap();
     let group = match group {
         "ops" => "Operations".to_owned(),
+        "median_by_region_ms" => BY_REGION.to_owned(),
         _ => group[..1].to_uppercase() + group[1..].trim_end_matches("_ms"),
     };
     let key = match key {
@@ -65,7 +69,10 @@ pub(super) fn compare_terminal(shown: &Shown, expected: &Expected, audit: &mut A
         .take_while(|it| !it.starts_with("Run "));
     let mut failovers = Vec::new();
     for line in lines {
-        let (name, parts) = line.split_once(' ').unwrap();
+        let (name, parts) = match line.strip_prefix(BY_REGION) {
+            Some(parts) => (BY_REGION, parts),
+            None => line.split_once(' ').unwrap(),
+        };
         let parts = parts.trim().split(", ");
         if name == "Failover" {
             failovers.extend(parts.filter(|it| *it != "none"));
