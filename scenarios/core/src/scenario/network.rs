@@ -181,6 +181,18 @@ pub(super) fn key_in(source: &Source, key: &str, regions: &Regions) -> String {
     format!("{LATENCY_PREFIX}{}", known.unwrap_or(typed))
 }
 
+impl Table {
+    /// The round trip between the scenario's two farthest regions, for a default that depends on it.
+    pub fn longest_round_trip(&self) -> Read<Duration> {
+        let topology = match Topology::new(self.hosts()?, &[]) {
+            hosts if self.has_nodes() => hosts.of_nodes(),
+            hosts => hosts,
+        };
+        let regions = read(&Self::around(self.top.clone()), &topology)?;
+        Ok(regions.longest().map_or(Duration::ZERO, |it| 2 * it.time))
+    }
+}
+
 impl Scenario {
     /// The dotted keys that its file has in one `table` of `[network]`.
     pub(crate) fn network_keys(&self, table: &str) -> Vec<String> {

@@ -35,6 +35,11 @@ const LOSE_UNSYNCED: &[Kind] = &[
     Kind::ForeignDisk,
 ];
 
+/// How many round trips between regions a session's timeout must hold. A candidate that yields to a
+/// better replica waits a quarter of it, and then claims again. The other needs four round trips to
+/// claim first. If it never does, nobody leads.
+const ROUND_TRIPS: u32 = 18;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Store {
     sync: SyncMode,
@@ -52,10 +57,9 @@ impl Store {
         let table = top.table("store")?;
         let modes = SyncMode::ALL.iter().map(|mode| (mode.name(), *mode));
         let timeouts = Duration::from_millis(10)..=Duration::from_secs(600);
-        let (usual, others) = (
-            Duration::from_secs(4),
-            [2, 2, 2, 3, 6].map(Duration::from_secs),
-        );
+        let for_distance = top.longest_round_trip()? * (ROUND_TRIPS + 2);
+        let usual = Duration::from_secs((for_distance.as_secs_f64().ceil() as u64).max(4));
+        let others = [2, 2, 2, 3, 6].map(Duration::from_secs);
         let mut sizes = Sizes::default();
         vary!(table, sizes, {
             segment_bytes: [2 << 10, 8 << 10, 8 << 10, 64 << 10, 256 << 10],
@@ -116,8 +120,7 @@ impl Store {
             Timeout::new("`store.session_timeout`", self.session_timeout)
                 .waits(5)
                 .spans(3)
-                // A replica gets a quarter of it to connect to a master and be answered.
-                .round_trips(10),
+                .round_trips(ROUND_TRIPS),
         ]
     }
 

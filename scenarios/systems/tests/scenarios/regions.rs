@@ -168,6 +168,26 @@ fn the_longest_latency_that_is_accepted_breaks_no_promise() {
 }
 
 #[test]
+fn the_stores_session_timeout_grows_with_the_distance_unless_it_is_given() {
+    let far = read(TWO).unwrap().set("network.latency.east-west", "150ms");
+    let [near, far] = [read(TWO).unwrap(), far.unwrap()];
+    let timeout = |scenario: &Scenario| {
+        let mut settings = scenario.settings().iter();
+        settings
+            .find(|it| it.key == "store.session_timeout")
+            .unwrap()
+            .value
+            .clone()
+    };
+    assert_eq!([timeout(&near), timeout(&far)], ["4s", "6s"]);
+    let refusal = far
+        .set("store.session_timeout", "4s")
+        .unwrap_err()
+        .to_string();
+    assert!(refusal.contains("must be at least 5s 4"), "{refusal}");
+}
+
+#[test]
 fn a_mistake_is_refused_with_its_cause() {
     let regions = "regions = {east = [1, 2], west = [3]}";
     let latency = |pairs| format!("{regions}\nlatency = {{{pairs}}}");
