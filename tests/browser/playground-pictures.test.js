@@ -39,10 +39,12 @@ test("side by side, the titles stay in view and the charts line up", async (t) =
     const texts = (pattern) => [...article.querySelectorAll(".timeline text")].filter((it) => pattern.test(it.textContent)).map((it) => it.getBoundingClientRect());
     const { left } = article.getBoundingClientRect();
     const [fault, tiles] = ["rect.fault", ".tiles"].map((it) => article.querySelector(it).getBoundingClientRect());
-    return { fault: [fault.left - left, fault.width].map(Math.round), charts: texts(/^Clients/).map((it) => Math.round(it.top)), tiles: tiles.top };
+    const scales = [...article.querySelectorAll(".timeline text.end.quiet")].map((it) => `${it.textContent} at ${Math.round(it.getBoundingClientRect().top)}`);
+    return { scales, fault: [fault.left - left, fault.width].map(Math.round), charts: texts(/^Clients/).map((it) => Math.round(it.top)), tiles: tiles.top };
   }));
   const [one, other] = await layout();
   assert.equal(one.charts.length, 2);
+  assert.ok(one.scales.length >= 8);
   assert.deepEqual(one, other);
   await page.getByRole("button", { name: "Zoom in" }).last().click();
   const [zoomed, otherZoomed] = await layout();

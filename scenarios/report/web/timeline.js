@@ -24,6 +24,8 @@ class Sheet {
    */
   constructor(run, viewport, width) {
     this.run = run;
+    /** Those of every run that shares the viewport, so that their charts have the same scales. */
+    this.loads = viewport.runs.map((it) => it.load);
     this.width = width;
     this.x = timeScale(run, viewport, width);
     this.y = 0;
@@ -171,8 +173,11 @@ function roleLanes(sheet) {
 function outcomePlot(sheet, bars) {
   const { load } = sheet.run;
   const length = (/** @type {number} */ number) => Math.min(load.width, load.end - number * load.width);
-  const fullBars = load.sides.flatMap((side) => side.bars.filter((_, number) => length(number) > load.width / 2));
-  const highest = Math.max(1, ...fullBars.map(([ok, late, failed, unknown]) => ok + late + failed + unknown)) / load.width;
+  const peak = (/** @type {RunData["load"]} */ { sides, end, width }) => {
+    const fullBars = sides.flatMap((side) => side.bars.filter((_, number) => end - number * width > width / 2));
+    return Math.max(1, ...fullBars.map(([ok, late, failed, unknown]) => ok + late + failed + unknown)) / width;
+  };
+  const highest = Math.max(...sheet.loads.map(peak));
   const top = sheet.take(PLOT) + 6;
   const y = linearScale([0, highest], [top + PLOT - 12, top], 18);
   sheet.grids.push(gridUp(y, sheet.x, (it) => `${count(it)} /s`));
@@ -198,7 +203,7 @@ function outcomePlot(sheet, bars) {
  */
 function latencyPlot(sheet, bars) {
   const { load } = sheet.run;
-  const all = load.sides.flatMap((side) => side.bars.flatMap(([, , , , median, slowest]) => [median ?? [], slowest ?? []].flat()));
+  const all = sheet.loads.flatMap((it) => it.sides).flatMap((side) => side.bars.flatMap(([, , , , median, slowest]) => [median ?? [], slowest ?? []].flat()));
   const top = sheet.take(PLOT + 8) + 14;
   const y = logScale(all, [top + PLOT - 12, top], 16);
   let [path, pen] = ["", "M"];

@@ -72,6 +72,7 @@ function interpolate(value, inputs, outputs) {
 export class Viewport {
   /** @param {RunData[]} runs */
   constructor(runs) {
+    this.runs = runs;
     this.end = Math.max(...runs.map((it) => it.end));
     this.idle = idlePeriods(runs, this.end);
     this.isFolded = false;
