@@ -5,6 +5,7 @@ use caplab_systems as _;
 
 mod agent;
 mod broker;
+mod causes;
 mod coordinator;
 mod kv;
 mod mistakes;
