@@ -21,6 +21,7 @@ use crate::{
 };
 
 const DIFFERENT: &str = "the replicas' copies differ";
+const UNUSED_KEY: &[u8] = b"unused";
 const MOST_KEYS: usize = 100_000;
 /// The keys with these numbers share a leaf of the ring. A few keys never do by chance, and
 /// anti-entropy then never needs a second batch for one.
@@ -78,6 +79,7 @@ struct Session {
     settling_time: Duration,
     /// Whether the settings bring the replicas to agree in that time.
     settles: bool,
+    has_master: bool,
 }
 
 impl Session {
@@ -96,6 +98,7 @@ impl Session {
                     .collect(),
                 settling_time: kv.settling_time(),
                 settles: kv.settles(),
+                has_master: matches!(kv, Kv::Primary { .. }),
                 seat,
             }
         })
@@ -125,6 +128,9 @@ impl Session {
     /// slip past one, by leaving the stand-in before that is asked and reaching the owner after.
     async fn read_final_state(&self, keys: &[Text], reading: Reading) {
         let env = &self.seat.env;
+        if self.has_master && !keys.is_empty() {
+            self.await_master().await;
+        }
         let end = env.now() + self.settling_time;
         for key in keys {
             loop {
@@ -135,6 +141,20 @@ impl Session {
                 }
                 env.sleep(SETTLING_PAUSE).await;
             }
+        }
+    }
+
+    /// Waits until a write goes through. A replica that has restarted applies its log only once a
+    /// master says what is committed, so until then all may agree on a state that is long gone.
+    async fn await_master(&self) {
+        let env = &self.seat.env;
+        while (self
+            .client
+            .delete(UNUSED_KEY, env.now() + REQUEST_TIMEOUT)
+            .await)
+            .is_err()
+        {
+            env.sleep(SETTLING_PAUSE).await;
         }
     }
 

@@ -3,8 +3,8 @@
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 use caplab_core::{
-    Catalog, Client, Evidence, Operation, Outcome, Run, Scenario, Seat, Service, Site, Verdict,
-    Workload,
+    Catalog, Client, Evidence, Operation, Outcome, Run, Scenario, Seat, Service, Site, Sweep,
+    Verdict, Workload,
 };
 use caplab_env::Env;
 use caplab_history::{Check, Completion, Finding};
@@ -311,4 +311,16 @@ fn a_run_that_halts_is_drawn_up_to_the_halt() {
     let ticks = timeline.lines().next().unwrap().split_whitespace();
     let last_tick = ticks.filter_map(|it| it.parse::<f64>().ok()).next_back();
     assert!(last_tick.is_some_and(|it| it <= 5.0), "{timeline}");
+}
+
+#[test]
+fn replicas_that_never_get_a_master_again_are_not_accused_of_stale_reads() {
+    let chaos = Scenario::named("kv-primary-chaos").unwrap();
+    let stuck = chaos.plant("stale-election-view").unwrap();
+    let sweep = Sweep::new([stuck], 0..80).run(|_| {});
+    assert!(sweep.violations.contains_key(&Check::Recovers), "{sweep}");
+    assert!(
+        !sweep.violations.contains_key(&Check::Linearizable),
+        "{sweep}"
+    );
 }
