@@ -154,6 +154,8 @@ test("a lost message can be followed, and does not look delivered for having bee
   assert.equal((await arrows(page, ":not(.stranded)")).filter((it) => it.includes("to prefetch")).length, 2);
   await assertLegible(page, "followed-twice");
 
+  await diagram.getByLabel("Follow one").fill("ballot");
+  assert.match(await diagram.getByRole("status").innerText(), /^\d+ arrows mention ballot/);
   await diagram.getByLabel("Follow one").fill("(none[");
   assert.match(await diagram.getByRole("status").innerText(), /^No arrow/);
   await diagram.getByRole("button", { name: "All arrows" }).click();
