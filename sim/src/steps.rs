@@ -1,6 +1,6 @@
 //! The steps that processes tell of, as a trace keeps them.
 
-use caplab_env::{Effect, Step};
+use caplab_env::{Step, StepKind};
 use caplab_faults::Place;
 
 use crate::{
@@ -20,7 +20,7 @@ pub struct Taken {
 }
 
 impl Detail for Taken {
-    type Common = (Place, Effect);
+    type Common = (Place, StepKind);
 
     fn time(&self) -> u64 {
         self.time
@@ -31,15 +31,15 @@ impl Detail for Taken {
             write_number(text.len() as u64, out);
             out.extend_from_slice(text.as_bytes());
         }
-        (self.place, self.step.effect)
+        (self.place, self.step.kind)
     }
 
-    fn unpack(time: u64, (place, effect): Self::Common, bytes: &mut &[u8]) -> Self {
+    fn unpack(time: u64, (place, kind): Self::Common, bytes: &mut &[u8]) -> Self {
         let [log, entry, text] = [(); 3].map(|()| {
             let length = read_number(bytes) as usize;
             String::from_utf8_lossy(bytes.split_off(..length).unwrap_or_default()).into_owned()
         });
-        let mut step = Step::with(effect, text).in_log(log);
+        let mut step = Step::with(kind, text).in_log(log);
         step.entry = entry;
         Self { time, place, step }
     }

@@ -40,6 +40,6 @@ pub use env::Env;
 pub use instruments::{Bug, Instruments, Probe, Role};
 pub use network::{Listener, Stream};
 pub use reactor::{Event, Reactor};
-pub use step::{Effect, Step};
+pub use step::{Step, StepKind};
 pub use task::{Aborted, JoinHandle};
 pub use time::{Instant, TimedOut, Timer};

@@ -16,11 +16,11 @@
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Step {
-    /// What the process did, or for [`Effect::Logs`] what the entry holds.
+    /// What the process did, or for [`StepKind::Logs`] what the entry holds.
     pub text: String,
     /// What that does to the data that it has.
-    pub effect: Effect,
-    /// The log entry that [`Effect::Logs`] and [`Effect::EndsAt`] speak of.
+    pub kind: StepKind,
+    /// The log entry that [`StepKind::Logs`] and [`StepKind::EndsAt`] speak of.
     pub entry: String,
     /// Which log, if the process has several.
     pub log: String,
@@ -28,7 +28,7 @@ pub struct Step {
 
 /// What a [`Step`] does to the data that its process has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Effect {
+pub enum StepKind {
     /// Nothing. The step is a turning point, such as a promise to a new leader.
     Turns,
     /// Nothing. The step matters only to the things that it names.
@@ -50,12 +50,12 @@ pub enum Effect {
 impl Step {
     /// A turning point. A report tells the last few of the process that a witness names.
     pub fn new(text: impl Into<String>) -> Self {
-        Self::with(Effect::Turns, text)
+        Self::with(StepKind::Turns, text)
     }
 
     /// An everyday step, which a report tells only if it follows a thing that `text` names.
     pub fn routine(text: impl Into<String>) -> Self {
-        Self::with(Effect::Handles, text)
+        Self::with(StepKind::Handles, text)
     }
 
     /// The process has appended an entry that holds `content`. All replicas must have the same
@@ -63,15 +63,15 @@ impl Step {
     pub fn logged(entry: impl Into<String>, content: impl Into<String>) -> Self {
         Self {
             entry: entry.into(),
-            ..Self::with(Effect::Logs, content)
+            ..Self::with(StepKind::Logs, content)
         }
     }
 
-    /// A step with any effect.
-    pub fn with(effect: Effect, text: impl Into<String>) -> Self {
+    /// A step of any kind.
+    pub fn with(kind: StepKind, text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            effect,
+            kind,
             entry: String::new(),
             log: String::new(),
         }
@@ -82,7 +82,7 @@ impl Step {
     #[must_use]
     pub fn ending_at(self, entry: impl Into<String>) -> Self {
         Self {
-            effect: Effect::EndsAt,
+            kind: StepKind::EndsAt,
             entry: entry.into(),
             ..self
         }

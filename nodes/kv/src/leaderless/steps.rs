@@ -1,7 +1,7 @@
 //! What a node's table tells the story of a simulated run.
 
 use caplab_env::{
-    Effect, Instruments, Step,
+    Instruments, Step, StepKind,
     summary::{carried, joined},
 };
 
@@ -32,7 +32,7 @@ pub(super) fn tell_change(
             Some(new) if new.object.is_tombstone() => format!("deleted {lost} from {key}"),
             Some(_) => format!("let a later write replace {lost} in {key}"),
         };
-        instruments.step(|| Step::with(Effect::Drops, text));
+        instruments.step(|| Step::with(StepKind::Drops, text));
     }
     if new.is_none() && old.is_some_and(|it| it.object.is_tombstone()) {
         instruments.step(|| Step::routine(format!("dropped the tombstone of {key}")));
@@ -43,15 +43,15 @@ pub(super) fn tell_change(
             false => "",
         };
         let text = format!("stored {gained} in {key}{remark}");
-        instruments.step(|| Step::with(Effect::Gains, text));
+        instruments.step(|| Step::with(StepKind::Gains, text));
     }
 }
 
 /// Tells what a node has found on its disk.
 pub(super) fn tell_start<'a>(instruments: &Instruments, copies: impl Iterator<Item = &'a Holding>) {
-    instruments.step(|| Step::with(Effect::Empties, "started, and read its copies from disk"));
+    instruments.step(|| Step::with(StepKind::Empties, "started, and read its copies from disk"));
     instruments.step(|| {
         let names = joined(copies.map(|it| values_beyond(Some(it), None)));
-        Step::with(Effect::Gains, format!("found on its disk {names}"))
+        Step::with(StepKind::Gains, format!("found on its disk {names}"))
     });
 }

@@ -1,7 +1,7 @@
 //! What a log tells the story of a simulated run.
 
 use bytes::Bytes;
-use caplab_env::{Effect, Step};
+use caplab_env::{Step, StepKind};
 use caplab_kafka::summary;
 
 use super::Log;
@@ -37,7 +37,7 @@ impl Log {
         self.instruments.step(|| {
             let (title, end) = (self.title(), self.last_batch());
             let text = format!("began to lead {title} in epoch {epoch}, from {end}");
-            Step::with(Effect::Leads, text).in_log(title)
+            Step::with(StepKind::Leads, text).in_log(title)
         });
     }
 

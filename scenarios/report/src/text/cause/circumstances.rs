@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use caplab_env::{Effect, Role};
+use caplab_env::{Role, StepKind};
 use caplab_faults::{Kind, Place, Strike};
 use caplab_history::lock::PAUSE;
 use caplab_sim::{Episode, RoleChange};
@@ -81,7 +81,7 @@ impl Case<'_> {
             Clue::new(it.start, 1, text).toned("fault")
         }));
         let untold = change.filter(|change| {
-            let mut leads = self.steps().filter(|it| it.step.effect == Effect::Leads);
+            let mut leads = self.steps().filter(|it| it.step.kind == StepKind::Leads);
             !trail.takeovers.contains(&(change.time, change.place))
                 && !leads.any(|it| (it.time, it.place) == (change.time, change.place))
         });

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use caplab_env::{Effect, summary::names};
+use caplab_env::{StepKind, summary::names};
 use caplab_faults::Place;
 use caplab_sim::Taken;
 use rustc_hash::FxHashMap;
@@ -40,7 +40,7 @@ impl Custody {
     fn change(&mut self, taken: Taken, has: bool) {
         // A restart that finds the thing again changes nothing.
         let is_undone = |(last, _): &mut (Taken, bool)| {
-            (last.time, last.place, last.step.effect) == (taken.time, taken.place, Effect::Empties)
+            (last.time, last.place, last.step.kind) == (taken.time, taken.place, StepKind::Empties)
         };
         if self.changes.pop_if(is_undone).is_none() {
             self.changes.push((taken, has));
@@ -54,7 +54,7 @@ impl Case<'_> {
         let service = subject.home.as_ref().map_or(front, |it| it.0);
         let steps = || (self.steps()).filter(|it| self.topology.service(it.place) == service);
         // For each entry at which some log comes to end: who logged it, and whether they had the subject.
-        let ends = steps().filter(|it| it.step.effect == Effect::EndsAt);
+        let ends = steps().filter(|it| it.step.kind == StepKind::EndsAt);
         let mut loggers: FxHashMap<_, Vec<(Place, bool)>> = ends
             .map(|it| ((it.step.log, it.step.entry), Vec::new()))
             .collect();
@@ -68,13 +68,13 @@ impl Case<'_> {
             .map(|it| it.key.to_string());
         for taken in steps().filter(|it| it.time >= written) {
             let Taken { place, step, .. } = &taken;
-            if step.effect != Effect::Empties && log.as_ref().is_some_and(|it| *it != step.log) {
+            if step.kind != StepKind::Empties && log.as_ref().is_some_and(|it| *it != step.log) {
                 continue;
             }
             let (had, is_named) = (holders.contains(place), subject.is_in(step));
             let at_entry = || (step.log.clone(), step.entry.clone());
-            let has = match step.effect {
-                Effect::Logs => {
+            let has = match step.kind {
+                StepKind::Logs => {
                     if is_named && entries.insert(step.entry.clone()) && had {
                         let mut again = taken.clone();
                         again.step.text =
@@ -86,19 +86,19 @@ impl Case<'_> {
                     }
                     had || is_named
                 }
-                Effect::EndsAt => {
+                StepKind::EndsAt => {
                     let all = &loggers[&at_entry()];
                     let own = all.iter().rfind(|it| it.0 == *place);
                     own.or(all.first()).is_some_and(|it| it.1)
                 }
-                Effect::Gains => had || is_named,
-                Effect::Drops => had && !is_named,
-                Effect::Empties => false,
-                Effect::Leads => {
+                StepKind::Gains => had || is_named,
+                StepKind::Drops => had && !is_named,
+                StepKind::Empties => false,
+                StepKind::Leads => {
                     custody.leads.extend(log.is_some().then_some(taken));
                     continue;
                 }
-                Effect::Turns | Effect::Handles => {
+                StepKind::Turns | StepKind::Handles => {
                     // A step may know a value only by its place in the log, or by its key.
                     let is_at = |it: &str| {
                         it.contains(' ') && entries.iter().any(|entry| mention(entry, it).is_some())

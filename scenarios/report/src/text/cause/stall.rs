@@ -1,6 +1,6 @@
 //! Whom to blame when a cluster does not recover. The witness of that names everyone or nobody.
 
-use caplab_env::{Effect, Role};
+use caplab_env::{Role, StepKind};
 use caplab_faults::Place;
 use caplab_history::Check;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -45,7 +45,7 @@ impl Case<'_> {
         let (healed, front) = (ends.max().unwrap_or(0), self.topology.front_service());
         let mut counts = FxHashMap::default();
         for taken in self.steps().filter(|it| it.time > healed) {
-            if taken.step.effect != Effect::Logs
+            if taken.step.kind != StepKind::Logs
                 && self.topology.service(taken.place) == Some(front)
             {
                 let key = (taken.place, taken.step.text.clone());

@@ -1,7 +1,7 @@
 //! What a witness is about: the values of its operations, and the things that its summary names.
 
 use caplab_env::{
-    Effect, Step,
+    Step, StepKind,
     summary::{NAME_MARKS, carried, names},
 };
 use caplab_history::{Span, Value};
@@ -26,7 +26,7 @@ impl Subject<'_> {
     pub(super) fn is_in(&self, step: &Step) -> bool {
         match self.write {
             Some(_) => names(&step.text).any(|it| it == self.name),
-            None => step.effect == Effect::Logs && step.entry == self.name,
+            None => step.kind == StepKind::Logs && step.entry == self.name,
         }
     }
 
@@ -91,7 +91,7 @@ impl<'a> Case<'a> {
         let summary = &self.witness.summary;
         let service = (self.blamed().first()).map(|it| self.topology.service(*it));
         let mut found: Vec<(usize, Subject<'a>)> = Vec::new();
-        for taken in self.steps().filter(|it| it.step.effect == Effect::Logs) {
+        for taken in self.steps().filter(|it| it.step.kind == StepKind::Logs) {
             let Step { entry, log, .. } = taken.step;
             if let Some(position) = mention(summary, &entry)
                 && service == Some(self.topology.service(taken.place))

@@ -1,6 +1,6 @@
 //! The processes that a witness blames, and what they last did.
 
-use caplab_env::{Effect, Step, summary::names};
+use caplab_env::{Step, StepKind, summary::names};
 use caplab_faults::Place;
 use caplab_sim::Taken;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -42,11 +42,11 @@ impl Case<'_> {
         let is_named = |name: &str| mention(&self.witness.summary, name).is_some();
         let (mut turns, mut handling) = (Vec::new(), Vec::new());
         for taken in self.steps().filter(|it| blamed.contains(&it.place)) {
-            match taken.step.effect {
-                Effect::Turns | Effect::EndsAt | Effect::Leads | Effect::Empties => {
+            match taken.step.kind {
+                StepKind::Turns | StepKind::EndsAt | StepKind::Leads | StepKind::Empties => {
                     turns.push(taken)
                 }
-                Effect::Handles | Effect::Gains | Effect::Drops => {
+                StepKind::Handles | StepKind::Gains | StepKind::Drops => {
                     // A bare number in a summary may count anything.
                     let mut things = names(&taken.step.text);
                     if things.any(|it| it.parse::<i64>().is_err() && is_named(it)) {
@@ -54,7 +54,7 @@ impl Case<'_> {
                         handling.push(taken);
                     }
                 }
-                Effect::Logs => {}
+                StepKind::Logs => {}
             }
         }
         if turns.iter().any(|it| is_named(&it.step.log)) {

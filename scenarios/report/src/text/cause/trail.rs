@@ -1,6 +1,6 @@
 //! Tells the custody of a witness's subjects: who had them, and what removed them or hid them.
 
-use caplab_env::{Effect, Role, Step};
+use caplab_env::{Role, Step, StepKind};
 use caplab_faults::Place;
 use caplab_history::{Kind, Span};
 use caplab_sim::Taken;
@@ -94,14 +94,14 @@ impl Case<'_> {
 
         // It is right that a register's later write replaces a value.
         let is_loss = |(it, has): &&(Taken, bool)| {
-            !has && !(it.step.effect == Effect::Drops && subject.is_replaceable())
+            !has && !(it.step.kind == StepKind::Drops && subject.is_replaceable())
         };
         let losses = Vec::from_iter(later.iter().filter(is_loss).map(|it| &it.0));
         let decisive = culprit.or(hiding.as_ref().map(|it| it.1));
         let decisive = losses.iter().rfind(|it| Some(it.place) == decisive);
         for (loss, rank) in (losses.iter().rev().zip([1, 5, 9])).chain(decisive.zip(Some(1))) {
             let mut clue = self.clue_of(loss, rank).toned("alarm");
-            if loss.step.effect != Effect::Drops {
+            if loss.step.kind != StepKind::Drops {
                 clue.text += &format!(" So it lost {title}.");
             }
             if custody.holders(loss.time).is_empty() {
@@ -150,14 +150,14 @@ impl Case<'_> {
     fn gain(&self, taken: &Taken, subject: &Subject<'_>) -> String {
         let (name, title) = (self.name(taken.place), subject.title());
         let Step { entry, text, .. } = &taken.step;
-        match (taken.step.effect, subject.write) {
-            (Effect::Logs, Some(_)) => format!("{name} logged {title} at {entry}."),
-            (Effect::Logs, None) if text.is_empty() => format!("{name} logged {title}."),
-            (Effect::Logs, None) => {
+        match (taken.step.kind, subject.write) {
+            (StepKind::Logs, Some(_)) => format!("{name} logged {title} at {entry}."),
+            (StepKind::Logs, None) if text.is_empty() => format!("{name} logged {title}."),
+            (StepKind::Logs, None) => {
                 let content = clip(&unmarked(text), 60);
                 format!("{name} logged {title} ({content}).")
             }
-            (Effect::Gains, _) => self.clue_of(taken, 0).text,
+            (StepKind::Gains, _) => self.clue_of(taken, 0).text,
             _ => format!("{} So it had {title}.", self.clue_of(taken, 0).text),
         }
     }
