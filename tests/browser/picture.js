@@ -1,13 +1,16 @@
-// Saves the timeline of a report as a picture: node picture.js REPORT.html OUT.png
+// Saves a report's cause and timeline as a picture: node picture.js REPORT.html OUT.png
 
 import { pathToFileURL } from "node:url";
 
 import { launch } from "./chromium.js";
 
+const style = `
+  main > :not(section), .tiles, .hint, .zoom, h2, .story ~ * { display: none !important }
+  main > section:nth-of-type(n + 3) { display: none }
+  main { padding-block: 0 12px }`;
 const [report, path] = process.argv.slice(2);
 const browser = await launch();
 const page = await browser.newPage({ viewport: { width: 940, height: 1200 } });
 await page.goto(pathToFileURL(report).href);
-const timeline = page.getByRole("region", { name: "Timeline" }).getByRole("figure");
-await timeline.screenshot({ path, style: "figure { padding: 12px; margin: -12px } .hint { visibility: hidden } .zoom { display: none }" });
+await page.getByRole("main").screenshot({ path, style });
 await browser.close();

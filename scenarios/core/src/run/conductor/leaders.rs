@@ -16,7 +16,7 @@ use super::{BEFORE_THE_LOAD, Conductor};
 const ATTEMPTS: usize = 3;
 
 impl Conductor<'_> {
-    /// Gives whether every server serves again afterwards.
+    /// Gives whether they lead, and every server serves again.
     pub(super) async fn place_leaders(&self, stage: &dyn Stage) -> bool {
         let topology = self.monitor.topology();
         for (number, service) in self.services.iter().enumerate() {
@@ -32,6 +32,14 @@ impl Conductor<'_> {
                 if !self.await_roles(BEFORE_THE_LOAD).await {
                     return false;
                 }
+            }
+            if self.monitor.role(preferred) != Role::Leader {
+                // The figures would be those of another leader than the one that was asked for.
+                let name = topology.name(preferred);
+                self.monitor.refuse(format!(
+                    "{name} is the preferred leader, but won none of {ATTEMPTS} elections"
+                ));
+                return false;
             }
         }
         true
