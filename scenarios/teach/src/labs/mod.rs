@@ -9,7 +9,7 @@ mod language;
 mod program;
 mod text;
 
-use std::{collections::BTreeMap, iter};
+use std::collections::BTreeMap;
 
 use caplab_settings::find_name;
 use serde::{Deserialize, Serialize, Serializer};
@@ -108,7 +108,6 @@ impl Lab {
         let stages = lab.get_mut("stage").and_then(Value::as_array_mut);
         for stage in stages.into_iter().flatten().filter_map(Value::as_table_mut) {
             fill_in(stage, &shared);
-            repeat_faults(stage).ok_or("a `period` needs a `duration`, and faults with an `at`")?;
         }
         Ok(lab.try_into()?)
     }
@@ -170,29 +169,6 @@ impl Stage {
     pub fn hint(&self, check: &str) -> Option<String> {
         (self.hints.get(check)).map(|it| paragraphs(it).join("\n\n"))
     }
-}
-
-/// Turns the `period` of `stage`, if it has one, into copies of its faults until the load ends.
-fn repeat_faults(stage: &mut Table) -> Option<()> {
-    let Some(period) = stage.remove("period") else {
-        return Some(());
-    };
-    let time = |it: &Value| humantime::parse_duration(it.as_str()?).ok();
-    let period = time(&period).filter(|it| !it.is_zero())?;
-    let scenario = stage.get_mut("scenario")?;
-    let end = time(scenario.get("duration")?)?;
-    let faults = scenario.get_mut("fault")?.as_array_mut()?;
-    let mut copies = Vec::new();
-    for fault in faults.drain(..) {
-        let starts = iter::successors(Some(time(fault.get("at")?)?), |it| Some(*it + period));
-        copies.extend((starts.take_while(|it| *it < end)).map(|at| (at, fault.clone())));
-    }
-    copies.sort_by_key(|(at, _)| *at);
-    for (at, mut fault) in copies {
-        fault["at"] = humantime::format_duration(at).to_string().into();
-        faults.push(fault);
-    }
-    Some(())
 }
 
 /// Gives `table` each key of `defaults` that it lacks, at any depth.
