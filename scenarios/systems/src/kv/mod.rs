@@ -20,7 +20,7 @@ use crate::{
     kv::service::{CLIENT_PORT, Kv},
 };
 
-const DIFFERENT: &str = "the replicas' copies differ";
+const DIFFERENT: &str = "the replicas' copies differ: ";
 const UNUSED_KEY: &[u8] = b"unused";
 const MOST_KEYS: usize = 100_000;
 /// The keys with these numbers share a leaf of the ring. A few keys never do by chance, and
@@ -77,8 +77,6 @@ struct Session {
     own_keys: Vec<Text>,
     server_names: Vec<Text>,
     settling_time: Duration,
-    /// Whether the settings bring the replicas to agree in that time.
-    settles: bool,
     has_master: bool,
 }
 
@@ -97,7 +95,6 @@ impl Session {
                     .map(|it| format!("kv-{it}").into())
                     .collect(),
                 settling_time: kv.settling_time(),
-                settles: kv.settles(),
                 has_master: matches!(kv, Kv::Primary { .. }),
                 seat,
             }
@@ -170,8 +167,8 @@ impl Session {
         let calls: Vec<_> = self.server_names.iter().map(invoke).collect();
         let copies = self.look(key).await;
         let stands = agree(&copies) || is_last && copies.iter().all(Result::is_ok);
-        // A replica that was given no time to catch up must not answer for the whole service.
-        let are_reads = agree(&copies) || stands && self.settles;
+        // No client could read from a replica that is behind, so it must not answer for the service.
+        let are_reads = agree(&copies);
         for ((call, copy), name) in calls.into_iter().zip(&copies).zip(&self.server_names) {
             let completion = match copy {
                 Ok(Some(copy)) if are_reads => {
@@ -189,10 +186,17 @@ impl Session {
             let call = self.seat.recorder.invoke("read", key.clone(), ());
             call.complete(Completion::ok().value((reading.decode)(key, &values)));
         }
-        // Copies with different siblings can decode to one value.
-        if stands && !agree(&copies) {
+        if stands && !are_reads {
+            let answers = copies
+                .iter()
+                .zip(&self.server_names)
+                .filter_map(|(copy, name)| {
+                    let value = (reading.decode)(key, &copy.as_ref().ok()?.as_ref()?.values);
+                    Some(format!("{name} had {value}"))
+                });
+            let difference = format!("{DIFFERENT}{}", Vec::from_iter(answers).join(", "));
             let call = self.seat.recorder.invoke("read", key.clone(), ());
-            call.complete(Completion::fail(DIFFERENT));
+            call.complete(Completion::fail(difference));
         }
         stands
     }
@@ -204,19 +208,15 @@ fn agree(copies: &[Peeked]) -> bool {
 }
 
 fn converges(evidence: &Evidence<'_>) -> Finding {
-    let finding = caplab_history::register::converges(evidence.history, evidence.final_phase);
-    let finding = finding.and_then(|| {
-        let mut all = evidence.history.operations();
-        let look = all.find(|it| it.last_event().error.as_deref() == Some(DIFFERENT));
-        let witness = look.map(|it| {
-            let summary = format!(
-                "After everything had healed, the copies of {} differed.",
-                it.key()
-            );
-            Witness::new(it.last_event().time, summary).with([it])
-        });
-        witness.into()
+    let witness = evidence.history.operations().find_map(|look| {
+        let (key, event) = (look.key(), look.last_event());
+        let answers = event.error.as_deref()?.strip_prefix(DIFFERENT)?;
+        let summary =
+            format!("After everything had healed, the copies of {key} differed: {answers}.");
+        Some(Witness::new(event.time, summary).with([look]))
     });
+    let agreement = || caplab_history::register::converges(evidence.history, evidence.final_phase);
+    let finding = Finding::from(witness).and_then(agreement);
     finding.and_then(|| match evidence.finished {
         true => Finding::Held,
         false => Finding::Unknown("not every replica answered the final reads".to_owned()),

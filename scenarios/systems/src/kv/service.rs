@@ -124,7 +124,7 @@ impl Kv {
     }
 
     /// Whether the copies of a key come to agree within the [settling time](Self::settling_time).
-    pub(crate) fn settles(&self) -> bool {
+    fn settles(&self) -> bool {
         match self {
             Self::Primary { .. } => true,
             // Even with no fault, a write may leave out a replica that is slow.
