@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -141,6 +142,10 @@ pub(crate) fn run(arguments: &str) -> (Settings, History, Shown) {
     let mut report: Report = serde_json::from_str(data).unwrap();
     // What led to a violation gives events and no figures. The tests of causes cover it.
     report.story.retain(|it| it.part == "run");
+    let terminal = Regex::new(r"What led to .*\n(  .*\n)+\n")
+        .unwrap()
+        .replace(&terminal, "")
+        .into_owned();
     let shown = Shown {
         terminal,
         result: serde_json::from_str(&read("result.json")).unwrap(),

@@ -39,6 +39,8 @@ pub(super) struct Server {
     monitor: Rc<Monitor>,
     process: RefCell<Option<Process>>,
     holds: Cell<u32>,
+    /// Whether its process was asked to stop, so that its end is no failure.
+    is_stopping: Cell<bool>,
     pauses: Cell<u32>,
 }
 
@@ -98,6 +100,7 @@ impl Server {
             monitor,
             process: RefCell::default(),
             holds: Cell::new(0),
+            is_stopping: Cell::new(false),
             pauses: Cell::new(0),
             service,
             site,
@@ -123,7 +126,7 @@ impl Server {
             if let Some((status, why)) = self.look() {
                 self.kill();
                 let name = self.name();
-                if self.monitor.now() == 0 {
+                if self.monitor.now() == 0 && !self.is_stopping.get() {
                     return RealError::Server(format!(
                         "{name} stopped at its start ({status}): {why}"
                     ));
@@ -166,6 +169,7 @@ impl Server {
             process.pause();
         }
         self.process.replace(Some(process));
+        self.is_stopping.set(false);
         let role = if self.service.has_leader() || self.is_ours {
             Role::Electing
         } else {
@@ -211,6 +215,7 @@ impl Server {
     pub(super) fn shut_down(&self, on: bool) {
         self.holds.update(|it| if on { it + 1 } else { it - 1 });
         if let Some(process) = self.process.borrow().as_ref().filter(|_| on) {
+            self.is_stopping.set(true);
             process.terminate();
         }
     }

@@ -101,9 +101,11 @@ impl<'a> Case<'a> {
         // follows from anything.
         let (check, witness) = violations.min_by_key(|(check, witness)| {
             let is_stall = check.name == Check::Recovers;
+            let is_aside = !check.promised && !run.setup.demonstrates.contains(&check.name);
             let is_of_clients = !witness.operations.is_empty();
             (
                 !check.promised,
+                is_aside,
                 is_stall,
                 is_of_clients,
                 witness.time,
