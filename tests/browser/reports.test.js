@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
@@ -22,6 +22,7 @@ test("a run's report tells the story, and its pictures follow the chosen moment"
   await assertLegible(page, "run");
 
   const standing = () => cluster.getByRole("row").filter({ hasText: master }).innerText();
+  await story.getByRole("listitem").filter({ hasText: "logged message" }).getByRole("button").click();
   assert.equal(await cluster.locator("[data-state=cut]").count(), 2);
   assert.match(await standing(), /leader/);
   await page.getByRole("slider").press("End");
@@ -41,17 +42,14 @@ test("a run's report tells the story, and its pictures follow the chosen moment"
   assert.ok(parseFloat(await reading.innerText()) > 0.8 * result.simulated_s);
 });
 
-test("the story opens with what led to a violation, if it has such sentences", async (t) => {
-  const headings = async (story) => {
-    const text = readFileSync(join(loss.folder, "report.html"), "utf8");
-    const [json] = /(?<=id="data">).*?(?=<\/script>)/.exec(text);
-    const changed = JSON.stringify({ ...JSON.parse(json), story }).replaceAll("<", "\\u003c");
-    writeFileSync(join(loss.folder, "story.html"), text.replace(json, () => changed));
-    return region(await open(t, loss.url("story.html")), "What happened").locator("h3, li").allInnerTexts();
-  };
-  const sentence = (text, part) => ({ time: 1, tone: "plain", text, part });
-  assert.deepEqual(await headings([sentence("a", "cause"), sentence("b", "run"), sentence("c")]), ["What led to it", "a", "The whole run", "b", "c"]);
-  assert.deepEqual(await headings([sentence("b", "run"), sentence("c")]), ["b", "c"]);
+test("a report begins with what led to the violation, and opens at the takeover that hid the message", async (t) => {
+  const page = await open(t, loss.report);
+  const lines = await region(page, "What happened").locator("h3, li").allInnerTexts();
+  const cause = lines.slice(0, lines.indexOf("The whole run"));
+  assert.equal(cause[0], "What led to it");
+  assert.match(cause.at(-1), /violated no-loss/);
+  const [, time] = /^At ([\d.]+) s/.exec(cause.find((it) => it.includes("without message")));
+  assert.ok(Math.abs(parseFloat(await page.getByRole("slider").inputValue()) - parseFloat(time)) < 0.05);
 });
 
 /** The times at the edges of the timeline. */

@@ -29,7 +29,9 @@ export function story(moment) {
   const list = (/** @type {Sentence[]} */ sentences) => html("ol", { class: "story" }, sentences.map(sentence));
   const [cause, others] = [true, false].map((isCause) => moment.run.story.filter((it) => (it.part === "cause") === isCause));
   if (cause.length === 0) return list(others);
-  return [html("h3", {}, "What led to it"), list(cause), others.length > 0 && [html("h3", {}, "The whole run"), list(others)]];
+  // A long story would push the pictures far from the cause.
+  const whole = others.length > 14 ? html("details", {}, html("summary", {}, `${others.length} events`), list(others)) : list(others);
+  return [html("h3", {}, "What led to it"), list(cause), others.length > 0 && [html("h3", {}, "The whole run"), whole]];
 }
 
 /** @param {RunData} run */
