@@ -94,7 +94,8 @@ impl Case<'_> {
 
         // It is right that a register's later write replaces a value.
         let is_loss = |(it, has): &&(Taken, bool)| {
-            !has && !(it.step.kind == StepKind::Drops && subject.is_replaceable())
+            let is_replaced = it.step.kind == StepKind::Drops && subject.is_replaceable();
+            !has && !is_replaced
         };
         let losses = Vec::from_iter(later.iter().filter(is_loss).map(|it| &it.0));
         let decisive = culprit.or(hiding.as_ref().map(|it| it.1));
