@@ -377,7 +377,7 @@ impl Monitor {
     /// Records a step of `place`, if detail is wanted.
     pub(crate) fn step(&self, place: Place, step: impl FnOnce() -> Step) {
         let steps = &mut self.state.borrow_mut().trace.steps;
-        if self.detail && steps.len() < Trace::MOST_DETAILS {
+        if self.detail && steps.len() < Trace::MOST_STEPS {
             let (time, step) = (self.now(), step());
             steps.push(Taken { time, place, step });
         }

@@ -53,6 +53,8 @@ pub struct Trace {
 impl Trace {
     /// The longest that a list of details grows.
     pub const MOST_DETAILS: usize = 4_000_000;
+    /// The most steps that are kept. Each takes more room than any other detail.
+    pub const MOST_STEPS: usize = 1_000_000;
     /// The most text that all summaries together hold. Later messages have none.
     pub const MOST_SUMMARY_BYTES: usize = 32 << 20;
 }

@@ -16,6 +16,8 @@ pub const NAME_MARKS: [char; 2] = ['«', '»'];
 pub const TO_PREFETCH: &str = " to prefetch";
 /// The most characters of a payload in its name.
 const LONGEST_NAME: usize = 24;
+/// More entries than a summary has room to name.
+const MOST_UNACKNOWLEDGED: usize = 10_000;
 
 /// Names `payload` for a summary, in the same way wherever it travels.
 ///
@@ -72,6 +74,10 @@ impl Unacknowledged {
         let names = joined(names(summary).map(|it| format!("{open}{it}{close}")));
         self.0
             .truncate(self.0.partition_point(|it| it.0 < position));
+        // A long run stops asking for summaries, and so for what acknowledgements cover.
+        if self.0.len() == MOST_UNACKNOWLEDGED {
+            self.0.pop_front();
+        }
         self.0.push_back((position, names));
     }
 

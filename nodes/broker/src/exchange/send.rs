@@ -12,7 +12,7 @@ use std::mem::take;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use caplab_env::{ConnectionId, summary::joined};
+use caplab_env::ConnectionId;
 
 use super::Exchange;
 use super::state::{Body, Kept, Request, Shortage, Slot, Step};
@@ -103,7 +103,8 @@ impl Exchange {
         }
         if self.instruments.keeps_summaries() {
             let summary = &mut self.units.current.summary;
-            *summary = joined([take(summary), crate::message::summary(&message)]);
+            summary.extend((!summary.is_empty()).then_some(' '));
+            summary.push_str(&crate::message::summary(&message));
         }
         self.bind_once(envelope.destination);
         let stored = self.is_stored(&envelope);

@@ -56,8 +56,8 @@ fn a_record_is_followed_through_a_power_loss_and_the_cuts_that_its_leader_forces
 }
 
 #[test]
-fn a_stale_read_is_traced_to_a_server_that_never_got_the_value() {
-    let phrases = ["stored", "were cut off", "It never got the value"];
+fn a_stale_read_is_traced_to_a_server_that_lacked_the_value() {
+    let phrases = ["stored", "were cut off", "It had not got the value"];
     assert_leads_through(&built_in("sloppy-quorum"), &phrases);
 }
 
@@ -65,6 +65,15 @@ fn a_stale_read_is_traced_to_a_server_that_never_got_the_value() {
 fn a_deleted_value_is_followed_back_past_its_tombstone() {
     let phrases = ["crashed", "dropped the tombstone", "stored", "violated"];
     assert_leads_through(&built_in("tombstone-resurrection"), &phrases);
+
+    // This witness has a delete, and then a read that shows the old value.
+    let scenario = Scenario::named("tombstone-resurrection").unwrap();
+    let run = scenario
+        .set("promises", "['read-your-writes']")
+        .unwrap()
+        .run(1);
+    assert_leads_through(&run, &["violated read-your-writes"]);
+    assert!(!run.causes().concat().contains("did not show"), "{run}");
 }
 
 #[test]

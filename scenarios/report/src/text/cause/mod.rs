@@ -18,7 +18,7 @@ mod trail;
 
 use caplab_faults::{Place, Topology};
 use caplab_history::{Check, Witness};
-use caplab_sim::Taken;
+use caplab_sim::{Taken, Trace};
 
 use self::subject::unmarked;
 use super::story::Sentence;
@@ -118,9 +118,12 @@ impl<'a> Case<'a> {
             true => run.length(),
             false => ends.fold(witness.time, u64::max).min(run.length()),
         };
+        let steps = &run.trace.steps;
         let step_count = match horizon {
+            // Steps that stop short would say that nothing happened afterwards.
+            _ if steps.len() == Trace::MOST_STEPS && steps.last_time() <= Some(horizon) => 0,
             0 => early(check).map_or(0, |it| it.1),
-            _ => run.trace.steps.count_before(horizon.saturating_add(1)),
+            _ => steps.count_before(horizon.saturating_add(1)),
         };
         Some(Self {
             step_count,

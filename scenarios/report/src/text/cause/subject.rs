@@ -1,5 +1,7 @@
 //! What a witness is about: the values of its operations, and the things that its summary names.
 
+use std::slice;
+
 use caplab_env::{
     Step, StepKind,
     summary::{NAME_MARKS, carried, names},
@@ -28,6 +30,14 @@ impl Subject<'_> {
             Some(_) => names(&step.text).any(|it| it == self.name),
             None => step.kind == StepKind::Logs && step.entry == self.name,
         }
+    }
+
+    /// Whether `read` returned it, alone or in a list.
+    pub(super) fn is_shown_by(&self, read: &Span) -> bool {
+        let values = read.value.as_list().unwrap_or(slice::from_ref(&read.value));
+        values
+            .iter()
+            .any(|it| name_of(it).as_ref() == Some(&self.name))
     }
 
     /// Whether it is a register's value.
@@ -67,11 +77,7 @@ impl<'a> Case<'a> {
                 ("enqueue" | "send" | "broadcast" | "add" | "write", _) => &span.value,
                 _ => return None,
             };
-            let name = match value {
-                Value::Int(number) => number.to_string(),
-                Value::Text(text) => unmarked(&carried(text.as_bytes())),
-                _ => return None,
-            };
+            let name = name_of(value)?;
             Some(Subject {
                 name,
                 write: Some(span),
@@ -108,6 +114,15 @@ impl<'a> Case<'a> {
         }
         found.sort_by_key(|(position, _)| *position);
         found.into_iter().rev().map(|(_, it)| it).collect()
+    }
+}
+
+/// What steps call a value of the history.
+fn name_of(value: &Value) -> Option<String> {
+    match value {
+        Value::Int(number) => Some(number.to_string()),
+        Value::Text(text) => Some(unmarked(&carried(text.as_bytes()))),
+        _ => None,
     }
 }
 

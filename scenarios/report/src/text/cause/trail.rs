@@ -143,7 +143,10 @@ impl Case<'_> {
             let others = listed(early[1..].iter().map(|it| self.name(it.0.place)));
             text += &format!(" By {} {others} had it too.", instant(last.time));
         } else if (later.iter()).all(|(it, has)| !has || it.place == first.place) {
-            text += " No other replica got it.";
+            text += &match self.horizon == self.run.length() {
+                true => " No other replica got it.".to_owned(),
+                false => format!(" No other replica had got it by {}.", instant(self.horizon)),
+            };
         }
         Clue::new(first.time, 2, text)
     }
@@ -193,7 +196,11 @@ impl Case<'_> {
         };
         (trail.clues).extend(write.end.map(|time| Clue::new(time, 5, text)));
 
-        let read = self.witness.operations.last().filter(|it| it.f == "read");
+        let read = self
+            .witness
+            .operations
+            .last()
+            .filter(|it| it.f == "read" && !subject.is_shown_by(it));
         if let Some(read) = read.filter(|_| !custody.changes.is_empty())
             && let Some((time, server)) = read.end.zip(self.server(read))
             && trail.begun == custody.changes.first().map(|it| it.0.time)
@@ -203,7 +210,7 @@ impl Case<'_> {
                 .iter()
                 .filter(|it| it.0.place == server && it.0.time <= time);
             let state = match own.next_back() {
-                None => format!("It never got {title}"),
+                None => format!("It had not got {title}"),
                 Some((_, false)) => format!("It no longer had {title}"),
                 Some((it, true)) => format!(
                     "It had got {title} at {}, and did not show it",
