@@ -73,10 +73,7 @@ const ACTS: &[(&str, &str)] = &[
         "rejoin-at-stale-watermark",
         "asked to add broker . to the in-sync set",
     ),
-    (
-        "requeue-at-back",
-        "PROCESS took the message at index \\d+ back from a consumer",
-    ),
+    ("requeue-at-back", "PROCESS took .* back from a consumer"),
     (
         "resync-in-place",
         "PROCESS joined the master .* which had it cut its log back",

@@ -305,10 +305,8 @@ impl Gateway {
                 Output::Delivery(delivery) => {
                     self.instruments.state(|| Report::delivered(&delivery));
                     self.instruments.step(|| {
-                        let name = message::summary(&delivery.message);
-                        Step::routine(format!(
-                            "sent message {name} to the prefetch buffer of a consumer"
-                        ))
+                        let title = message::title(&delivery.message);
+                        Step::routine(format!("sent {title} to the prefetch buffer of a consumer"))
                     });
                     round.hub.send_with(
                         id,

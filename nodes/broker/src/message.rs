@@ -63,6 +63,14 @@ pub(crate) fn summary(record: &Bytes) -> String {
     message.and_then(name).unwrap_or_default()
 }
 
+/// Such as "message «7080»", for a sentence.
+pub(crate) fn title(record: &Bytes) -> String {
+    match summary(record) {
+        name if name.is_empty() => "an empty message".to_owned(),
+        name => format!("message {name}"),
+    }
+}
+
 impl<'a> Message<'a> {
     pub(crate) fn encode(&self) -> Bytes {
         crate::record::encode(&(Record::Publish(self.envelope), &self.details), self.body)

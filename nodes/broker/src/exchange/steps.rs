@@ -3,7 +3,7 @@
 use caplab_env::{Instruments, Step};
 
 use super::state::{Body, Slot};
-use crate::{delivery::Verdict, message::summary};
+use crate::{delivery::Verdict, message::title};
 
 /// Tells a step, in a clause that `text` makes of the name of the message in `slot`. A stored one
 /// goes by its index, since its body may be on disk.
@@ -11,7 +11,7 @@ pub(super) fn tell(instruments: &Instruments, slot: &Slot, text: impl FnOnce(&st
     instruments.step(|| {
         Step::routine(text(&match &slot.body {
             Body::Stored(index) => format!("the message at «index {index}»"),
-            Body::Kept(kept) => format!("message {}", summary(&kept.message)),
+            Body::Kept(kept) => title(&kept.message),
         }))
     });
 }

@@ -23,6 +23,10 @@ impl Case<'_> {
         let mut latest = Vec::from_iter(roles.take_while(|it| it.time <= self.horizon));
         let mut seen = FxHashSet::default();
         latest.reverse();
+        // Nobody expects a process to serve while a fault is kept up against it.
+        let episodes = self.run.record.episodes.iter();
+        let lasting = episodes.filter_map(|it| it.strike_at(self.horizon.saturating_sub(1)));
+        seen.extend(lasting.flat_map(|it| &it.places).copied());
         latest.retain(|it| seen.insert(it.place));
         let serves = |role| matches!(role, Role::Leader | Role::Follower | Role::Peer);
         let front = Some(self.topology.front_service());
@@ -41,7 +45,13 @@ impl Case<'_> {
         if !self.is_stall() {
             return None;
         }
-        let ends = self.run.record.episodes.iter().filter_map(|it| it.end);
+        let ends = self
+            .run
+            .record
+            .episodes
+            .iter()
+            .filter_map(|it| it.end)
+            .filter(|it| *it < self.horizon);
         let (healed, front) = (ends.max().unwrap_or(0), self.topology.front_service());
         let mut counts = FxHashMap::default();
         for taken in self.steps().filter(|it| it.time > healed) {

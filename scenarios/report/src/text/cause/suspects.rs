@@ -1,6 +1,9 @@
 //! The processes that a witness blames, and what they last did.
 
-use caplab_env::{Step, StepKind, summary::names};
+use caplab_env::{
+    Step, StepKind,
+    summary::{NAME_MARKS, names},
+};
 use caplab_faults::Place;
 use caplab_sim::Taken;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,6 +15,10 @@ const OF_THE_FIRST: [u32; 5] = [1, 2, 4, 7, 11];
 const OF_OTHERS: [u32; 1] = [8];
 /// Of what it did to the things that the witness names.
 const OF_HANDLING: [u32; 3] = [1, 2, 6];
+/// Of what it did to anything, if the witness names nothing that it handled.
+const OF_THE_LATEST: [u32; 4] = [5, 5, 5, 5];
+/// Those steps must come within so many nanoseconds of the violation.
+const JUST_BEFORE: u64 = 100_000_000;
 /// Of its rare paths, if it tells steps too. Those say more.
 const OF_RARE_PATHS: [u32; 2] = [8, 10];
 /// A rare path so many nanoseconds before the violation has little to do with it.
@@ -40,7 +47,7 @@ impl Case<'_> {
             return Vec::new();
         }
         let is_named = |name: &str| mention(&self.witness.summary, name).is_some();
-        let (mut turns, mut handling) = (Vec::new(), Vec::new());
+        let (mut turns, mut handling, mut latest) = (Vec::new(), Vec::new(), Vec::new());
         for taken in self.steps().filter(|it| blamed.contains(&it.place)) {
             match taken.step.kind {
                 StepKind::Turns | StepKind::EndsAt | StepKind::Leads | StepKind::Empties => {
@@ -52,6 +59,9 @@ impl Case<'_> {
                     if things.any(|it| it.parse::<i64>().is_err() && is_named(it)) {
                         drop(things);
                         handling.push(taken);
+                    } else if self.horizon - taken.time < JUST_BEFORE {
+                        drop(things);
+                        latest.push(taken);
                     }
                 }
                 StepKind::Logs => {}
@@ -71,22 +81,27 @@ impl Case<'_> {
         for (number, place) in blamed.iter().enumerate() {
             let ranks = match number {
                 0 => &OF_THE_FIRST[..],
+                // Any of them may be the one that the rest wait for.
+                _ if self.is_stall() => &OF_THE_FIRST[1..2],
                 _ => &OF_OTHERS[..],
             };
             clues.extend(self.last_of(&turns, *place, ranks));
         }
         clues.extend(self.last_of(&handling, blamed[0], &OF_HANDLING));
+        if handling.is_empty() && !self.is_stall() {
+            clues.extend(self.last_of(&latest, blamed[0], &OF_THE_LATEST));
+        }
         clues
     }
 
     /// The last few of the `steps` of `place`, in order. Of those that differ only in their
-    /// numbers, one will do.
+    /// numbers or in things that the witness does not name, one will do.
     fn last_of(&self, steps: &[Taken], place: Place, ranks: &[u32]) -> Vec<Clue> {
         let mut kinds = FxHashSet::default();
         let own = steps.iter().rev().filter(|it| {
             let things =
                 names(&it.step.text).filter(|it| mention(&self.witness.summary, it).is_some());
-            let kind = it.step.text.replace(is_of_a_number, "");
+            let kind = wording(&it.step.text);
             it.place == place && kinds.insert((kind, Vec::from_iter(things)))
         });
         let last = Vec::from_iter(own.zip(ranks));
@@ -116,7 +131,8 @@ impl Case<'_> {
     }
 }
 
-/// Some numbers are hexadecimal.
-fn is_of_a_number(character: char) -> bool {
-    character.is_ascii_hexdigit()
+/// A step's text without its names and numbers. Some numbers are hexadecimal.
+fn wording(text: &str) -> String {
+    let outside_names = String::from_iter(text.split(NAME_MARKS).step_by(2));
+    outside_names.replace(|it: char| it.is_ascii_hexdigit(), "")
 }
