@@ -9,6 +9,7 @@ mod history_file;
 mod html;
 mod log;
 mod metrics;
+mod naming;
 mod record;
 mod recording;
 mod result;

@@ -1,29 +1,20 @@
 //! What became of the clients' messages and values that the summaries of a trace name.
 
-use caplab_env::summary::{NAME_MARKS, TO_PREFETCH, carried, names};
+use caplab_env::summary::{NAME_MARKS, TO_PREFETCH, names};
 use caplab_history::{Kind, Span, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Recording;
+use crate::{
+    Recording,
+    naming::{find_word, name_of},
+};
 
 /// How many of the witnesses' values a report offers to follow.
 const MOST_WITNESSED: usize = 12;
 
-/// The name of a number or a text.
-fn name_of(value: &Value) -> Option<String> {
-    match value {
-        Value::Int(number) => Some(number.to_string()),
-        Value::Text(text) => names(&carried(text.as_bytes())).next().map(str::to_owned),
-        _ => None,
-    }
-}
-
 /// Whether `word` is in `text`, and not as a part of a longer word.
 fn mentions(text: &str, word: &str) -> bool {
-    let is_of_word = |it: char| it.is_alphanumeric() || it == '_';
-    text.match_indices(word).any(|(at, _)| {
-        !text[..at].ends_with(is_of_word) && !text[at + word.len()..].starts_with(is_of_word)
-    })
+    find_word(text, word, '_').is_some()
 }
 
 /// The names of what the witnesses' operations wrote or read, starting with promised checks.

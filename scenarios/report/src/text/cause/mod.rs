@@ -136,10 +136,11 @@ impl<'a> Case<'a> {
     }
 
     fn solve(&self) -> Cause {
-        let blamed = self.blamed();
+        let (circler, repetition) = self.repetition().unzip();
+        let blamed = self.blamed(circler);
         let trail = self.follow_subjects(blamed.first().copied());
         let mut clues = self.turning_points(&blamed);
-        clues.extend(self.repetition().map(|it| it.1));
+        clues.extend(repetition);
         let shown = self.witness.time.min(self.horizon);
         let moment = trail.decided.unwrap_or(match self.is_stall() {
             true => (clues.iter().min_by_key(|it| it.rank)).map_or(shown, |it| it.time),

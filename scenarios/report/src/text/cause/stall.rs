@@ -18,7 +18,7 @@ impl Case<'_> {
 
     /// The processes that never found a role to serve in, or else the one that went round in
     /// circles, or else those that clients use. The one whose role changed last comes first.
-    pub(super) fn stalled(&self) -> Vec<Place> {
+    pub(super) fn stalled(&self, circler: Option<Place>) -> Vec<Place> {
         let roles = self.run.trace.roles.iter();
         let mut latest = Vec::from_iter(roles.take_while(|it| it.time <= self.horizon));
         let mut seen = FxHashSet::default();
@@ -32,7 +32,7 @@ impl Case<'_> {
         let front = Some(self.topology.front_service());
         if latest.iter().any(|it| !serves(it.role)) {
             latest.retain(|it| !serves(it.role));
-        } else if let Some((place, _)) = self.repetition() {
+        } else if let Some(place) = circler {
             return vec![place];
         } else {
             latest.retain(|it| self.topology.service(it.place) == front);

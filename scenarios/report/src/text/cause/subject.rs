@@ -4,11 +4,13 @@ use std::slice;
 
 use caplab_env::{
     Step, StepKind,
-    summary::{NAME_MARKS, carried, names},
+    summary::{NAME_MARKS, names},
 };
-use caplab_history::{Span, Value};
+use caplab_faults::Place;
+use caplab_history::Span;
 
 use super::Case;
+use crate::naming::{find_word, name_of};
 
 /// How many values or log entries are followed.
 const MOST_SUBJECTS: usize = 3;
@@ -61,9 +63,9 @@ impl Subject<'_> {
 
 impl<'a> Case<'a> {
     /// The one that says most comes first.
-    pub(super) fn subjects(&self) -> Vec<Subject<'a>> {
+    pub(super) fn subjects(&self, culprit: Option<Place>) -> Vec<Subject<'a>> {
         let mut subjects = match self.witness.operations.is_empty() {
-            true => self.entries(),
+            true => self.entries(culprit),
             false => self.values(),
         };
         subjects.truncate(MOST_SUBJECTS);
@@ -93,9 +95,9 @@ impl<'a> Case<'a> {
     }
 
     /// The log entries that the summary names. Its last is usually the one that is amiss.
-    fn entries(&self) -> Vec<Subject<'a>> {
+    fn entries(&self, culprit: Option<Place>) -> Vec<Subject<'a>> {
         let summary = &self.witness.summary;
-        let service = (self.blamed().first()).map(|it| self.topology.service(*it));
+        let service = culprit.map(|it| self.topology.service(it));
         let mut found: Vec<(usize, Subject<'a>)> = Vec::new();
         for taken in self.steps().filter(|it| it.step.kind == StepKind::Logs) {
             let Step { entry, log, .. } = taken.step;
@@ -117,15 +119,6 @@ impl<'a> Case<'a> {
     }
 }
 
-/// What steps call a value of the history.
-fn name_of(value: &Value) -> Option<String> {
-    match value {
-        Value::Int(number) => Some(number.to_string()),
-        Value::Text(text) => Some(unmarked(&carried(text.as_bytes()))),
-        _ => None,
-    }
-}
-
 /// Such as "client 2".
 pub(super) fn client(operation: &Span) -> String {
     (operation.client).map_or("its client".to_owned(), |it| format!("client {it}"))
@@ -133,12 +126,7 @@ pub(super) fn client(operation: &Span) -> String {
 
 /// Where `text` first has `name` as whole words.
 pub(super) fn mention(text: &str, name: &str) -> Option<usize> {
-    let is_of_a_word = |it: char| it.is_alphanumeric() || it == '-';
-    let mut starts = text.match_indices(name).map(|(start, _)| start);
-    starts.find(|start| {
-        let (before, after) = (&text[..*start], &text[start + name.len()..]);
-        !name.is_empty() && !before.ends_with(is_of_a_word) && !after.starts_with(is_of_a_word)
-    })
+    find_word(text, name, '-')
 }
 
 /// `text` as it reads in a sentence.

@@ -27,10 +27,11 @@ const LONG_AGO: u64 = 1_000_000_000;
 const RARE: usize = 3;
 
 impl Case<'_> {
-    /// The processes that the witness blames, the likeliest first.
-    pub(super) fn blamed(&self) -> Vec<Place> {
+    /// The processes that the witness blames, the likeliest first. `circler` is the one that kept
+    /// repeating a step in a stall.
+    pub(super) fn blamed(&self, circler: Option<Place>) -> Vec<Place> {
         if self.is_stall() {
-            return self.stalled();
+            return self.stalled(circler);
         }
         if !self.witness.operations.is_empty() {
             return Vec::new();
@@ -55,12 +56,10 @@ impl Case<'_> {
                 }
                 StepKind::Handles | StepKind::Gains | StepKind::Drops => {
                     // A bare number in a summary may count anything.
-                    let mut things = names(&taken.step.text);
-                    if things.any(|it| it.parse::<i64>().is_err() && is_named(it)) {
-                        drop(things);
+                    if names(&taken.step.text).any(|it| it.parse::<i64>().is_err() && is_named(it))
+                    {
                         handling.push(taken);
                     } else if self.horizon - taken.time < JUST_BEFORE {
-                        drop(things);
                         latest.push(taken);
                     }
                 }

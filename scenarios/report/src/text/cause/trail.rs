@@ -37,7 +37,7 @@ impl Case<'_> {
     /// `culprit` is the process that the witness blames, if any.
     pub(super) fn follow_subjects(&self, culprit: Option<Place>) -> Trail {
         let (mut trail, mut demotion) = (Trail::default(), 0);
-        for subject in self.subjects() {
+        for subject in self.subjects(culprit) {
             let (custody, told) = (self.custody(&subject), trail.clues.len());
             // An entry that all came to have, and kept, is named only to compare another with.
             let holders = custody.holders(self.horizon);
